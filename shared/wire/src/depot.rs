@@ -14,13 +14,14 @@ pub const MAX_LOG_BYTES: u64 = 256 << 20;
 pub struct DepotRequest {
     pub v: u32,
     pub attempt: AttemptId,
-    pub errand: Errand,
+    #[serde(rename = "errand")]
+    pub transfer: Transfer,
 }
 
 /// `after` comes from the last receipt for the same block or file, and is 0 at first.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Errand {
+pub enum Transfer {
     /// Store bytes of output, within one block. From a block's start, they replace its pieces.
     Log {
         stream: Stream,

@@ -4,7 +4,7 @@ use crate::AttemptId;
 
 /// A running attempt, and how much of the scarce resource it holds.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Holder {
+pub struct Consumer {
     pub attempt: AttemptId,
     /// Seconds since it started.
     pub age: f64,
@@ -18,28 +18,28 @@ const REAL_SHARE: f64 = 0.1;
 /// The youngest attempts with a real share, and just enough of them to free `excess`.
 ///
 /// The oldest with a real share is always spared, so that the node makes progress.
-pub fn victims(holders: &[Holder], excess: f64) -> Vec<AttemptId> {
-    let largest = holders.iter().map(|h| h.amount).fold(0.0, f64::max);
-    let real = |h: &&Holder| h.amount > 0.0 && h.amount >= REAL_SHARE * largest;
-    let mut candidates: Vec<&Holder> = holders.iter().filter(real).collect();
+pub fn victims(consumers: &[Consumer], excess: f64) -> Vec<AttemptId> {
+    let largest = consumers.iter().map(|h| h.amount).fold(0.0, f64::max);
+    let real = |h: &&Consumer| h.amount > 0.0 && h.amount >= REAL_SHARE * largest;
+    let mut candidates: Vec<&Consumer> = consumers.iter().filter(real).collect();
     candidates.sort_by(|a, b| a.age.total_cmp(&b.age).then(b.attempt.cmp(&a.attempt)));
     candidates.pop();
 
     let mut surplus = -excess;
     let mut chosen = Vec::new();
-    for holder in candidates {
+    for consumer in candidates {
         if surplus >= 0.0 {
             break;
         }
-        surplus += holder.amount;
-        chosen.push(holder);
+        surplus += consumer.amount;
+        chosen.push(consumer);
     }
     // The last one taken may be so large that younger, smaller ones can stay.
     chosen.reverse();
-    chosen.retain(|holder| {
-        let needed = holder.amount > surplus;
+    chosen.retain(|consumer| {
+        let needed = consumer.amount > surplus;
         if !needed {
-            surplus -= holder.amount;
+            surplus -= consumer.amount;
         }
         needed
     });
@@ -52,13 +52,16 @@ mod tests {
 
     /// Job `n` is the `n`th youngest.
     fn check(amounts: &[f64], excess: f64, expected: &[u64]) {
-        let holder = |(n, &amount)| Holder {
+        let consumer = |(n, &amount)| Consumer {
             attempt: AttemptId(n, 1),
             age: n as f64,
             amount,
         };
-        let holders: Vec<_> = (0..).zip(amounts).map(holder).collect();
-        let jobs: Vec<_> = victims(&holders, excess).iter().map(|a| a.job()).collect();
+        let consumers: Vec<_> = (0..).zip(amounts).map(consumer).collect();
+        let jobs: Vec<_> = victims(&consumers, excess)
+            .iter()
+            .map(|a| a.job())
+            .collect();
         assert_eq!(jobs, expected);
     }
 

@@ -12,10 +12,10 @@ mod resources;
 mod roster;
 pub mod subjects;
 
-pub use eviction::{Holder, victims};
+pub use eviction::{Consumer, victims};
 pub use link::{
-    Assignment, AttemptId, Cause, Ended, Epoch, Estimate, FromNode, Held, Lane, Launch, LeaseGrant,
-    Measured, Order, Report, ReturnReason, Seq, Session, StopReason, ToNode,
+    Assignment, AttemptId, Cause, ClassId, Ended, Epoch, Estimate, FromNode, InventoryItem, Launch,
+    LeaseGrant, Measured, Order, Report, ReturnReason, Seq, Session, StopReason, ToNode,
 };
 pub use load::{AttemptUse, Gauge, Heartbeat, Load, NameTaken, Offer};
 pub use resources::{Resources, Watermarks};

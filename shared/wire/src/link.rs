@@ -94,7 +94,7 @@ pub enum Order {
 ///
 /// It has a meaning within one session only.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Lane(pub u64);
+pub struct ClassId(pub u64);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
@@ -104,9 +104,10 @@ pub struct Assignment {
     pub number: u32,
     pub launch: Launch,
     pub estimate: Estimate,
-    pub lane: Lane,
-    /// From now on, the node runs at most this many attempts of the lane at once. The rest are its
-    /// backlog, and start in order as others of the lane end.
+    #[serde(rename = "lane")]
+    pub class: ClassId,
+    /// From now on, the node runs at most this many attempts of the class at once. The rest are its
+    /// backlog, and start in order as others of the class end.
     pub slots: u32,
     /// The node hands the job back if it could not start it within this time.
     pub patience: Seconds,
@@ -176,7 +177,7 @@ pub enum StopReason {
 pub enum Report {
     /// The first report of a session: every attempt that has started or ended here and has not
     /// been released. Each kept `Ended` follows again. The backlog is dropped, unreported.
-    Inventory(Vec<Held>),
+    Inventory(Vec<InventoryItem>),
     /// Its process exists.
     Started(AttemptId),
     /// Its whole process tree is gone. The node keeps this until it is released.
@@ -186,7 +187,7 @@ pub enum Report {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Held {
+pub struct InventoryItem {
     pub attempt: AttemptId,
     pub number: u32,
     /// Seconds since it started.

@@ -101,6 +101,7 @@ pub struct Load {
     pub gauge: Gauge,
     /// The attempts that run and have been measured.
     pub usage: Vec<AttemptUse>,
-    /// Every attempt that the node holds: waiting, running, or ended and not yet released.
-    pub held: Vec<AttemptId>,
+    /// Every attempt that the node has: waiting, running, or ended and not yet released.
+    #[serde(rename = "held")]
+    pub attempts: Vec<AttemptId>,
 }

@@ -12,7 +12,7 @@ use plimsoll_bus::Digest;
 use plimsoll_protocol::check_file_name;
 use plimsoll_wire::{
     Assignment, AttemptId,
-    depot::{Errand, Receipt},
+    depot::{Receipt, Transfer},
 };
 
 use super::{
@@ -121,7 +121,7 @@ impl Inputs<'_> {
             let source = source.to_owned();
             let answer = self
                 .line
-                .ask(self.attempt, Errand::Input { source, after }, &[]);
+                .ask(self.attempt, Transfer::Input { source, after }, &[]);
             let answer = answer.await.map_err(Failure::Refused)?;
             let (Receipt::Chunk { file, after: next }, chunk) = answer else {
                 return Err(refused("the store of files is gone"));

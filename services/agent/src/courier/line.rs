@@ -8,7 +8,7 @@ use plimsoll_bus::{Bus, Role, Settings};
 use plimsoll_protocol::NodeName;
 use plimsoll_wire::{
     AttemptId, WIRE_VERSION,
-    depot::{DepotRequest, Errand, Receipt, pack, unpack},
+    depot::{DepotRequest, Receipt, Transfer, pack, unpack},
     subjects::Channel,
 };
 use tokio::{
@@ -25,10 +25,10 @@ const PATIENCE: (Duration, Duration) = (Duration::from_secs(2), Duration::from_s
 const PAUSES: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(500));
 /// Output that trickles is stored no more often than this, however many jobs the node runs.
 const TRICKLE: Duration = Duration::from_millis(20);
-/// An errand that has been tried this often is logged.
+/// A transfer that has been tried this often is logged.
 const TRIES_PER_WARNING: u32 = 120;
 
-/// Why the depot will never do an errand.
+/// Why the depot will never do a transfer.
 pub(super) enum Refusal {
     /// The job has ended.
     Over,
@@ -72,17 +72,17 @@ impl Line {
         sleep_until(at).await;
     }
 
-    /// Asks until the depot does the errand or refuses it, through any outage.
+    /// Asks until the depot does the transfer or refuses it, through any outage.
     pub(super) async fn ask(
         &self,
         attempt: AttemptId,
-        errand: Errand,
+        transfer: Transfer,
         bytes: &[u8],
     ) -> Result<(Receipt, Bytes), Refusal> {
         let request = DepotRequest {
             v: WIRE_VERSION,
             attempt,
-            errand,
+            transfer,
         };
         let message = Bytes::from(pack(&request, bytes));
         let (mut patience, mut pause, mut tries) = (PATIENCE.0, PAUSES.0, 0u32);

@@ -6,7 +6,7 @@ use plimsoll_bus::PIECE_BYTES;
 use plimsoll_protocol::api::Stream;
 use plimsoll_wire::{
     AttemptId,
-    depot::{Errand, Receipt},
+    depot::{Receipt, Transfer},
 };
 use rustix::fs::{FallocateFlags, fallocate};
 use tokio::sync::watch;
@@ -52,12 +52,12 @@ impl Log {
                 Ok(bytes) => bytes,
                 Err(cause) => return warn!(%attempt, "cannot read its {stream}: {cause}"),
             };
-            let errand = Errand::Log {
+            let transfer = Transfer::Log {
                 stream,
                 offset,
                 after,
             };
-            (sent, after, pieces) = match self.line.ask(attempt, errand, &bytes).await {
+            (sent, after, pieces) = match self.line.ask(attempt, transfer, &bytes).await {
                 Ok((Receipt::Stored { .. }, _)) if end == start + BLOCK => (end, 0, 0),
                 Ok((Receipt::Stored { after }, _)) => (end, after, pieces + 1),
                 Ok(_) if offset > start => (start, 0, 0),

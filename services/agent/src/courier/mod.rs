@@ -38,7 +38,7 @@ pub(crate) struct Courier {
     line: Arc<Line>,
     user: Option<User>,
     loads: HashMap<AttemptId, Load>,
-    errands: JoinSet<Done>,
+    transfers: JoinSet<Done>,
 }
 
 /// What there is to carry for one attempt, until its processes have ended.
@@ -85,12 +85,12 @@ impl Courier {
             line: Arc::new(Line::new(connect, node)),
             user,
             loads: HashMap::new(),
-            errands: JoinSet::new(),
+            transfers: JoinSet::new(),
         }
     }
 
     pub(crate) async fn close(mut self) {
-        self.errands.shutdown().await;
+        self.transfers.shutdown().await;
         self.warden.close().await;
     }
 
@@ -105,7 +105,7 @@ impl Courier {
         self.loads.insert(id, load);
         let (line, user) = (self.line.clone(), self.user.clone());
         let places = self.warden.places().clone();
-        self.errands.spawn(async move {
+        self.transfers.spawn(async move {
             let fetched = tokio::select! {
                 fetched = inputs::fetch(&line, &places, user.as_ref(), &assignment) => fetched,
                 _ = stopping => Err(stopped().into()),
@@ -165,7 +165,7 @@ impl Courier {
             path: places.scratch(id),
             owner: self.user.as_ref().map(|user| user.uid),
         };
-        self.errands.spawn(async move {
+        self.transfers.spawn(async move {
             if exit.stdout.truncated || exit.stderr.truncated {
                 logs.join_all().await;
             } else if exit.end != End::ByItself || exit.exit_code != Some(0) {
@@ -230,8 +230,8 @@ impl Host for Courier {
             tokio::select! {
                 biased;
                 heard = self.warden.exchange(&mut self.notices) => heard?,
-                Some(done) = self.errands.join_next() => {
-                    self.on_done(done.expect("an errand does not panic"), events);
+                Some(done) = self.transfers.join_next() => {
+                    self.on_done(done.expect("a transfer does not panic"), events);
                 }
             }
             let mut notices = std::mem::take(&mut self.notices);
@@ -241,7 +241,7 @@ impl Host for Courier {
                     Notice::Event(Event::Exited(id, exit)) => self.on_exit(id, exit, events),
                     Notice::Event(Event::Reset) => {
                         // The logic gives up every attempt, and the new warden removes their files.
-                        (self.loads, self.errands) = Default::default();
+                        (self.loads, self.transfers) = Default::default();
                         events.push(Event::Reset);
                     }
                     Notice::Event(event) => events.push(event),

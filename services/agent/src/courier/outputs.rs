@@ -9,7 +9,7 @@ use std::{
 use plimsoll_bus::{Digest, PIECE_BYTES};
 use plimsoll_wire::{
     Assignment, AttemptId,
-    depot::{Errand, FileFacts, KeptFile, Receipt},
+    depot::{FileFacts, KeptFile, Receipt, Transfer},
 };
 
 use super::{
@@ -71,13 +71,13 @@ async fn upload(
             executable: found.mode() & 0o100 != 0,
             digest: (end == size).then(|| digest.text()),
         };
-        let errand = Errand::Output {
+        let transfer = Transfer::Output {
             index,
             file,
             offset,
             after,
         };
-        match line.ask(attempt, errand, &chunk).await {
+        match line.ask(attempt, transfer, &chunk).await {
             Ok((Receipt::Stored { .. }, _)) if end == size => return Ok(Ok(size)),
             Ok((Receipt::Stored { after: next }, _)) => (offset, after) = (end, next),
             Ok(_) if offset > 0 => (digest, offset, after) = (Digest::default(), 0, 0),

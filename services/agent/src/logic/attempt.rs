@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::Resource;
-use plimsoll_wire::{Assignment, AttemptId, AttemptUse, Cause, Lane, Measured, Resources};
+use plimsoll_wire::{Assignment, AttemptId, AttemptUse, Cause, ClassId, Measured, Resources};
 
 use super::TreeUse;
 
@@ -22,8 +22,8 @@ const GROWTH_MEMORY: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub(super) struct Attempt {
     pub(super) number: u32,
-    /// `None` once the session that named the lane is over.
-    pub(super) lane: Option<Lane>,
+    /// `None` once the session that named the class is over.
+    pub(super) class: Option<ClassId>,
     pub(super) exclusive: bool,
     /// When the agent heard that its process exists.
     pub(super) started: Option<Moment>,
@@ -66,7 +66,7 @@ impl Attempt {
     pub(super) fn new(now: Moment, assignment: &Assignment) -> Self {
         Self {
             number: assignment.number,
-            lane: Some(assignment.lane),
+            class: Some(assignment.class),
             exclusive: assignment.launch.exclusive,
             started: None,
             released: false,

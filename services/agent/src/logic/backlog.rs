@@ -1,4 +1,4 @@
-//! Assignments that wait for a slot in their lane.
+//! Assignments that wait for a slot in their class.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -6,14 +6,14 @@ use std::{
 };
 
 use plimsoll_flow::Moment;
-use plimsoll_wire::{Assignment, AttemptId, Lane};
+use plimsoll_wire::{Assignment, AttemptId, ClassId};
 
 #[derive(Debug, Default)]
 pub(super) struct Backlog {
-    /// Only lanes in which something waits or runs.
-    lanes: BTreeMap<Lane, Queue>,
-    /// Each waiting attempt's lane, and when its patience ends.
-    waiting: BTreeMap<AttemptId, (Lane, Moment)>,
+    /// Only classes in which something waits or runs.
+    classes: BTreeMap<ClassId, Queue>,
+    /// Each waiting attempt's class, and when its patience ends.
+    waiting: BTreeMap<AttemptId, (ClassId, Moment)>,
     arrivals: u64,
 }
 
@@ -21,7 +21,7 @@ pub(super) struct Backlog {
 struct Queue {
     slots: u32,
     running: u32,
-    /// With the order of arrival, which decides between lanes.
+    /// With the order of arrival, which decides between classes.
     waiting: VecDeque<(u64, Arc<Assignment>)>,
 }
 
@@ -39,17 +39,17 @@ impl Backlog {
     }
 
     pub(super) fn push(&mut self, now: Moment, assignment: Arc<Assignment>) {
-        let entry = (assignment.lane, now + assignment.patience.0);
+        let entry = (assignment.class, now + assignment.patience.0);
         self.waiting.insert(assignment.attempt, entry);
         self.arrivals += 1;
-        let queue = self.lanes.entry(assignment.lane).or_default();
+        let queue = self.classes.entry(assignment.class).or_default();
         queue.slots = assignment.slots;
         queue.waiting.push_back((self.arrivals, assignment));
     }
 
     /// The earliest arrival that has a free slot. Exclusive ones are passed over unless `leased`.
     pub(super) fn next(&self, leased: bool) -> Option<Arc<Assignment>> {
-        let open = self.lanes.values().filter(|q| q.running < q.slots);
+        let open = self.classes.values().filter(|q| q.running < q.slots);
         let heads = open.filter_map(|q| {
             let mut waiting = q.waiting.iter();
             waiting.find(|(_, assignment)| leased || !assignment.launch.exclusive)
@@ -60,31 +60,31 @@ impl Backlog {
 
     /// Moves a waiting assignment into a slot.
     pub(super) fn occupy(&mut self, assignment: &Assignment) {
-        self.change(assignment.lane, |queue| queue.running += 1);
+        self.change(assignment.class, |queue| queue.running += 1);
         self.remove(assignment.attempt);
     }
 
-    pub(super) fn vacate(&mut self, lane: Lane) {
-        self.change(lane, |queue| queue.running -= 1);
+    pub(super) fn vacate(&mut self, class: ClassId) {
+        self.change(class, |queue| queue.running -= 1);
     }
 
     /// Returns whether the attempt was waiting.
     pub(super) fn remove(&mut self, attempt: AttemptId) -> bool {
-        let Some((lane, _)) = self.waiting.remove(&attempt) else {
+        let Some((class, _)) = self.waiting.remove(&attempt) else {
             return false;
         };
-        self.change(lane, |queue| {
+        self.change(class, |queue| {
             let place = queue.waiting.iter().position(|(_, a)| a.attempt == attempt);
             place.and_then(|place| queue.waiting.remove(place));
         });
         true
     }
 
-    fn change(&mut self, lane: Lane, change: impl FnOnce(&mut Queue)) {
-        if let Some(queue) = self.lanes.get_mut(&lane) {
+    fn change(&mut self, class: ClassId, change: impl FnOnce(&mut Queue)) {
+        if let Some(queue) = self.classes.get_mut(&class) {
             change(queue);
             if queue.running == 0 && queue.waiting.is_empty() {
-                self.lanes.remove(&lane);
+                self.classes.remove(&class);
             }
         }
     }

@@ -196,8 +196,8 @@ impl Agent {
         let Some(attempt) = self.running.remove(&id) else {
             return;
         };
-        if let Some(lane) = attempt.lane {
-            self.backlog.vacate(lane);
+        if let Some(class) = attempt.class {
+            self.backlog.vacate(class);
         }
         self.held.memory -= attempt.holds().memory;
         self.held.disk -= attempt.holds().disk;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::Resource;
-use plimsoll_wire::{AttemptId, Cause, Holder, Resources, StopReason, Watermarks, victims};
+use plimsoll_wire::{AttemptId, Cause, Consumer, Resources, StopReason, Watermarks, victims};
 
 use super::{Agent, Sample, Signal, attempt::State};
 
@@ -139,23 +139,23 @@ impl Agent {
         if self.held.get(resource) <= limit {
             return;
         }
-        for holder in self.holders(now, resource) {
-            if holder.amount > limit {
+        for consumer in self.consumers(now, resource) {
+            if consumer.amount > limit {
                 let cause = Cause::Outgrew {
                     resource,
-                    used: holder.amount as u64,
+                    used: consumer.amount as u64,
                     limit: limit as u64,
                 };
-                self.stop(now, holder.attempt, cause);
+                self.stop(now, consumer.attempt, cause);
             }
         }
     }
 
     /// The attempts that are not already on their way out.
-    fn holders(&self, now: Moment, resource: Resource) -> Vec<Holder> {
+    fn consumers(&self, now: Moment, resource: Resource) -> Vec<Consumer> {
         let staying = self.running.iter().filter(|(_, a)| !a.is_stopping());
         staying
-            .map(|(id, attempt)| Holder {
+            .map(|(id, attempt)| Consumer {
                 attempt: *id,
                 age: attempt.age(now),
                 amount: attempt.holds().get(resource),
@@ -165,13 +165,13 @@ impl Agent {
 
     /// Returns whether relief is on its way. If none can come, freezing would only waste time.
     fn relieve(&mut self, now: Moment, resource: Resource, evict: bool) -> bool {
-        let holders = self.holders(now, resource);
-        let staying: f64 = holders.iter().map(|holder| holder.amount).sum();
+        let consumers = self.consumers(now, resource);
+        let staying: f64 = consumers.iter().map(|consumer| consumer.amount).sum();
         let being_freed = self.held.get(resource) - staying;
         let excess = -self.room(resource, self.offer.watermarks.pause) - being_freed;
-        let chosen = victims(&holders, excess);
+        let chosen = victims(&consumers, excess);
         if chosen.is_empty() {
-            return being_freed > 0.0 || self.make_way(now, resource, holders);
+            return being_freed > 0.0 || self.make_way(now, resource, consumers);
         }
         if evict {
             for id in chosen {
@@ -180,8 +180,8 @@ impl Agent {
         }
         // Whatever is older than every possible victim goes on, so that the node makes progress.
         let youth = |id: &AttemptId| self.running[id].youth(*id);
-        let oldest = victims(&holders, f64::MAX).iter().map(youth).min();
-        let mut young: Vec<_> = holders.iter().map(|holder| holder.attempt).collect();
+        let oldest = victims(&consumers, f64::MAX).iter().map(youth).min();
+        let mut young: Vec<_> = consumers.iter().map(|consumer| consumer.attempt).collect();
         young.retain(|id| Some(youth(id)) >= oldest);
         for id in young {
             self.freeze_if_growing(now, id, resource);
@@ -191,18 +191,18 @@ impl Agent {
 
     /// One large job is about to fill the node. The small ones beside it go before the kernel
     /// takes the large one, whose work is worth more. Returns whether any did.
-    fn make_way(&mut self, now: Moment, resource: Resource, mut holders: Vec<Holder>) -> bool {
+    fn make_way(&mut self, now: Moment, resource: Resource, mut consumers: Vec<Consumer>) -> bool {
         let brink = (1.0 + self.offer.watermarks.overload) / 2.0;
         let mut excess = -self.room(resource, brink);
         let trifle = TRIFLE * self.total.get(resource);
-        holders.sort_by(|a, b| a.amount.total_cmp(&b.amount));
-        holders.pop();
-        holders.retain(|holder| holder.amount > trifle);
-        let any = excess > 0.0 && !holders.is_empty();
-        while let Some(holder) = holders.pop().filter(|_| excess > 0.0) {
-            excess -= holder.amount;
+        consumers.sort_by(|a, b| a.amount.total_cmp(&b.amount));
+        consumers.pop();
+        consumers.retain(|consumer| consumer.amount > trifle);
+        let any = excess > 0.0 && !consumers.is_empty();
+        while let Some(consumer) = consumers.pop().filter(|_| excess > 0.0) {
+            excess -= consumer.amount;
             let cause = Cause::Stopped(StopReason::Evicted(resource));
-            self.stop(now, holder.attempt, cause);
+            self.stop(now, consumer.attempt, cause);
         }
         any
     }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use plimsoll_flow::{End, Link, Moment};
 use plimsoll_protocol::Output;
 use plimsoll_wire::{
-    AttemptUse, FromNode, Gauge, Heartbeat, Held, Load, Report, Session, ToNode, WIRE_VERSION,
+    AttemptUse, FromNode, Gauge, Heartbeat, InventoryItem, Load, Report, Session, ToNode,
+    WIRE_VERSION,
 };
 
 use super::{Action, Agent, Command, backlog::Backlog};
@@ -67,8 +68,8 @@ impl Agent {
         self.lease.ask_soon();
         self.usage_due = true;
         let running = self.running.iter_mut().map(|(id, attempt)| {
-            attempt.lane = None;
-            Held {
+            attempt.class = None;
+            InventoryItem {
                 attempt: *id,
                 number: attempt.number,
                 age: attempt.age(now),
@@ -76,7 +77,7 @@ impl Agent {
                 ending: attempt.is_stopping(),
             }
         });
-        let ended = self.results.iter().map(|(id, kept)| Held {
+        let ended = self.results.iter().map(|(id, kept)| InventoryItem {
             attempt: *id,
             number: kept.ended.number,
             age: kept.ended.measured.wall_seconds,
@@ -133,7 +134,7 @@ impl Agent {
             let load = Load {
                 v: WIRE_VERSION,
                 incarnation: self.incarnation.clone(),
-                held: held.chain(self.backlog.attempts()).collect(),
+                attempts: held.chain(self.backlog.attempts()).collect(),
                 usage: self.usage(now),
                 gauge: self.gauge(),
             };

@@ -12,9 +12,9 @@
 mod batches;
 mod counters;
 mod custody;
+mod estimator;
 mod io;
 mod jobs;
-mod learning;
 mod nodes;
 mod placement;
 mod queries;
@@ -29,9 +29,9 @@ use plimsoll_wire::Epoch;
 
 pub use counters::Counters;
 pub(crate) use custody::{Custody, Progress};
+pub use estimator::KindRecord;
+pub(crate) use estimator::fnv;
 pub use io::{Action, Failed, Input, Published, Purge, Submission, Ticket};
-pub use learning::KindRecord;
-pub(crate) use learning::fnv;
 pub use nodes::Drain;
 pub use queries::Listed;
 pub use store::{BLOCK, Entry, FORMAT, Found, Record};
@@ -94,7 +94,7 @@ pub struct Distributor {
     store: store::Store,
     nodes: nodes::Nodes,
     queue: placement::Queue,
-    kinds: learning::Kinds,
+    kinds: estimator::Kinds,
     counters: Counters,
     actions: VecDeque<Action>,
 }
@@ -116,7 +116,7 @@ impl Distributor {
             store: store::Store::default(),
             nodes: nodes::Nodes::new(now),
             queue: placement::Queue::default(),
-            kinds: learning::Kinds::new(settings.max_kinds, settings.needs_are_exact),
+            kinds: estimator::Kinds::new(settings.max_kinds, settings.needs_are_exact),
             counters: Counters::default(),
             actions: VecDeque::new(),
             settings,

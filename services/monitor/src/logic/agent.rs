@@ -83,7 +83,7 @@ impl Agent {
     /// Says whether the sample was news.
     pub(super) fn on_load(&mut self, now: Moment, mut load: Load) -> bool {
         let is_fresh = Some(load.gauge.serial) > self.load.as_ref().map(|old| old.gauge.serial);
-        if load.incarnation != self.incarnation || !is_fresh || load.held.len() > MAX_HELD {
+        if load.incarnation != self.incarnation || !is_fresh || load.attempts.len() > MAX_HELD {
             return false;
         }
         load.usage.truncate(MAX_USAGE);

@@ -104,7 +104,7 @@ fn largest_json(member: &Member) -> usize {
     let attempts = member
         .load
         .as_ref()
-        .map(|l| 280 * l.usage.len() + 34 * l.held.len());
+        .map(|l| 280 * l.usage.len() + 34 * l.attempts.len());
     1800 + labels + attempts.unwrap_or(0)
 }
 

@@ -20,7 +20,7 @@ fn a_backlog_waits_for_its_own_lane_until_recalled_or_out_of_patience() {
     let mut rig = Rig::new();
     (1..=4).for_each(|n| rig.start(in_slots(n, 1)));
     rig.start(Assignment {
-        lane: Lane(1),
+        class: ClassId(1),
         ..job(5)
     });
     assert_eq!(rig.running(), [1, 5]);

@@ -26,7 +26,7 @@ fn job(job: u64) -> Assignment {
         number: 1,
         launch: serde_json::from_str(r#"{"command": "work"}"#).unwrap(),
         estimate: Estimate::default(),
-        lane: Lane(0),
+        class: ClassId(0),
         slots: 100,
         patience: Seconds(Duration::from_secs(1)),
     }

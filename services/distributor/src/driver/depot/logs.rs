@@ -23,7 +23,7 @@ use tokio::{
 
 use super::{
     Depot,
-    errands::{Declined, refused},
+    transfers::{Declined, refused},
 };
 use crate::{
     driver::{encode, requests::last_event},

@@ -3,9 +3,9 @@
 //! It has a thread and a connection of its own, so that a flood of output delays no order and no
 //! write to the queue. It remembers nothing that a successor would need.
 
-mod errands;
 mod expiry;
 mod logs;
+mod transfers;
 
 use std::{
     collections::HashSet,
@@ -79,7 +79,7 @@ impl Site {
         max_log_bytes: u64,
     ) -> Result<(), SubscribeError> {
         let (client, namespace) = (self.bus.client(), self.bus.namespace());
-        let errands = client.subscribe(Channel::Depot.of_all(namespace)).await?;
+        let transfers = client.subscribe(Channel::Depot.of_all(namespace)).await?;
         let readers = client.subscribe(namespace.api("job.logs")).await?;
         let depot = Arc::new(Depot {
             bus: self.bus.clone(),
@@ -88,7 +88,7 @@ impl Site {
             written: std::array::from_fn(|_| Notify::new()),
             used: Mutex::default(),
         });
-        tasks.spawn_on(errands::serve(depot.clone(), errands), &self.thread);
+        tasks.spawn_on(transfers::serve(depot.clone(), transfers), &self.thread);
         tasks.spawn_on(logs::serve(depot.clone(), readers), &self.thread);
         tasks.spawn_on(expiry::run(depot, self.stores.clone()), &self.thread);
         Ok(())

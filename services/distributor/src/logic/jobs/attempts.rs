@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use plimsoll_protocol::{Attempt, JobChange, NodeName, RequeueReason, Requeued};
-use plimsoll_wire::{AttemptId, Held, Order, Seq, Session, StopReason};
+use plimsoll_wire::{AttemptId, InventoryItem, Order, Seq, Session, StopReason};
 
 use crate::logic::{
     Distributor,
@@ -134,7 +134,7 @@ impl Distributor {
     }
 
     /// Decides about an attempt that a node's inventory lists.
-    pub(super) fn on_held(&mut self, name: &NodeName, session: Session, held: &Held) {
+    pub(super) fn on_held(&mut self, name: &NodeName, session: Session, held: &InventoryItem) {
         let (attempt, seq) = (held.attempt, held.attempt.job());
         let Some(node) = self.nodes.in_session(name, session) else {
             return;

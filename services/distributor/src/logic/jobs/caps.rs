@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use plimsoll_wire::{Lane, Seq};
+use plimsoll_wire::{ClassId, Seq};
 
 use crate::logic::Distributor;
 
@@ -62,7 +62,7 @@ impl Distributor {
     }
 
     /// The cap that keeps a class from being placed, if one does.
-    pub(in crate::logic) fn cap_reached(&self, lane: Lane) -> Option<u32> {
+    pub(in crate::logic) fn cap_reached(&self, lane: ClassId) -> Option<u32> {
         self.caps.first_key_value()?;
         let cap = self.caps.get(&self.queue.key(lane)?.kind)?;
         cap.is_reached().then_some(cap.max_running)

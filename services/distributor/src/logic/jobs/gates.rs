@@ -10,7 +10,7 @@ use std::{
 };
 
 use plimsoll_protocol::{FinalState, FinishReason, JobId};
-use plimsoll_wire::{Lane, Seq};
+use plimsoll_wire::{ClassId, Seq};
 
 use super::Wish;
 use crate::logic::{Distributor, Failed, batches::Run, seq_map::SeqMap, store::Open};
@@ -19,13 +19,13 @@ use crate::logic::{Distributor, Failed, batches::Run, seq_map::SeqMap, store::Op
 struct Gate {
     /// Jobs and batches that are still to succeed.
     conditions: u32,
-    lane: Lane,
+    lane: ClassId,
 }
 
 #[derive(Debug, Default)]
 pub(in crate::logic) struct Gates {
     held: SeqMap<Gate>,
-    held_by_lane: BTreeMap<Lane, u64>,
+    held_by_lane: BTreeMap<ClassId, u64>,
     /// The jobs that wait for each unfinished job.
     dependants: SeqMap<Vec<Seq>>,
     /// The jobs that wait for ids whose outcome is to be looked up, or is being looked up.
@@ -48,7 +48,7 @@ impl Gates {
         self.held.get(seq).is_some()
     }
 
-    pub(in crate::logic) fn by_lane(&self) -> impl Iterator<Item = (Lane, u64)> {
+    pub(in crate::logic) fn by_lane(&self) -> impl Iterator<Item = (ClassId, u64)> {
         self.held_by_lane.iter().map(|(lane, jobs)| (*lane, *jobs))
     }
 
@@ -77,7 +77,7 @@ impl Gates {
 
 impl Distributor {
     /// Holds a job that has conditions and has never been placed. Doing so twice changes nothing.
-    pub(super) fn gate(&mut self, seq: Seq, lane: Lane, open: &Open) {
+    pub(super) fn gate(&mut self, seq: Seq, lane: ClassId, open: &Open) {
         let (job, earlier) = (&open.job, self.gates.lift(seq));
         if open.assignments > 0 || job.after.is_empty() && job.after_batch.is_none() {
             return;

@@ -13,7 +13,7 @@ use plimsoll_wire::Seq;
 use super::{Body, Job};
 use crate::logic::{
     Action, Distributor, Failed, Submission,
-    learning::default_kind,
+    estimator::default_kind,
     store::{Effect, Open, Record},
 };
 

@@ -11,7 +11,7 @@ mod table;
 use std::{sync::Arc, time::Duration};
 
 use plimsoll_protocol::{JobChange, JobEvent, NodeName};
-use plimsoll_wire::{Ended, Held, Seq, Session};
+use plimsoll_wire::{Ended, InventoryItem, Seq, Session};
 
 use super::{
     Distributor, Ticket,
@@ -35,7 +35,7 @@ pub(super) enum Wish {
     /// Write it again as it is, which moves it out of a purge's way.
     Rewrite,
     /// An inventory lists one of its attempts.
-    Held(NodeName, Session, Held),
+    Held(NodeName, Session, InventoryItem),
     Ended(NodeName, Session, Arc<Ended>),
 }
 

@@ -8,7 +8,7 @@ use std::{
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::{Finished, JobChange, JobId};
-use plimsoll_wire::{Lane, Seq};
+use plimsoll_wire::{ClassId, Seq};
 
 use super::{Wish, intake::Arrivals};
 use crate::logic::{
@@ -24,7 +24,7 @@ pub(in crate::logic) struct Job {
     /// Its id, unless that is `j<seq>`.
     name: Option<JobId>,
     /// Its class, while it is open.
-    pub lane: Option<Lane>,
+    pub lane: Option<ClassId>,
     pub batch: Option<BatchKey>,
     deadline: Option<Moment>,
     bytes: u32,
@@ -247,7 +247,7 @@ impl Jobs {
         }
     }
 
-    pub(super) fn track(&mut self, seq: Seq, lane: Lane, bytes: u32, deadline: Option<Moment>) {
+    pub(super) fn track(&mut self, seq: Seq, lane: ClassId, bytes: u32, deadline: Option<Moment>) {
         let Some(job) = self.all.get_mut(seq) else {
             return;
         };
@@ -257,7 +257,7 @@ impl Jobs {
             .extend(deadline.map(|deadline| (deadline, seq)));
     }
 
-    pub(super) fn untrack(&mut self, seq: Seq) -> Option<Lane> {
+    pub(super) fn untrack(&mut self, seq: Seq) -> Option<ClassId> {
         let job = self.all.get_mut(seq)?;
         let lane = job.lane.take()?;
         self.bytes -= u64::from(job.bytes);

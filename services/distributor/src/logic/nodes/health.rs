@@ -8,7 +8,7 @@ use std::{
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::{NodeName, NodeState, StateChange};
-use plimsoll_wire::{Cause, Ended, Lane, StopReason};
+use plimsoll_wire::{Cause, ClassId, Ended, StopReason};
 use serde::{Deserialize, Serialize};
 
 use super::{Node, Nodes, Phase, Sync, suspects::Finding};
@@ -191,7 +191,7 @@ impl Distributor {
     }
 
     /// Whether a node gets no more jobs of a class now, because they have been failing there.
-    pub(in crate::logic) fn holds_back(&self, lane: Lane, name: &NodeName, node: &Node) -> bool {
+    pub(in crate::logic) fn holds_back(&self, lane: ClassId, name: &NodeName, node: &Node) -> bool {
         let kind = self.queue.key(lane).map(|key| &key.kind);
         let Some(until) = kind.and_then(|kind| self.nodes.suspects.held_until(kind, name)) else {
             return false;

@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, mem, sync::Arc, time::Duration};
 use plimsoll_flow::{End, Link, Signal};
 use plimsoll_protocol::{Command, NodeName};
 use plimsoll_wire::{
-    Assignment, AttemptId, AttemptUse, FromNode, Gauge, Held, Launch, LeaseGrant, Order, Report,
-    Resources, ReturnReason, Session, ToNode, WIRE_VERSION,
+    Assignment, AttemptId, AttemptUse, FromNode, Gauge, InventoryItem, Launch, LeaseGrant, Order,
+    Report, Resources, ReturnReason, Session, ToNode, WIRE_VERSION,
 };
 
 use super::{Nodes, Phase, Sync, Tenant};
@@ -134,7 +134,7 @@ impl Distributor {
                 exclusive: spec.is_exclusive(),
             },
             estimate: self.forecast(lane, node).demand.estimate(),
-            lane,
+            class: lane,
             slots: node.tenants.slots.get(&lane).copied().unwrap_or(1),
             patience: (PATIENCE + 4 * self.round_trip(node)).into(),
         };
@@ -241,7 +241,7 @@ impl Distributor {
         }
     }
 
-    fn on_inventory(&mut self, name: &NodeName, session: Session, inventory: Vec<Held>) {
+    fn on_inventory(&mut self, name: &NodeName, session: Session, inventory: Vec<InventoryItem>) {
         let Some(node) = self.nodes.present.get_mut(name) else {
             return;
         };

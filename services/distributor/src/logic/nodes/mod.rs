@@ -15,7 +15,7 @@ use std::{
 
 use plimsoll_flow::{Control, End, Intake, Link, Moment, Window};
 use plimsoll_protocol::{Incarnation, NodeName, Resource};
-use plimsoll_wire::{AttemptId, Gauge, Lane, LeaseGrant, Offer, Order, Report, Seq, Session};
+use plimsoll_wire::{AttemptId, ClassId, Gauge, LeaseGrant, Offer, Order, Report, Seq, Session};
 
 use super::placement::{Hold, Room};
 pub use health::Drain;
@@ -161,7 +161,7 @@ impl Nodes {
         &mut self,
         name: &NodeName,
         attempt: AttemptId,
-        lane: Option<Lane>,
+        lane: Option<ClassId>,
     ) {
         if let Some(tenant) = self
             .changing(name)

@@ -1,7 +1,7 @@
 //! Node overloaded: stop the youngest jobs, and no more than it takes.
 
 use plimsoll_protocol::{Incarnation, NodeName, Resource};
-use plimsoll_wire::{AttemptId, Holder, Order, StopReason, victims};
+use plimsoll_wire::{AttemptId, Consumer, Order, StopReason, victims};
 
 use super::Node;
 use crate::logic::{Distributor, placement::cpu_limit};
@@ -60,21 +60,22 @@ impl Distributor {
 
     fn to_evict(&self, name: &NodeName, node: &Node, resource: Resource) -> Vec<AttemptId> {
         let measured = node.tenants.iter().filter_map(|(_, tenant)| tenant.usage);
-        let holders: Vec<Holder> = measured
-            .map(|used| Holder {
+        let consumers: Vec<Consumer> = measured
+            .map(|used| Consumer {
                 attempt: used.attempt,
                 age: used.age,
                 amount: used.now.get(resource),
             })
             .collect();
         // Added up from the attempts that are still there, since the gauge may count one that is gone.
-        let used = node.gauge.foreign.get(resource) + holders.iter().map(|h| h.amount).sum::<f64>();
+        let used =
+            node.gauge.foreign.get(resource) + consumers.iter().map(|h| h.amount).sum::<f64>();
         let total = node.gauge.total.get(resource);
         let limit = match resource {
             Resource::Cpu => cpu_limit(total),
             _ => node.offer.watermarks.pause * total,
         };
-        let mut chosen = victims(&holders, used - limit);
+        let mut chosen = victims(&consumers, used - limit);
         if resource == Resource::Cpu {
             // A slow job is better than a stopped one. Each move takes up room, so one at a time.
             chosen.retain(|attempt| self.has_room_elsewhere(name, node, *attempt));

@@ -109,7 +109,7 @@ impl Distributor {
         if let Some(standing) = self.nodes.standing.get_mut(&name) {
             standing.capacity = load.gauge.total;
         }
-        self.compare_books(&name, &load.held);
+        self.compare_books(&name, &load.attempts);
         self.on_figures(&name, load.gauge, Some(&load.usage));
     }
 

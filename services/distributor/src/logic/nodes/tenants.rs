@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use plimsoll_flow::Moment;
-use plimsoll_wire::{AttemptId, AttemptUse, Lane, Seq};
+use plimsoll_wire::{AttemptId, AttemptUse, ClassId, Seq};
 
-use crate::logic::learning::Growth;
+use crate::logic::estimator::Growth;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::logic) enum Phase {
@@ -28,7 +28,7 @@ impl Phase {
 #[derive(Debug, Clone)]
 pub(in crate::logic) struct Tenant {
     /// Set for a job's current attempt. Any other counts only as what it is measured to use.
-    pub lane: Option<Lane>,
+    pub lane: Option<ClassId>,
     pub phase: Phase,
     pub placed: Moment,
     /// When it entered its phase.
@@ -41,7 +41,7 @@ pub(in crate::logic) struct Tenant {
 }
 
 impl Tenant {
-    pub(in crate::logic) fn new(lane: Option<Lane>, phase: Phase, now: Moment) -> Self {
+    pub(in crate::logic) fn new(lane: Option<ClassId>, phase: Phase, now: Moment) -> Self {
         let adopted = phase.has_started();
         Self {
             lane,
@@ -76,7 +76,7 @@ pub(in crate::logic) fn reservation(seq: Seq) -> AttemptId {
 pub(in crate::logic) struct Tenants {
     all: BTreeMap<AttemptId, Tenant>,
     /// How many of each lane may run at once. The rest of the lane's tenants are the backlog.
-    pub slots: BTreeMap<Lane, u32>,
+    pub slots: BTreeMap<ClassId, u32>,
 }
 
 impl Tenants {
@@ -120,7 +120,7 @@ impl Tenants {
         self.all.retain(|attempt, _| attempt.job() != seq);
     }
 
-    pub(in crate::logic) fn rename(&mut self, from: AttemptId, to: AttemptId, lane: Lane) {
+    pub(in crate::logic) fn rename(&mut self, from: AttemptId, to: AttemptId, lane: ClassId) {
         if let Some(tenant) = self.all.remove(&from) {
             self.all.insert(
                 to,

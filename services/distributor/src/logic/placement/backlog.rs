@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use plimsoll_protocol::NodeName;
-use plimsoll_wire::Lane;
+use plimsoll_wire::ClassId;
 
 use super::{Candidates, Pass, queue::Rank};
 use crate::logic::{
     Distributor,
-    learning::Forecast,
+    estimator::Forecast,
     nodes::{Node, Phase},
 };
 
@@ -25,7 +25,7 @@ impl Distributor {
         &self,
         name: &NodeName,
         node: &Node,
-        lane: Lane,
+        lane: ClassId,
         forecast: &Forecast,
         rank: Rank,
         pass: &Pass,

@@ -6,7 +6,7 @@ use plimsoll_protocol::Resource;
 use plimsoll_wire::{Estimate, Resources};
 
 use crate::logic::{
-    learning::Forecast,
+    estimator::Forecast,
     nodes::{Node, Tenant},
 };
 

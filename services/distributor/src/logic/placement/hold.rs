@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::NodeName;
-use plimsoll_wire::Lane;
+use plimsoll_wire::ClassId;
 
 use super::{Demand, demand::charge, queue::Rank, room::RESOURCES};
-use crate::logic::{Distributor, learning::Forecast, nodes::Node};
+use crate::logic::{Distributor, estimator::Forecast, nodes::Node};
 
 /// How long jobs of the same priority may pass one. Those of a lower priority may not.
 const PASSING_TIME: Duration = Duration::from_secs(3);
@@ -25,7 +25,7 @@ const SAFETY: f64 = 1.5;
 
 #[derive(Debug)]
 pub(in crate::logic) struct Hold {
-    lane: Lane,
+    lane: ClassId,
     since: Moment,
     /// The held job's.
     demand: Demand,
@@ -43,7 +43,12 @@ impl Hold {
 
 impl Distributor {
     /// Starts the clock for the refused classes that could have used the node.
-    pub(super) fn note_passing(&mut self, name: &NodeName, passer: Rank, refused: &[(Rank, Lane)]) {
+    pub(super) fn note_passing(
+        &mut self,
+        name: &NodeName,
+        passer: Rank,
+        refused: &[(Rank, ClassId)],
+    ) {
         let Some(node) = self.nodes.present.get(name) else {
             return;
         };
@@ -66,7 +71,7 @@ impl Distributor {
         }
     }
 
-    pub(super) fn hold_room_if_starved(&mut self, lane: Lane) {
+    pub(super) fn hold_room_if_starved(&mut self, lane: ClassId) {
         let Some(class) = self.queue.class_mut(lane) else {
             return;
         };
@@ -156,7 +161,7 @@ impl Distributor {
     }
 
     /// The class has placed a job, and so starves no more.
-    pub(super) fn release_hold(&mut self, lane: Lane) {
+    pub(super) fn release_hold(&mut self, lane: ClassId) {
         let Some(class) = self.queue.class_mut(lane) else {
             return;
         };

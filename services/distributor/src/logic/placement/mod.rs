@@ -15,12 +15,12 @@ mod waiting;
 use std::{collections::BTreeSet, mem};
 
 use plimsoll_protocol::NodeName;
-use plimsoll_wire::{AttemptId, Lane};
+use plimsoll_wire::{AttemptId, ClassId};
 
 use super::{
     Distributor,
+    estimator::Forecast,
     jobs::Wish,
-    learning::Forecast,
     nodes::{Node, Phase, Tenant, reservation},
 };
 pub(super) use class::ClassKey;
@@ -48,7 +48,7 @@ struct Pass {
     /// The open nodes that changed since the last pass.
     changed: Candidates,
     /// The classes that did not fit, in order.
-    refused: Vec<(Rank, Lane)>,
+    refused: Vec<(Rank, ClassId)>,
     misses: usize,
 }
 
@@ -62,7 +62,7 @@ enum Seat {
 }
 
 impl Distributor {
-    pub(super) fn forecast(&self, lane: Lane, node: &Node) -> Forecast {
+    pub(super) fn forecast(&self, lane: ClassId, node: &Node) -> Forecast {
         self.queue
             .key(lane)
             .map(|key| self.kinds.forecast(key, node))
@@ -109,7 +109,7 @@ impl Distributor {
         self.recall_backlogs(&pass.changed);
     }
 
-    fn find_seat(&self, rank: Rank, lane: Lane, pass: &mut Pass) -> Option<(NodeName, Seat)> {
+    fn find_seat(&self, rank: Rank, lane: ClassId, pass: &mut Pass) -> Option<(NodeName, Seat)> {
         let key = self.queue.key(lane)?;
         let candidates = if self.queue.is_blocked(lane) {
             &pass.changed
@@ -157,7 +157,7 @@ impl Distributor {
     }
 
     /// Reserves a seat for the first job of a class, and has the job assigned to it.
-    fn seat(&mut self, rank: Rank, lane: Lane, name: NodeName, seat: Seat, pass: &mut Pass) {
+    fn seat(&mut self, rank: Rank, lane: ClassId, name: NodeName, seat: Seat, pass: &mut Pass) {
         let seq = rank.seq;
         self.note_passing(&name, rank, &pass.refused);
         self.release_hold(lane);

@@ -9,7 +9,7 @@ use std::{
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::NodeName;
-use plimsoll_wire::{Lane, Seq};
+use plimsoll_wire::{ClassId, Seq};
 
 use super::{Candidates, ClassKey, Room};
 
@@ -44,10 +44,10 @@ impl Class {
 
 #[derive(Debug, Default)]
 pub(in crate::logic) struct Queue {
-    classes: BTreeMap<Lane, Class>,
-    lanes: BTreeMap<Arc<ClassKey>, Lane>,
-    order: BTreeMap<Rank, Lane>,
-    choosy: BTreeSet<Lane>,
+    classes: BTreeMap<ClassId, Class>,
+    lanes: BTreeMap<Arc<ClassKey>, ClassId>,
+    order: BTreeMap<Rank, ClassId>,
+    choosy: BTreeSet<ClassId>,
     last_lane: u64,
     waiting: usize,
     /// A class has begun to wait, and has been tried on no node yet.
@@ -60,7 +60,7 @@ pub(in crate::logic) struct Queue {
     pub(super) holds: BTreeSet<NodeName>,
     pub(super) next_to_hold: Option<NodeName>,
     /// The class of the last job to be placed, and its node, if it got a slot.
-    pub(super) run: Option<(Lane, NodeName)>,
+    pub(super) run: Option<(ClassId, NodeName)>,
 }
 
 impl Queue {
@@ -72,16 +72,16 @@ impl Queue {
         self.classes.len()
     }
 
-    pub(in crate::logic) fn key(&self, lane: Lane) -> Option<&ClassKey> {
+    pub(in crate::logic) fn key(&self, lane: ClassId) -> Option<&ClassKey> {
         self.classes.get(&lane).map(|class| &*class.key)
     }
 
-    pub(super) fn class_mut(&mut self, lane: Lane) -> Option<&mut Class> {
+    pub(super) fn class_mut(&mut self, lane: ClassId) -> Option<&mut Class> {
         self.classes.get_mut(&lane)
     }
 
     /// Makes a job a member of its class.
-    pub(in crate::logic) fn join(&mut self, key: ClassKey) -> Lane {
+    pub(in crate::logic) fn join(&mut self, key: ClassKey) -> ClassId {
         let lane = self
             .lanes
             .get(&key)
@@ -93,9 +93,9 @@ impl Queue {
         lane
     }
 
-    fn found(&mut self, key: Arc<ClassKey>) -> Lane {
+    fn found(&mut self, key: Arc<ClassKey>) -> ClassId {
         self.last_lane += 1;
-        let lane = Lane(self.last_lane);
+        let lane = ClassId(self.last_lane);
         if key.is_choosy() {
             self.choosy.insert(lane);
         }
@@ -113,7 +113,7 @@ impl Queue {
         lane
     }
 
-    pub(in crate::logic) fn leave(&mut self, lane: Lane, seq: Seq) {
+    pub(in crate::logic) fn leave(&mut self, lane: ClassId, seq: Seq) {
         self.remove(lane, seq);
         let Some(class) = self.classes.get_mut(&lane) else {
             return;
@@ -127,15 +127,15 @@ impl Queue {
     }
 
     /// Lets a member wait.
-    pub(in crate::logic) fn push(&mut self, lane: Lane, seq: Seq) {
+    pub(in crate::logic) fn push(&mut self, lane: ClassId, seq: Seq) {
         self.edit(lane, |waiting| waiting.insert(seq));
     }
 
-    pub(in crate::logic) fn remove(&mut self, lane: Lane, seq: Seq) {
+    pub(in crate::logic) fn remove(&mut self, lane: ClassId, seq: Seq) {
         self.edit(lane, |waiting| waiting.remove(&seq));
     }
 
-    fn edit(&mut self, lane: Lane, edit: impl FnOnce(&mut BTreeSet<Seq>) -> bool) {
+    fn edit(&mut self, lane: ClassId, edit: impl FnOnce(&mut BTreeSet<Seq>) -> bool) {
         let Some(class) = self.classes.get_mut(&lane) else {
             return;
         };
@@ -154,15 +154,15 @@ impl Queue {
         }
     }
 
-    pub(super) fn first(&self, lane: Lane) -> Option<Seq> {
+    pub(super) fn first(&self, lane: ClassId) -> Option<Seq> {
         self.rank(lane).map(|rank| rank.seq)
     }
 
-    pub(super) fn rank(&self, lane: Lane) -> Option<Rank> {
+    pub(super) fn rank(&self, lane: ClassId) -> Option<Rank> {
         self.classes.get(&lane)?.rank()
     }
 
-    pub(super) fn next_after(&self, cursor: Option<Rank>) -> Option<(Rank, Lane)> {
+    pub(super) fn next_after(&self, cursor: Option<Rank>) -> Option<(Rank, ClassId)> {
         let later = (cursor.map_or(Unbounded, Excluded), Unbounded);
         self.order
             .range(later)
@@ -170,18 +170,18 @@ impl Queue {
             .map(|(rank, lane)| (*rank, *lane))
     }
 
-    pub(super) fn is_blocked(&self, lane: Lane) -> bool {
+    pub(super) fn is_blocked(&self, lane: ClassId) -> bool {
         self.classes.get(&lane).is_some_and(|class| class.blocked)
     }
 
-    pub(super) fn set_blocked(&mut self, lane: Lane) {
+    pub(super) fn set_blocked(&mut self, lane: ClassId) {
         self.classes
             .entry(lane)
             .and_modify(|class| class.blocked = true);
     }
 
     /// Has a class tried on every node again, since it has missed their changes.
-    pub(super) fn unblock(&mut self, lane: Lane) {
+    pub(super) fn unblock(&mut self, lane: ClassId) {
         self.classes
             .entry(lane)
             .and_modify(|class| class.blocked = false);
@@ -192,14 +192,14 @@ impl Queue {
         self.has_news = true;
     }
 
-    pub(in crate::logic) fn is_waiting(&self, lane: Lane, seq: Seq) -> bool {
+    pub(in crate::logic) fn is_waiting(&self, lane: ClassId, seq: Seq) -> bool {
         self.classes
             .get(&lane)
             .is_some_and(|class| class.waiting.contains(&seq))
     }
 
     /// Each class in which jobs wait, with the first of them and their number.
-    pub(in crate::logic) fn waiting_classes(&self) -> impl Iterator<Item = (Lane, Seq, usize)> {
+    pub(in crate::logic) fn waiting_classes(&self) -> impl Iterator<Item = (ClassId, Seq, usize)> {
         let count = |lane| {
             self.classes
                 .get(lane)
@@ -210,7 +210,7 @@ impl Queue {
             .map(move |(rank, lane)| (*lane, rank.seq, count(lane)))
     }
 
-    pub(super) fn choosy_lanes(&self) -> Vec<Lane> {
+    pub(super) fn choosy_lanes(&self) -> Vec<ClassId> {
         self.choosy
             .iter()
             .copied()

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use plimsoll_protocol::{NodeName, Resource};
-use plimsoll_wire::{Lane, Resources};
+use plimsoll_wire::{ClassId, Resources};
 
 use super::{
     ClassKey,
     demand::{Demand, charge},
 };
-use crate::logic::{Distributor, learning::Forecast, nodes::Node};
+use crate::logic::{Distributor, estimator::Forecast, nodes::Node};
 
 /// Nodes are filled to this many times their CPUs, so that a job's idle moments are used.
 const CPU_FILL: f64 = 1.25;
@@ -60,7 +60,7 @@ pub(in crate::logic) struct Room {
     /// What the window counts.
     pub(super) unstarted: usize,
     /// The tenants of each lane.
-    pub(super) held: BTreeMap<Lane, u32>,
+    pub(super) held: BTreeMap<ClassId, u32>,
     /// Its key among the open nodes.
     pub(super) listed: Option<Fullness>,
 }
@@ -116,7 +116,7 @@ impl Room {
         self.jobs += 1;
     }
 
-    pub(super) fn add_unstarted(&mut self, lane: Lane) {
+    pub(super) fn add_unstarted(&mut self, lane: ClassId) {
         self.unstarted += 1;
         *self.held.entry(lane).or_default() += 1;
     }
@@ -137,7 +137,7 @@ impl Distributor {
     /// several kinds all take what was guessed for them is unlikely.
     pub(super) fn fit(&self, node: &Node, key: &ClassKey, job: &Forecast) -> Result<f64, Full> {
         let (room, fit) = (&node.room, node.room.fit(&job.demand));
-        let is_akin = |lane: &Lane| self.queue.key(*lane).is_some_and(|k| k.kind == key.kind);
+        let is_akin = |lane: &ClassId| self.queue.key(*lane).is_some_and(|k| k.kind == key.kind);
         let is_unknown = job.seconds.is_none() && job.demand.guessed > 0.0;
         if fit.is_ok() || !is_unknown || room.held.keys().any(is_akin) {
             return fit;
@@ -169,7 +169,7 @@ impl Distributor {
             ..Room::default()
         };
 
-        let mut lanes: BTreeMap<Lane, Tally> = BTreeMap::new();
+        let mut lanes: BTreeMap<ClassId, Tally> = BTreeMap::new();
         for (_, tenant) in node.tenants.iter() {
             // Its node has measured it, yet its program has not started: a mount hangs, say.
             let hangs =

@@ -1,7 +1,7 @@
 //! Placing while JetStream, and not the nodes, is what jobs wait for.
 
 use plimsoll_protocol::NodeName;
-use plimsoll_wire::Lane;
+use plimsoll_wire::ClassId;
 
 use super::Seat;
 use crate::logic::{Distributor, nodes::Node, store::MAX_UNDER_WAY};
@@ -28,7 +28,7 @@ impl Distributor {
 
     /// Lets a short job follow the last of its class while that node has an idle CPU for it, so
     /// that they share frames both ways.
-    pub(super) fn continue_run(&self, lane: Lane) -> Option<(NodeName, Seat)> {
+    pub(super) fn continue_run(&self, lane: ClassId) -> Option<(NodeName, Seat)> {
         let strained = self.store.under_way() >= STRAINED;
         let (_, name) = self
             .queue

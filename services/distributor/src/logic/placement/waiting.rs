@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, time::Duration};
 
 use plimsoll_protocol::{Labels, NodeName, NodeState, Resource, Size};
-use plimsoll_wire::{Lane, Seq};
+use plimsoll_wire::{ClassId, Seq};
 
 use super::{Demand, queue::Rank, room::Full};
 use crate::logic::Distributor;
@@ -106,7 +106,7 @@ impl fmt::Display for Waiting {
 
 impl Distributor {
     /// Why a job that is assigned to no node waits.
-    pub(in crate::logic) fn why_queued(&self, seq: Seq, lane: Lane) -> Waiting {
+    pub(in crate::logic) fn why_queued(&self, seq: Seq, lane: ClassId) -> Waiting {
         let Some(key) = self.queue.key(lane) else {
             return Waiting::Store;
         };

@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use plimsoll_protocol::api::{Queue, QueuedKind, WaitReason, WaitingGroup};
-use plimsoll_wire::{Lane, Seq};
+use plimsoll_wire::{ClassId, Seq};
 
 use crate::logic::{Distributor, placement::Waiting};
 
@@ -17,7 +17,7 @@ struct Tally {
     starting: u64,
     held: u64,
     /// How many of each class wait, and the first of them.
-    classes: Vec<(u64, Lane, Seq)>,
+    classes: Vec<(u64, ClassId, Seq)>,
 }
 
 impl Tally {
@@ -95,7 +95,7 @@ impl Distributor {
         kind
     }
 
-    pub(super) fn why_unplaced(&self, seq: Seq, lane: Lane) -> (WaitReason, String) {
+    pub(super) fn why_unplaced(&self, seq: Seq, lane: ClassId) -> (WaitReason, String) {
         if let Some(cap) = self.cap_reached(lane) {
             let sentence = format!("its kind is at its cap of {cap} running: see `plimsoll cap`");
             return (WaitReason::Capped, sentence);

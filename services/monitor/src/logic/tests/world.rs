@@ -153,7 +153,7 @@ impl World {
                 incarnation: agent.beat.incarnation.clone(),
                 gauge: agent.gauge.clone(),
                 usage: Vec::new(),
-                held: Vec::new(),
+                attempts: Vec::new(),
             };
             if agent.heard && self.connected {
                 let beat = Input::Heartbeat(agent.node.clone(), agent.beat.clone());

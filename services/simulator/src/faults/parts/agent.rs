@@ -63,7 +63,7 @@ impl Process for AgentDriver {
                     Deed::Broadcast(Role::Monitor, Message::Heartbeat(name, Box::new(beat)))
                 }
                 Action::Load(load) => {
-                    self.held.clone_from(&load.held);
+                    self.held.clone_from(&load.attempts);
                     Deed::Broadcast(Role::Monitor, Message::Load(name, Box::new(load)))
                 }
                 Action::Report(frame) => {

@@ -9,7 +9,7 @@ use plimsoll_bus::{Object, PIECE_BYTES, Role, Store, StoreError};
 use plimsoll_protocol::{JobChange, JobId, MAX_FILES, NodeName, Size, output_named_by};
 use plimsoll_wire::{
     AttemptId,
-    depot::{DepotRequest, Errand, FileFacts, Receipt, output_object, pack, unpack},
+    depot::{DepotRequest, FileFacts, Receipt, Transfer, output_object, pack, unpack},
     subjects,
 };
 use tokio::task::JoinSet;
@@ -18,17 +18,17 @@ use tracing::debug;
 use super::Depot;
 use crate::{driver::requests::last_event, logic::Custody};
 
-/// Errands under way, each with a piece in memory. Past either limit a node is told to come back.
-const MAX_ERRANDS: usize = 128;
+/// Transfers under way, each with a piece in memory. Past either limit a node is told to come back.
+const MAX_TRANSFERS: usize = 128;
 const MAX_PER_NODE: usize = 8;
 const PIECE: u64 = PIECE_BYTES as u64;
 
-/// Why an errand was not done.
+/// Why a transfer was not done.
 pub(super) struct Declined(Receipt);
 
 impl From<StoreError> for Declined {
     fn from(error: StoreError) -> Self {
-        debug!("an errand failed: {error}");
+        debug!("a transfer failed: {error}");
         match error {
             StoreError::Missing => Self(Receipt::Gap),
             _ if error.is_full() => refused(
@@ -56,14 +56,14 @@ pub(super) async fn serve(depot: Arc<Depot>, mut requests: Subscriber) {
         let Some(node) = depot.sender(&message) else {
             continue;
         };
-        if tasks.len() >= MAX_ERRANDS || busy.get(&node) >= Some(&MAX_PER_NODE) {
+        if tasks.len() >= MAX_TRANSFERS || busy.get(&node) >= Some(&MAX_PER_NODE) {
             depot.bus.reply(&message, pack(&Receipt::Later, &[]));
             continue;
         }
         *busy.entry(node.clone()).or_default() += 1;
         let depot = depot.clone();
         tasks.spawn(async move {
-            let done = depot.run_errand(&node, &message.payload).await;
+            let done = depot.run_transfer(&node, &message.payload).await;
             let (receipt, bytes) = done.unwrap_or_else(|Declined(why)| (why, Bytes::new()));
             depot.bus.reply(&message, pack(&receipt, &bytes));
             node
@@ -79,7 +79,7 @@ impl Depot {
         message.reply.as_ref()?.starts_with(&inbox).then_some(node)
     }
 
-    async fn run_errand(
+    async fn run_transfer(
         &self,
         node: &NodeName,
         message: &Bytes,
@@ -98,8 +98,8 @@ impl Depot {
                 return Err(Declined(if open { Receipt::Later } else { Receipt::Over }));
             }
         };
-        let after = match request.errand {
-            Errand::Log {
+        let after = match request.transfer {
+            Transfer::Log {
                 stream,
                 offset,
                 after,
@@ -107,14 +107,14 @@ impl Depot {
                 self.store_log(attempt, stream, offset, bytes, after)
                     .await?
             }
-            Errand::Input { source, after } => {
+            Transfer::Input { source, after } => {
                 let spec = spec.ok_or(Declined(Receipt::Over))?;
                 if !spec.sources().any(|named| named == source) {
                     return Err(refused("it is not among the job's inputs"));
                 }
                 return self.read_input(&source, after).await;
             }
-            Errand::Output {
+            Transfer::Output {
                 index,
                 file,
                 offset,
