@@ -91,20 +91,20 @@ async fn a_batch_is_listed_mended_and_printed_in_order_after_restarts() {
 #[tokio::test]
 async fn output_keeps_the_order_of_the_input_when_the_first_job_ends_last() {
     let cluster = Cluster::start(1).await;
-    let (gate, list) = (
-        cluster.gate("gate"),
+    let (latch, list) = (
+        cluster.latch("latch"),
         cluster.path("list").display().to_string(),
     );
     fs::write(
         &list,
-        format!("{}; echo a\necho b\necho b\n", gate.command()),
+        format!("{}; echo a\necho b\necho b\n", latch.command()),
     )
     .unwrap();
     let submit = Process::spawn(cluster.command(&["submit", "--print", "--commands", &list]));
     for id in ["j2", "j3"] {
         cluster.finished(&id.parse().unwrap()).await;
     }
-    gate.open();
+    latch.open();
     assert_eq!(submit.wait().await.code(0).stdout, "a\nb\nb\n");
 }
 

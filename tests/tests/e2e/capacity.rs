@@ -42,10 +42,10 @@ async fn fill(cluster: &Cluster, job: &Value, named: bool) -> Vec<JobId> {
 
 /// Fills the cluster with jobs that no node can take yet, while another one runs.
 async fn overflow(cluster: &Cluster, bytes: usize, named: bool) -> usize {
-    let gate = cluster.gate("gate");
-    let loud = format!("{}; yes | head -c 99999 | tee /dev/stderr", gate.command());
+    let latch = cluster.latch("latch");
+    let loud = format!("{}; yes | head -c 99999 | tee /dev/stderr", latch.command());
     let running = cluster.submit(json!({"command": loud})).await;
-    gate.reached(1).await;
+    latch.reached(1).await;
     let job = json!({"command": "true", "stdin": "x".repeat(bytes), "requires": {"late": "yes"}});
     let accepted = fill(cluster, &job, named).await;
 
@@ -55,7 +55,7 @@ async fn overflow(cluster: &Cluster, bytes: usize, named: bool) -> usize {
     cluster.cli(&submit).await.code(1).says("full");
     let report = cluster.cli(&["doctor", "stores"]).await.code(1).stdout;
     assert!(report.contains("will refuse jobs"), "{report}");
-    gate.open();
+    latch.open();
     assert_eq!(cluster.finished(&running).await.exit_code, Some(0));
 
     cluster.add_node("late", &["--label", "late=yes"]).await;

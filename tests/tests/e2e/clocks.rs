@@ -96,10 +96,10 @@ async fn liveness_timeouts_and_leases_ignore_every_wall_clock() {
     let is_faked = joined.time.unix_millis() > now.unix_millis() + 3_000_000;
     assert!(is_faked, "the monitor's clock is right");
 
-    let gate = cluster.gate("gate");
-    let job = json!({"command": gate.command(), "timeout": "30m", "exclusive": true});
+    let latch = cluster.latch("latch");
+    let job = json!({"command": latch.command(), "timeout": "30m", "exclusive": true});
     let patient = cluster.submit(job).await;
-    gate.reached(1).await;
+    latch.reached(1).await;
     let beats = cluster.nats().subscribe("plimsoll.nodes.n1.heartbeat");
     let mut beats = beats.await.unwrap();
     for offsets in [["+3h", "-1h", "+1h"], ["-1h", "+3h", "-2h"]] {
@@ -119,7 +119,7 @@ async fn liveness_timeouts_and_leases_ignore_every_wall_clock() {
     // For longer than a silent node would have lasted, even with the monitor's doubt at its start.
     within("heartbeats", beats.by_ref().take(24).count()).await;
 
-    gate.open();
+    latch.open();
     let patient = cluster.finished(&patient).await;
     assert_eq!(patient.state, FinalState::Succeeded);
     assert_eq!(patient.attempts, 1);
@@ -131,7 +131,7 @@ async fn the_youngest_job_is_evicted_although_the_clock_says_that_it_started_fir
     let Some(library) = library() else { return };
     let cluster = Cluster::start(0).await;
     let clock = Clock::of_node(&cluster, &library, "n1", "+1h");
-    let grow = cluster.gate("grow");
+    let grow = cluster.latch("grow");
     // `tail` keeps a line until it ends. Either job fits the node, and the two together do not.
     let hold = "(head -c 250M /dev/zero; sleep 600) | tail -n 1";
     let mut ids = Vec::new();

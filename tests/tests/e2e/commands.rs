@@ -140,7 +140,7 @@ async fn submit_takes_many_jobs_and_waiting_lists_the_failures() {
 #[tokio::test]
 async fn wait_and_events_miss_nothing_while_they_are_away_from_a_restarted_nats() {
     let cluster = Cluster::start(1).await;
-    let gate = cluster.gate("gate");
+    let latch = cluster.latch("latch");
     let events = Process::spawn(cluster.command(&["events", "--jobs", "--json"]));
     events.until_it_says("following").await;
     let array = [
@@ -149,7 +149,7 @@ async fn wait_and_events_miss_nothing_while_they_are_away_from_a_restarted_nats(
         "--array=1-100",
         "sh",
         "-c",
-        &gate.command(),
+        &latch.command(),
     ];
     let submit = Process::spawn(cluster.command(&array));
     until("the ids", async || submit.stdout().lines().count() == 100).await;
@@ -157,7 +157,7 @@ async fn wait_and_events_miss_nothing_while_they_are_away_from_a_restarted_nats(
     events.signal(Signal::STOP);
     submit.signal(Signal::STOP);
     cluster.restart("nats");
-    gate.open();
+    latch.open();
     for id in submit.stdout().lines() {
         cluster.finished(&id.parse().unwrap()).await;
     }
@@ -194,12 +194,12 @@ async fn the_cluster_can_be_looked_at_and_drained() {
             .contains("succeeded on n1")
     );
 
-    let gate = cluster.gate("gate");
-    let id = cluster.submit(json!({"command": gate.command()})).await;
+    let latch = cluster.latch("latch");
+    let id = cluster.submit(json!({"command": latch.command()})).await;
     cluster.started(&id, 1).await;
     let drain = Process::spawn(cluster.command(&["drain", "n1", "--wait"]));
     drain.until_it_says("waiting for 1 job on n1").await;
-    gate.open();
+    latch.open();
     assert_eq!(
         drain.wait().await.code(0).stdout,
         "n1: draining, with 0 jobs\n"
@@ -279,9 +279,9 @@ async fn a_hangup_cancels_the_job_of_run_unless_it_is_ignored() {
         ("", FinalState::Cancelled),
         ("nohup", FinalState::Succeeded),
     ] {
-        let (id, gate) = (
+        let (id, latch) = (
             format!("job{prefix}"),
-            cluster.gate(&format!("gate{prefix}")),
+            cluster.latch(&format!("latch{prefix}")),
         );
         let mut command = std::process::Command::new("env");
         command
@@ -290,12 +290,12 @@ async fn a_hangup_cancels_the_job_of_run_unless_it_is_ignored() {
         command
             .arg(plimsoll_path())
             .args(["--server", &cluster.url()]);
-        command.args(["run", "--id", &id, "sh", "-c", &gate.command()]);
+        command.args(["run", "--id", &id, "sh", "-c", &latch.command()]);
         let run = Process::spawn(command);
-        gate.reached(1).await;
+        latch.reached(1).await;
         run.signal(Signal::HUP);
         if state == FinalState::Succeeded {
-            gate.open();
+            latch.open();
         }
         run.wait()
             .await

@@ -84,9 +84,13 @@ async fn lists_page_through_waiting_and_finished_jobs_and_cancel_takes_a_batch_o
 #[tokio::test]
 async fn a_cap_holds_across_nodes_and_a_restart_and_stops_no_other_kind() {
     let cluster = Cluster::start(2).await;
-    let (client, gate, lock) = (cluster.client(), cluster.gate("gate"), cluster.path("lock"));
+    let (client, latch, lock) = (
+        cluster.client(),
+        cluster.latch("latch"),
+        cluster.path("lock"),
+    );
     client.cap_kind("db", Some(1)).await.unwrap();
-    let (lock, wait) = (lock.display(), gate.command());
+    let (lock, wait) = (lock.display(), latch.command());
     let command = format!("mkdir {lock} || exit 1; {wait}; rmdir {lock}");
     let mut jobs = Vec::new();
     for n in 0..20 {
@@ -105,7 +109,7 @@ async fn a_cap_holds_across_nodes_and_a_restart_and_stops_no_other_kind() {
     let db = client.queue().await.unwrap().kinds.remove(0);
     assert_eq!((db.running, db.queued, db.max_running), (1, 19, Some(1)));
     assert_eq!(json!(db.waiting[0])["reason"], "capped");
-    gate.open();
+    latch.open();
     for id in &jobs {
         assert_eq!(cluster.finished(id).await.state, FinalState::Succeeded);
     }

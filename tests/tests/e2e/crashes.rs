@@ -12,21 +12,21 @@ const JOBS: usize = 1000;
 async fn reruns_after_killing(part: &str) -> usize {
     let cluster = Cluster::start(2).await;
     let (slow, quick, last) = (
-        cluster.gate("slow"),
-        cluster.gate("quick"),
-        cluster.gate("last"),
+        cluster.latch("slow"),
+        cluster.latch("quick"),
+        cluster.latch("last"),
     );
     quick.open();
     let jobs = (0..JOBS).map(|number| {
         // The last jobs wait too, so the kill cannot come after the end on any machine.
-        let (gate, kind) = match number {
+        let (latch, kind) = match number {
             ..2 => (&slow, "slow"),
             2..900 => (&quick, "quick"),
             _ => (&last, "quick"),
         };
         let mut job = JobSpec::new(Command::shell(format!(
             "{}; echo $PLIMSOLL_JOB_ID",
-            gate.command()
+            latch.command()
         )));
         job.kind = Some(kind.into());
         job
@@ -115,12 +115,12 @@ async fn records_that_a_crash_of_nats_brings_back_rerun_nothing() {
     // A clean stop leaves an index behind, which the crash then outdates.
     cluster.terminate("nats").await;
     cluster.restart("nats");
-    let gate = cluster.gate("gate");
-    gate.open();
+    let latch = cluster.latch("latch");
+    latch.open();
     let stuck = json!({"id": "stuck", "command": "true", "requires": {"absent": "yes"}});
     cluster.submit(stuck).await;
     for _ in 0..20 {
-        cluster.run(json!({"command": gate.command()})).await;
+        cluster.run(json!({"command": latch.command()})).await;
     }
     let jetstream = async_nats::jetstream::new(cluster.nats().clone());
     let is_swept = async || {
@@ -129,11 +129,11 @@ async fn records_that_a_crash_of_nats_brings_back_rerun_nothing() {
         bucket.is_ok_and(|bucket| bucket.cached_info().state.messages == 2)
     };
     until("the finished jobs to be swept away", is_swept).await;
-    let runs = gate.runs();
+    let runs = latch.runs();
 
     cluster.restart("nats");
     cluster.restart("distributor");
     cluster.run(json!({"command": "true"})).await;
     until("them to be swept away again", is_swept).await;
-    assert_eq!(gate.runs(), runs);
+    assert_eq!(latch.runs(), runs);
 }

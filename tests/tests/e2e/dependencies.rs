@@ -25,9 +25,9 @@ fn assert_passed_down(done: &Finished, why: &str) {
 #[tokio::test]
 async fn a_job_waits_for_running_and_finished_jobs_across_a_restart() {
     let cluster = Cluster::start(1).await;
-    let (gate, mark) = (cluster.gate("gate"), cluster.path("mark"));
+    let (latch, mark) = (cluster.latch("latch"), cluster.path("mark"));
     cluster.run(json!({"id": "old", "command": "true"})).await;
-    let command = format!("{}; touch {}", gate.command(), mark.display());
+    let command = format!("{}; touch {}", latch.command(), mark.display());
     let slow = cluster.submit(json!({"command": command})).await;
     let check = json!({"command": ["cat", mark], "after": ["old", slow, "old"]});
     let last = cluster.submit(check).await;
@@ -38,7 +38,7 @@ async fn a_job_waits_for_running_and_finished_jobs_across_a_restart() {
     let queue = cluster.client().queue().await.unwrap();
     let cat = queue.kinds.iter().find(|kind| kind.kind == "cat").unwrap();
     assert_eq!(json!(cat.waiting[0])["reason"], "dependency");
-    gate.open();
+    latch.open();
     assert_eq!(cluster.finished(&last).await.state, FinalState::Succeeded);
 }
 
@@ -103,7 +103,7 @@ async fn an_unknown_id_is_rejected_and_a_cancellation_is_passed_down() {
 #[tokio::test]
 async fn a_batch_counts_each_job_by_its_latest_run_across_a_restart() {
     let cluster = Cluster::start(1).await;
-    let (gate, mark) = (cluster.gate("gate"), cluster.path("mark"));
+    let (latch, mark) = (cluster.latch("latch"), cluster.path("mark"));
     let flaky = json!({"batch": "b 1", "command": ["cat", mark]});
     let closing = json!({"command": "true", "after_batch": "b 1"});
     let first = cluster.submit(flaky.clone()).await;
@@ -117,7 +117,7 @@ async fn a_batch_counts_each_job_by_its_latest_run_across_a_restart() {
 
     // Resubmitted after the closing job, while that still waits for another.
     let slow = cluster
-        .submit(json!({"batch": "b 1", "command": gate.command()}))
+        .submit(json!({"batch": "b 1", "command": latch.command()}))
         .await;
     let last = cluster.submit(closing).await;
     std::fs::write(mark, "").unwrap();
@@ -125,7 +125,7 @@ async fn a_batch_counts_each_job_by_its_latest_run_across_a_restart() {
     cluster.finished(&second).await;
     cluster.restart("distributor");
     until_it_waits(&cluster, &last, "it waits for the batch b 1 to succeed").await;
-    gate.open();
+    latch.open();
     assert_eq!(cluster.finished(&last).await.state, FinalState::Succeeded);
     let listed = cluster.client().batch("b 1").await.unwrap();
     assert!(

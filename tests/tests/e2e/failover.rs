@@ -2,23 +2,23 @@
 
 use plimsoll_bus::{Bus, Guard, Role, Settings};
 use plimsoll_protocol::{FinalState, JobChange, JobId};
-use plimsoll_tests::{Cluster, Gate, until};
+use plimsoll_tests::{Cluster, Latch, until};
 use serde_json::json;
 
 /// Two jobs that run, one of them exclusive, and a standby.
-async fn start() -> (Cluster, Gate, Vec<JobId>) {
+async fn start() -> (Cluster, Latch, Vec<JobId>) {
     let cluster = Cluster::start(2).await;
-    let gate = cluster.gate("gate");
+    let latch = cluster.latch("latch");
     let mut ids = Vec::new();
     for exclusive in [false, true] {
-        let job = json!({"command": gate.command(), "exclusive": exclusive});
+        let job = json!({"command": latch.command(), "exclusive": exclusive});
         ids.push(cluster.submit(job).await);
     }
     cluster.add("standby", &["distributor"]);
     let standby = cluster.process("standby");
     standby.until_it_says("standing by").await;
-    gate.reached(2).await;
-    (cluster, gate, ids)
+    latch.reached(2).await;
+    (cluster, latch, ids)
 }
 
 async fn until_it_leads(cluster: &Cluster, part: &str) {
@@ -30,8 +30,8 @@ async fn until_it_leads(cluster: &Cluster, part: &str) {
     .await;
 }
 
-async fn assert_each_ran_once(cluster: &Cluster, gate: &Gate, ids: &[JobId]) {
-    gate.open();
+async fn assert_each_ran_once(cluster: &Cluster, latch: &Latch, ids: &[JobId]) {
+    latch.open();
     for id in ids {
         let finished = cluster.finished(id).await;
         let outcome = (finished.state, finished.attempts);
@@ -39,24 +39,24 @@ async fn assert_each_ran_once(cluster: &Cluster, gate: &Gate, ids: &[JobId]) {
     }
     let events = cluster.job_events().await.into_iter();
     let others = events.filter(|event| !matches!(event.change, JobChange::Started(_)));
-    assert_eq!((others.count(), gate.runs().len()), (ids.len(), ids.len()));
+    assert_eq!((others.count(), latch.runs().len()), (ids.len(), ids.len()));
 }
 
 #[tokio::test]
 async fn a_standby_adopts_the_running_jobs_and_places_new_ones() {
-    let (cluster, gate, mut ids) = start().await;
+    let (cluster, latch, mut ids) = start().await;
     cluster.kill("distributor");
-    ids.push(cluster.submit(json!({"command": gate.command()})).await);
+    ids.push(cluster.submit(json!({"command": latch.command()})).await);
     until_it_leads(&cluster, "standby").await;
-    gate.reached(3).await;
-    assert_each_ran_once(&cluster, &gate, &ids).await;
+    latch.reached(3).await;
+    assert_each_ran_once(&cluster, &latch, &ids).await;
 }
 
 /// It wakes with submits in its socket that its successor has long since run.
 #[tokio::test]
 async fn a_leader_that_was_suspended_wakes_harmlessly_and_can_lead_again() {
-    let (cluster, gate, mut ids) = start().await;
-    let job = json!({"command": gate.command()});
+    let (cluster, latch, mut ids) = start().await;
+    let job = json!({"command": latch.command()});
     for (sleeper, successor) in [("distributor", "standby"), ("standby", "distributor")] {
         let stand_bys = || cluster.log(sleeper).matches("standing by").count();
         let before = stand_bys();
@@ -66,7 +66,7 @@ async fn a_leader_that_was_suspended_wakes_harmlessly_and_can_lead_again() {
         }
         until_it_leads(&cluster, successor).await;
         if sleeper == "standby" {
-            assert_each_ran_once(&cluster, &gate, &ids).await;
+            assert_each_ran_once(&cluster, &latch, &ids).await;
         }
         cluster.resume(sleeper);
         for _ in 0..10 {
@@ -74,7 +74,7 @@ async fn a_leader_that_was_suspended_wakes_harmlessly_and_can_lead_again() {
         }
         until("the sleeper to stand by", async || stand_bys() > before).await;
     }
-    assert_each_ran_once(&cluster, &gate, &ids).await;
+    assert_each_ran_once(&cluster, &latch, &ids).await;
 }
 
 #[tokio::test]

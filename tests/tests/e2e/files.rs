@@ -121,17 +121,17 @@ async fn files_expire_only_when_no_unfinished_job_names_them() {
 #[tokio::test]
 async fn files_wait_for_a_successor_and_a_job_can_be_cancelled_meanwhile() {
     let cluster = Cluster::start(1).await;
-    let (gate, data) = (cluster.gate("gate"), noise(3 << 20));
+    let (latch, data) = (cluster.latch("latch"), noise(3 << 20));
     let input = cluster.client().upload(&data[..]).await.unwrap();
-    let command = format!("{}; mv a b", gate.command());
+    let command = format!("{}; mv a b", latch.command());
     let job = json!({"command": command, "inputs": {"a": input}, "outputs": ["b"]});
     let id = cluster.submit(job).await;
-    gate.reached(1).await;
+    latch.reached(1).await;
     cluster.kill("distributor");
-    gate.open();
+    latch.open();
     cluster.restart("distributor");
     let done = cluster.finished(&id).await;
-    assert_eq!((done.attempts, gate.runs().len()), (1, 1));
+    assert_eq!((done.attempts, latch.runs().len()), (1, 1));
     assert!(contents(&cluster, &done.outputs[0]).await == data);
 
     let inputs: serde_json::Map<_, _> = (0..200).map(|n| (n.to_string(), json!(input))).collect();
@@ -153,12 +153,12 @@ async fn files_wait_for_a_successor_and_a_job_can_be_cancelled_meanwhile() {
 #[tokio::test]
 async fn a_node_is_served_only_for_the_attempts_that_it_holds() {
     let cluster = Cluster::start(1).await;
-    let (gate, client) = (cluster.gate("gate"), cluster.client());
+    let (latch, client) = (cluster.latch("latch"), cluster.client());
     let own = client.upload(&b"own"[..]).await.unwrap();
     let other = client.upload(&b"other"[..]).await.unwrap();
-    let job = json!({"command": gate.command(), "inputs": {"a": own}});
+    let job = json!({"command": latch.command(), "inputs": {"a": own}});
     let seq = cluster.submit(job).await.seq().unwrap();
-    gate.reached(1).await;
+    latch.reached(1).await;
     let ask = async |node: &str, seq: u64, errand: &serde_json::Value| {
         let message = format!(
             "{}\nx",

@@ -43,7 +43,7 @@ async fn bad_input_is_rejected_with_its_cause_and_holds_up_nothing() {
 #[tokio::test]
 async fn an_id_is_taken_by_its_first_valid_job() {
     let cluster = Cluster::start(1).await;
-    let gate = cluster.gate("gate");
+    let latch = cluster.latch("latch");
     let job = |command: &str| json!({"id": "once", "command": command});
     let settled = async |job: serde_json::Value| {
         let seq = cluster.submit_bytes(job.to_string()).await;
@@ -52,14 +52,14 @@ async fn an_id_is_taken_by_its_first_valid_job() {
     };
     assert_eq!(settled(job("")).await, "rejected");
     let id = cluster
-        .submit(job(&format!("{}; echo first", gate.command())))
+        .submit(job(&format!("{}; echo first", latch.command())))
         .await;
     assert_eq!(settled(job("echo second")).await, "duplicate");
-    gate.open();
+    latch.open();
     assert!(cluster.client().wait(&id).await.unwrap().succeeded());
     assert_eq!(settled(job("echo third")).await, "duplicate");
     assert_eq!(cluster.finished(&id).await.stdout.text(), Some("first\n"));
-    assert_eq!(gate.runs(), ["once"]);
+    assert_eq!(latch.runs(), ["once"]);
 }
 
 #[tokio::test]

@@ -39,13 +39,13 @@ fn junk() -> Vec<Vec<u8>> {
 async fn survives(abuse: impl AsyncFnOnce(&Cluster)) {
     let cluster = Cluster::builder().nodes(1);
     let cluster = cluster.flags("n1", &["--label", "sane=yes"]).start().await;
-    let gate = cluster.gate("gate");
-    let job = json!({"command": gate.command(), "requires": {"sane": "yes"}});
+    let latch = cluster.latch("latch");
+    let job = json!({"command": latch.command(), "requires": {"sane": "yes"}});
     let running = cluster.submit(job.clone()).await;
-    gate.reached(1).await;
+    latch.reached(1).await;
 
     abuse(&cluster).await;
-    gate.open();
+    latch.open();
     // Not from the stream, which now holds junk.
     let succeeds = async |id| {
         let request = json!({"id": id, "timeout": 4});

@@ -105,19 +105,19 @@ async fn a_job_that_needs_a_whole_node_runs_among_an_endless_stream_of_small_one
 async fn needs_are_a_floor_and_a_job_says_why_it_waits() {
     let cluster = Cluster::builder().nodes(1).flags("n1", &[MANY_CPUS]);
     let cluster = cluster.start().await;
-    let gate = cluster.gate("gate");
+    let latch = cluster.latch("latch");
     let needing = async |memory: &str| {
-        let mut job = job("modest", &[&at(&gate)]);
+        let mut job = job("modest", &[&at(&latch)]);
         job["needs"] = json!({"memory": memory});
         cluster.submit(job).await
     };
     needing("600MiB").await;
-    gate.reached(1).await;
+    latch.reached(1).await;
     let (second, huge) = (needing("600MiB").await, needing("2GiB").await);
     waits_because(&cluster, &second, "1 is short of memory").await;
     waits_because(&cluster, &huge, "no node is large enough").await;
 
-    gate.open();
+    latch.open();
     succeeded(&cluster, &second).await;
     cluster.add_node("large", &["--memory=2GiB"]).await;
     assert_eq!(cluster.started(&huge, 1).await, "large");

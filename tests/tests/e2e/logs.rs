@@ -52,9 +52,9 @@ async fn output_of_any_length_is_whole_once_its_job_has_finished() {
 #[tokio::test]
 async fn the_query_gives_any_offset_of_output_that_trickled() {
     let cluster = Cluster::start(1).await;
-    let gate = cluster.gate("gate");
+    let latch = cluster.latch("latch");
     let lines = "for n in $(seq 100); do echo $n; sleep 0.03; done";
-    let id = cluster.submit(json!({"command": format!("{lines}; {}", gate.command())}));
+    let id = cluster.submit(json!({"command": format!("{lines}; {}", latch.command())}));
     let id = id.await;
     let expected: String = (1..=100).map(|n| format!("{n}\n")).collect();
     until_it_holds(&cluster, &id, expected.as_bytes()).await;
@@ -70,7 +70,7 @@ async fn the_query_gives_any_offset_of_output_that_trickled() {
         );
     }
     assert_eq!(ask(u64::MAX).await, json!(["", u64::MAX, false]));
-    gate.open();
+    latch.open();
     cluster.finished(&id).await;
     assert_eq!(ask(288).await, json!(["100\n", 292, true]));
 
@@ -88,8 +88,8 @@ async fn the_query_gives_any_offset_of_output_that_trickled() {
 #[tokio::test]
 async fn output_outlives_its_node_until_another_attempt_has_its_own() {
     let cluster = Cluster::start(1).await;
-    let gate = cluster.gate("gate");
-    let command = format!("echo attempt $PLIMSOLL_ATTEMPT; {}", gate.command());
+    let latch = cluster.latch("latch");
+    let command = format!("echo attempt $PLIMSOLL_ATTEMPT; {}", latch.command());
     let id = cluster.submit(json!({"command": command})).await;
     let doomed = cluster.submit(json!({"command": command, "max_losses": 0}));
     let doomed = doomed.await;
@@ -113,7 +113,7 @@ async fn output_outlives_its_node_until_another_attempt_has_its_own() {
 #[tokio::test]
 async fn a_job_prints_on_while_nothing_can_be_stored() {
     let cluster = Cluster::start(1).await;
-    let (before, after) = (cluster.gate("before"), cluster.gate("after"));
+    let (before, after) = (cluster.latch("before"), cluster.latch("after"));
     let (all, file) = (noise(5 << 20), cluster.path("noise"));
     std::fs::write(&file, &all).unwrap();
     let (first, second) = (before.command(), after.command());

@@ -18,7 +18,7 @@ async fn the_younger_job_moves(
     [older_step, younger_step]: [&str; 2],
     add_n2: impl AsyncFnOnce(),
 ) {
-    let [first, grow, end] = ["first", "grow", "end"].map(|name| cluster.gate(name));
+    let [first, grow, end] = ["first", "grow", "end"].map(|name| cluster.latch(name));
     let submit = async |steps: &[&str]| {
         let mut job = job("two", steps);
         // Both claim to need next to nothing, and so share the node however busy the machine is.
@@ -115,8 +115,8 @@ async fn a_node_that_is_busy_with_other_work_gets_fewer_jobs() {
     })
     .await;
 
-    let gate = cluster.gate("gate");
-    let mut job = job("quarter", &[&at(&gate)]);
+    let latch = cluster.latch("latch");
+    let mut job = job("quarter", &[&at(&latch)]);
     job["needs"] = json!({"cpus": 0.25, "memory": "1MiB"});
     let mut nodes = Vec::new();
     for _ in 0..6 {
@@ -130,7 +130,7 @@ async fn a_node_that_is_busy_with_other_work_gets_fewer_jobs() {
 #[tokio::test]
 async fn one_job_of_six_is_evicted_if_that_is_enough() {
     let cluster = one_node(&[MANY_CPUS, "--memory=256MiB"]).await;
-    let [grow, end] = ["grow", "end"].map(|name| cluster.gate(name));
+    let [grow, end] = ["grow", "end"].map(|name| cluster.latch(name));
     let mut ids: Vec<JobId> = Vec::new();
     for _ in 0..6 {
         let steps = ["take=25", &at(&grow), "take=15", &at(&end)];

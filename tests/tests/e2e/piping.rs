@@ -30,10 +30,10 @@ async fn a_long_binary_output_comes_back_whole_and_leaves_memory_flat() {
 #[tokio::test]
 async fn run_prints_as_the_job_does_and_never_the_same_output_twice() {
     let cluster = Cluster::start(1).await;
-    let gate = cluster.gate("gate");
+    let latch = cluster.latch("latch");
     let job = format!(
         "echo same; echo try $PLIMSOLL_ATTEMPT >&2; {}; echo end",
-        gate.command()
+        latch.command()
     );
     fs::write(cluster.path("job"), job).unwrap();
     let run = script(&cluster, "plimsoll run --input ../job -- sh job");
@@ -41,7 +41,7 @@ async fn run_prints_as_the_job_does_and_never_the_same_output_twice() {
     until("the first line", async || run.stdout() == "same\n").await;
     cluster.restart("n1");
     run.until_it_says("try 2").await;
-    gate.open();
+    latch.open();
     let ended = run.wait().await.code(0).says("its stderr so far was");
     assert_eq!(ended.stdout, "same\nend\n");
 }

@@ -32,9 +32,9 @@ async fn a_new_job_runs_on_a_node_and_its_result_is_published() {
 async fn a_completed_job_makes_room_for_the_queue_in_order_of_priority() {
     let one_at_a_time = Cluster::builder().nodes(1).flags("n1", &["--max-jobs=1"]);
     let cluster = one_at_a_time.without("n1").start().await;
-    let gate = cluster.gate("gate");
+    let latch = cluster.latch("latch");
     for (id, priority) in [("last", -1), ("second", 0), ("third", 0), ("first", 5)] {
-        let job = json!({"id": id, "priority": priority, "command": gate.command()});
+        let job = json!({"id": id, "priority": priority, "command": latch.command()});
         cluster.submit(job).await;
     }
     until("four jobs to wait", async || {
@@ -42,14 +42,14 @@ async fn a_completed_job_makes_room_for_the_queue_in_order_of_priority() {
     })
     .await;
     cluster.restart("n1");
-    gate.reached(1).await;
+    latch.reached(1).await;
     assert_eq!(
         cluster.query("job.get", json!({"id": "last"})).await["state"],
         "queued"
     );
-    gate.open();
+    latch.open();
     cluster.finished(&"last".parse().unwrap()).await;
-    assert_eq!(gate.runs(), ["first", "second", "third", "last"]);
+    assert_eq!(latch.runs(), ["first", "second", "third", "last"]);
 }
 
 #[tokio::test]
@@ -70,14 +70,14 @@ async fn a_node_that_joins_is_given_the_jobs_that_waited_for_it() {
 #[tokio::test]
 async fn the_job_of_a_node_that_left_restarts_on_another() {
     let cluster = Cluster::start(2).await;
-    let gate = cluster.gate("gate");
-    let id = cluster.submit(json!({"command": gate.command()})).await;
+    let latch = cluster.latch("latch");
+    let id = cluster.submit(json!({"command": latch.command()})).await;
     let first = cluster.started(&id, 1).await;
     cluster.kill(&first);
     let left = cluster.node_event(&first, "left").await.change;
     assert!(matches!(left, NodeChange::Left(l) if l.reason == LeaveReason::Timeout));
     assert_ne!(cluster.started(&id, 2).await, first);
-    gate.open();
+    latch.open();
     let done = cluster.finished(&id).await;
     assert_eq!((done.state, done.attempts), (FinalState::Succeeded, 2));
     let changes = cluster.changes(&id).await;

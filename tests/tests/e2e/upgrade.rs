@@ -15,7 +15,7 @@ async fn a_rolling_upgrade_under_load_restarts_no_job() {
         .await;
     let (runs, over) = (cluster.path("runs"), Cell::new(false));
     let note = format!("echo $PLIMSOLL_JOB_ID >>{}", runs.display());
-    let gate = cluster.gate("gate");
+    let latch = cluster.latch("latch");
     let load = async {
         let command = format!("{note}; sleep 0.5");
         let mut ids = Vec::new();
@@ -40,13 +40,13 @@ async fn a_rolling_upgrade_under_load_restarts_no_job() {
             .await;
             cluster.cli(&["drain", node, "--undo"]).await.code(0);
         }
-        let command = format!("{note}; {}", gate.command());
+        let command = format!("{note}; {}", latch.command());
         let mut long = Vec::new();
         for exclusive in [false, true] {
             let job = json!({"command": command, "exclusive": exclusive});
             long.push(cluster.submit(job).await);
         }
-        gate.reached(long.len()).await;
+        latch.reached(long.len()).await;
         for service in ["monitor", "distributor"] {
             cluster.terminate(service).await.code(0);
             cluster.restart(service);
@@ -56,7 +56,7 @@ async fn a_rolling_upgrade_under_load_restarts_no_job() {
                 .await;
         }
         cluster.run(json!({"command": "true"})).await;
-        gate.open();
+        latch.open();
         over.set(true);
         long
     };

@@ -1,7 +1,7 @@
 //! Jobs with known needs, made of the steps of the `work` program.
 
 use plimsoll_protocol::{FinalState, Finished, JobId};
-use plimsoll_tests::{Cluster, Gate};
+use plimsoll_tests::{Cluster, Latch};
 use serde_json::{Value, json};
 
 pub(crate) const WORK: &str = env!("CARGO_BIN_EXE_work");
@@ -13,9 +13,9 @@ pub(crate) fn job(kind: &str, steps: &[&str]) -> Value {
     json!({"kind": kind, "command": command})
 }
 
-/// The step that waits at a gate.
-pub(crate) fn at(gate: &Gate) -> String {
-    format!("sh={}", gate.command())
+/// The step that waits at a latch.
+pub(crate) fn at(latch: &Latch) -> String {
+    format!("sh={}", latch.command())
 }
 
 pub(crate) async fn succeeded(cluster: &Cluster, id: &JobId) -> Finished {

@@ -17,11 +17,11 @@ const RENEWAL: Duration = Duration::from_millis(500);
 pub(crate) async fn run() -> bool {
     let cluster = Cluster::builder().nodes(2).flags("agent", &["--cpus", "8"]);
     let cluster = cluster.start().await;
-    let gate = cluster.gate("gate");
+    let latch = cluster.latch("latch");
     for _ in 0..RUNNING {
-        cluster.submit(json!({"command": gate.command()})).await;
+        cluster.submit(json!({"command": latch.command()})).await;
     }
-    gate.reached(RUNNING).await;
+    latch.reached(RUNNING).await;
     let mut waiting = JobSpec::new(Command::shell("true"));
     waiting.requires.insert("absent".into(), "yes".into());
     let mut submissions = cluster.client().submit_all(vec![waiting; WAITING]);
@@ -52,7 +52,7 @@ pub(crate) async fn run() -> bool {
     }
     let events = cluster.job_events().await.into_iter();
     let requeued = events.filter(|event| matches!(event.change, JobChange::Requeued(_)));
-    let restarts = requeued.count().max(gate.runs().len() - RUNNING);
+    let restarts = requeued.count().max(latch.runs().len() - RUNNING);
     println!("{RUNNING} jobs running and {WAITING} waiting; restarted: {restarts}");
     crate::report("kill -9 to a new job's `started`", seconds, 5.0) && restarts == 0
 }
@@ -64,9 +64,9 @@ pub(crate) async fn server_loss() -> bool {
         cluster.add(service, &[service, "--replicas", "3"]);
     }
     cluster.add_node("n1", &[]).await;
-    let gate = cluster.gate("gate");
-    cluster.submit(json!({"command": gate.command()})).await;
-    gate.reached(1).await;
+    let latch = cluster.latch("latch");
+    cluster.submit(json!({"command": latch.command()})).await;
+    latch.reached(1).await;
 
     let mut seconds = crate::figures::Spread::default();
     for (run, server) in ["nats", "nats1", "nats2"].repeat(2).into_iter().enumerate() {
@@ -83,5 +83,5 @@ pub(crate) async fn server_loss() -> bool {
         .await;
     }
     println!("seconds from kill -9 to a new job's `finished`: {seconds:.1}");
-    crate::figures::at_most("restarted", gate.runs().len() as f64 - 1.0, 0.0)
+    crate::figures::at_most("restarted", latch.runs().len() as f64 - 1.0, 0.0)
 }

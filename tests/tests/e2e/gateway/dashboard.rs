@@ -29,8 +29,8 @@ async fn it_shows_a_node_join_a_job_finish_and_a_node_leave_and_output_as_text()
     browser.eval(&log_in(TOKEN)).await;
     browser.until_it_shows("#nodes", &["No nodes"]).await;
 
-    let gate = cluster.gate("gate");
-    let command = format!("cat; {}", gate.command());
+    let latch = cluster.latch("latch");
+    let command = format!("cat; {}", latch.command());
     let job = json!({"id": "shown", "command": command, "stdin": MARKUP, "kind": MARKUP});
     cluster.submit(job).await;
     browser.until_it_shows("#queue tr", &[MARKUP, "node"]).await;
@@ -50,7 +50,7 @@ async fn it_shows_a_node_join_a_job_finish_and_a_node_leave_and_output_as_text()
         .eval("document.querySelector('#running a').click()")
         .await;
     browser.until_it_shows("#job pre.stdout", &[MARKUP]).await;
-    gate.open();
+    latch.open();
     browser
         .until_it_shows("#job tr", &["n7", "succeeded"])
         .await;

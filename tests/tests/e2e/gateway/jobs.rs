@@ -9,20 +9,20 @@ use super::{start, with_held};
 #[tokio::test]
 async fn a_second_gateway_has_the_result_after_the_node_and_the_first_are_killed() {
     let cluster = Cluster::start(2).await;
-    let gate = cluster.gate("gate");
-    let first = cluster.add_gateway("first", &with_held(&gate), &[]).await;
+    let latch = cluster.latch("latch");
+    let first = cluster.add_gateway("first", &with_held(&latch), &[]).await;
     let id = first.start("held", json!({"response": "document"})).await;
     let node = cluster.started(&id.parse().unwrap(), 1).await;
-    gate.reached(1).await;
+    latch.reached(1).await;
     first.until_job_is(&id, "running").await;
     let results = format!("/jobs/{id}/results");
     first.get(&results).await.is(404).says("/result-not-ready");
     cluster.kill("first");
     cluster.kill(&node);
 
-    let second = cluster.add_gateway("second", &with_held(&gate), &[]).await;
-    gate.reached(2).await;
-    gate.open();
+    let second = cluster.add_gateway("second", &with_held(&latch), &[]).await;
+    latch.reached(2).await;
+    latch.open();
     second.until_job_is(&id, "successful").await;
     let other = if node == "n1" { "n2\n" } else { "n1\n" };
     let result = second.get(&results).await.is(200);

@@ -31,18 +31,18 @@ async fn status(stream: &mut TcpStream) -> String {
 #[tokio::test]
 async fn no_work_is_done_for_a_caller_who_has_gone() {
     let cluster = Cluster::start(1).await;
-    let gate = cluster.gate("gate");
+    let latch = cluster.latch("latch");
     let flags = ["--max-waiting", "1"];
     let web = cluster
-        .add_gateway("gateway", &with_held(&gate), &flags)
+        .add_gateway("gateway", &with_held(&latch), &flags)
         .await;
     let caller = begin(&web, "held", 2, "{}").await;
-    gate.reached(1).await;
+    latch.reached(1).await;
     let second = web.call("factor", json!({"n": 4})).await;
     second.is(503).says("--max-waiting");
     web.start("factor", json!({"inputs": {"n": 4}})).await;
     drop(caller);
-    let done = cluster.finished(&gate.runs()[0].parse().unwrap()).await;
+    let done = cluster.finished(&latch.runs()[0].parse().unwrap()).await;
     assert_eq!(done.state, FinalState::Cancelled);
     web.call("factor", json!({"n": 4})).await.is(200);
 }
@@ -160,16 +160,18 @@ async fn without_nats_it_answers_503_and_then_recovers() {
 #[tokio::test]
 async fn a_gateway_that_is_told_to_stop_answers_its_callers_first() {
     let cluster = Cluster::start(1).await;
-    let gate = cluster.gate("gate");
-    let web = cluster.add_gateway("gateway", &with_held(&gate), &[]).await;
+    let latch = cluster.latch("latch");
+    let web = cluster
+        .add_gateway("gateway", &with_held(&latch), &[])
+        .await;
     let mut caller = begin(&web, "held", 2, "{}").await;
-    gate.reached(1).await;
+    latch.reached(1).await;
     cluster.process("gateway").signal(Signal::TERM);
     until("its port to close", async || {
         TcpStream::connect(web.address()).await.is_err()
     })
     .await;
-    gate.open();
+    latch.open();
     assert_eq!(status(&mut caller).await, "200");
     cluster.process("gateway").wait().await.code(0);
 }

@@ -8,7 +8,7 @@ mod jobs;
 mod limits;
 mod peers;
 
-use plimsoll_tests::{Cluster, Gate, Web};
+use plimsoll_tests::{Cluster, Latch, Web};
 
 pub(crate) const EXAMPLES: &str = include_str!("../../../../examples/services.toml");
 
@@ -19,8 +19,8 @@ async fn start(nodes: usize, flags: &[&str]) -> (Cluster, Web) {
     (cluster, web)
 }
 
-/// The examples, and the service `held`, which waits at a gate and then names its node.
-fn with_held(gate: &Gate) -> String {
-    let script = serde_json::json!(format!("{}; echo $PLIMSOLL_NODE", gate.command()));
+/// The examples, and the service `held`, which waits at a latch and then names its node.
+fn with_held(latch: &Latch) -> String {
+    let script = serde_json::json!(format!("{}; echo $PLIMSOLL_NODE", latch.command()));
     format!("{EXAMPLES}\n[services.held]\ncommand = ['sh', '-c', {script}]")
 }
