@@ -5,60 +5,8 @@ use serde_json::Value;
 
 use crate::{
     Finished, Incarnation, JobId, Labels, Namespace, NodeName, PROTOCOL_VERSION, Size, Timestamp,
+    extensible::{fields, words},
 };
-
-/// An enum of JSON words that later releases may add to.
-macro_rules! words {
-    ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal,)+ }) => {
-        $(#[$doc])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(serde::Serialize, serde::Deserialize)]
-        #[non_exhaustive]
-        pub enum $name {
-            $(#[serde(rename = $word)] $variant,)+
-            /// A word from a later release.
-            #[serde(other, rename = "unknown")]
-            Unknown,
-        }
-
-        #[cfg(feature = "schema")]
-        crate::schema::by_hand!($name, {
-            "type": "string",
-            "description": "Later releases may add words.",
-            "examples": [$($word),+],
-        });
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(match self {
-                    $(Self::$variant => $word,)+
-                    Self::Unknown => "unknown",
-                })
-            }
-        }
-    };
-}
-pub(crate) use words;
-
-/// A struct that later releases may add to, with a constructor for the fields that it has now.
-macro_rules! fields {
-    ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)+ }) => {
-        $(#[$doc])*
-        #[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
-        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
-        #[non_exhaustive]
-        pub struct $name {
-            $($(#[$field_doc])* pub $field: $type,)+
-        }
-
-        impl $name {
-            pub fn new($($field: $type),+) -> Self {
-                Self { $($field),+ }
-            }
-        }
-    };
-}
-pub(crate) use fields;
 
 words! {
     /// What a node can run short of.

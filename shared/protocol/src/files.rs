@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, ops::Bound};
 
-use crate::{JobId, JobSpec, Size, event::fields};
+use crate::{JobId, JobSpec, Size, extensible::fields};
 
 /// For a job's inputs, and again for its outputs, which `finished` must be able to list.
 pub const MAX_FILES: usize = 256;

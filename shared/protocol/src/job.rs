@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::{
     Command, Data, JobId, Labels, Seconds, Size,
+    extensible::is_default,
     lenient::{object_or_default, or_default, whole, whole_or_default},
 };
 
@@ -152,10 +153,6 @@ pub struct JobSpec {
     /// Up to 1 KiB of the caller's JSON, echoed in the job's events.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub meta: Option<Value>,
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 /// Why a message is not a job. The text names the field and the cause.

@@ -6,6 +6,7 @@
 pub mod api;
 mod command;
 mod event;
+mod extensible;
 mod files;
 mod ids;
 mod job;

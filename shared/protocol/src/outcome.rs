@@ -1,10 +1,11 @@
 //! How a job ended.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 
 use crate::{
-    JobSpec, NodeName, Output, OutputFile, Size, Timestamp,
-    event::{fields, words},
+    InvalidJob, JobSpec, NodeName, Output, OutputFile, Size, Timestamp,
+    extensible::{fields, words},
 };
 
 /// The four ways in which a job can end. No release adds one.
@@ -70,6 +71,10 @@ pub struct Finished {
     /// The sequence of the message that submitted the job.
     pub seq: u64,
     pub kind: String,
+    /// The name that the first release gave the job's kind, where that differs from `kind`. Caps,
+    /// cancels and lists accept both names.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kind_alias: Option<String>,
     pub state: FinalState,
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
@@ -106,8 +111,21 @@ pub struct Finished {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub work: Option<Work>,
     /// The job as it was submitted, if it is in a batch and did not succeed, and fits the event.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(
+        default,
+        deserialize_with = "job_if_readable",
+        skip_serializing_if = "Option::is_none"
+    )]
     pub job: Option<Box<JobSpec>>,
+    /// Takes the place of `job` if the job has a field that the first release did not know. It
+    /// stays JSON, so that fields from a later release are kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spec: Option<Value>,
+}
+
+/// An outcome must stay readable even if the job in it is not.
+fn job_if_readable<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Box<JobSpec>>, D::Error> {
+    Ok(serde_json::from_value(Value::deserialize(from)?).ok())
 }
 
 fields! {
@@ -126,6 +144,7 @@ impl Finished {
         Self {
             seq,
             kind,
+            kind_alias: None,
             state,
             exit_code: None,
             signal: None,
@@ -145,6 +164,17 @@ impl Finished {
             batch: None,
             work: None,
             job: None,
+            spec: None,
+        }
+    }
+
+    /// The job as it was submitted, from `job` or `spec`. `None` if the outcome has neither.
+    ///
+    /// Fails if the job has a field that this release does not know: no field is ever dropped.
+    pub fn submitted_job(&self) -> Result<Option<JobSpec>, InvalidJob> {
+        match &self.spec {
+            Some(spec) => JobSpec::parse(spec.to_string().as_bytes()).map(Some),
+            None => Ok(self.job.as_deref().cloned()),
         }
     }
 }

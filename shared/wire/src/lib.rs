@@ -6,6 +6,7 @@
 mod bounded;
 pub mod depot;
 mod eviction;
+mod levels;
 mod link;
 mod load;
 mod resources;
@@ -13,6 +14,7 @@ mod roster;
 pub mod subjects;
 
 pub use eviction::{Consumer, victims};
+pub use levels::{FIRST_LEVEL, LEVEL, Levels, attach_job};
 pub use link::{
     Assignment, AttemptId, Cause, ClassId, Ended, Epoch, Estimate, FromNode, InventoryItem, Launch,
     LeaseGrant, Measured, Order, Report, ReturnReason, Seq, Session, StopReason, ToNode,
@@ -23,6 +25,3 @@ pub use roster::{Member, Roster, RosterCursor, RosterRequest};
 
 /// The `v` of every message here.
 pub const WIRE_VERSION: u32 = 1;
-
-/// Rises with each release that gives agents a new job field or order to understand.
-pub const LEVEL: u32 = 1;

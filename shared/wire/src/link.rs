@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use plimsoll_flow::{Frame, Moment};
-use plimsoll_protocol::{Command, Data, Incarnation, JobId, Output, Resource, Seconds};
+use plimsoll_protocol::{Command, Data, Incarnation, JobId, JobSpec, Output, Resource, Seconds};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AttemptUse, Gauge, Resources, bounded,
+    AttemptUse, FIRST_LEVEL, Gauge, Resources, bounded,
     depot::{KeptFile, MAX_LOG_BYTES},
 };
 
@@ -90,6 +90,23 @@ pub enum Order {
     Release(AttemptId),
 }
 
+impl Order {
+    /// The lowest level of agent that can read this order. The job in a `Start` has a level of its
+    /// own, [`crate::Levels::node`].
+    pub fn level(&self) -> u32 {
+        match self {
+            Self::Sync | Self::Start(_) | Self::Recall(_) | Self::Release(_) => FIRST_LEVEL,
+            Self::Stop(_, reason) => match reason {
+                StopReason::Cancelled
+                | StopReason::Deadline
+                | StopReason::Superseded
+                | StopReason::Drain
+                | StopReason::Evicted(_) => FIRST_LEVEL,
+            },
+        }
+    }
+}
+
 /// Jobs with the same estimate, so that one can take over another's room on a node.
 ///
 /// It has a meaning within one session only.
@@ -151,6 +168,22 @@ pub struct Launch {
 }
 
 impl Launch {
+    /// `max_log_bytes` is the cluster's limit on each of the job's two outputs.
+    pub fn of(job: &JobSpec, max_log_bytes: u64) -> Self {
+        Self {
+            command: job.command.clone(),
+            env: job.env.clone(),
+            cwd: job.cwd.clone(),
+            stdin: job.stdin.clone(),
+            stdin_file: job.stdin_file.clone(),
+            inputs: job.inputs.clone(),
+            outputs: job.outputs.clone(),
+            max_log_bytes: Some(max_log_bytes).filter(|limit| *limit != MAX_LOG_BYTES),
+            timeout: job.timeout,
+            exclusive: job.is_exclusive(),
+        }
+    }
+
     pub fn has_files(&self) -> bool {
         self.stdin_file.is_some() || !self.inputs.is_empty() || !self.outputs.is_empty()
     }

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use plimsoll_bus::Settings;
 use plimsoll_client::{Client, ErrorKind};
 use plimsoll_protocol::{
-    FinalState, JobId, Seconds, Size,
+    FinalState, Finished, JobId, JobSpec, Seconds, Size,
     api::{JobState, State},
     output_named_by,
 };
@@ -70,12 +70,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
         let JobState::Finished(done) = old.state else {
             continue;
         };
-        let mut job = *done.job.with_context(|| {
-            format!(
-                "{} was too large to be kept: submit it again with --batch",
-                old.id
-            )
-        })?;
+        let mut job = job_of(&old.id, &done)?;
         job.work = Some(job.work_name());
         let mut after = Vec::new();
         for id in &job.after {
@@ -121,7 +116,17 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
     submit::send(&client, jobs, &args.following).await
 }
 
-/// It follows from the run that it replaces, so two people who resubmit at once make one job.
+/// A job with unknown fields is refused and not passed on as it is: those fields may name jobs or
+/// files, which a resubmission has to bring up to date.
+fn job_of(id: &JobId, done: &Finished) -> anyhow::Result<JobSpec> {
+    let job = done.submitted_job().with_context(|| {
+        format!("{id} uses features of a later release: resubmit with a newer plimsoll")
+    })?;
+    job.with_context(|| format!("{id} was too large to be kept: submit it again with --batch"))
+}
+
+/// The new id depends only on the run that it replaces, so that two people who resubmit at once
+/// make one job.
 fn next_id(old: &JobId, seq: u64) -> JobId {
     let first = old
         .as_str()

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Labels, NodeName, NodeState, Size, event::fields};
+use crate::{Labels, NodeName, NodeState, Size, extensible::fields};
 
 /// The reply of `status`.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

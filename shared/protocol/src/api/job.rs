@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     FinalState, Finished, JobChange, JobEvent, JobId, NodeName, Rejected, RequeueReason, Seconds,
-    Timestamp, event::fields,
+    Timestamp, extensible::fields,
 };
 
 /// The request of `job.get`.

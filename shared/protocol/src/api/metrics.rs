@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::{fields, words};
+use crate::extensible::{fields, words};
 
 words! {
     /// Why jobs wait, for programs. `starting` is a job on its way to a node.

@@ -8,7 +8,7 @@ mod metrics;
 
 use serde::{Deserialize, Serialize};
 
-use crate::event::words;
+use crate::extensible::words;
 pub use cluster::*;
 pub use job::*;
 pub use list::*;

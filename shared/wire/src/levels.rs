@@ -1,0 +1,73 @@
+//! Which releases can read a job, and which agents can run it.
+//!
+//! A level is a number for the job fields and orders that a release understands.
+//! `docs/releases.md` gives the steps to add one.
+
+use plimsoll_protocol::{Finished, JobSpec};
+
+/// The level of the first release.
+pub const FIRST_LEVEL: u32 = 1;
+
+/// The level of this release. It rises with each release that adds a job field or an order.
+pub const LEVEL: u32 = 1;
+
+/// Every field of `JobSpec` and `Needs` that the first release did not have.
+const ADDED_FIELDS: &[AddedField] = &[];
+
+struct AddedField {
+    /// As in JSON: `warm`, or `needs.gpus`.
+    #[cfg_attr(not(test), expect(dead_code, reason = "tests check the table by it"))]
+    name: &'static str,
+    /// The level that introduced it.
+    level: u32,
+    /// Whether an agent must know the field to run the job correctly.
+    node_acts_on_it: bool,
+    /// Whether the field appears in the job's JSON, which it does unless it has its default.
+    is_set: fn(&JobSpec) -> bool,
+}
+
+/// What it takes to handle one job. Only the fields that the job sets count.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Levels {
+    /// The lowest level that can read all of the job's fields.
+    pub job: u32,
+    /// The lowest level of agent that can run it.
+    pub node: u32,
+}
+
+impl Levels {
+    pub fn of(job: &JobSpec) -> Self {
+        Self::by_table(ADDED_FIELDS, job)
+    }
+
+    fn by_table(table: &[AddedField], job: &JobSpec) -> Self {
+        let mut levels = Self {
+            job: FIRST_LEVEL,
+            node: FIRST_LEVEL,
+        };
+        for field in table.iter().filter(|field| (field.is_set)(job)) {
+            levels.job = levels.job.max(field.level);
+            if field.node_acts_on_it {
+                levels.node = levels.node.max(field.level);
+            }
+        }
+        levels
+    }
+}
+
+/// Puts a job in its outcome: as `job` if the first release can read it, and otherwise as `spec`.
+///
+/// The first release cannot read an event at all if its `job` has an unknown field.
+pub fn attach_job(finished: &mut Finished, job: &JobSpec) {
+    attach_by_table(ADDED_FIELDS, finished, job);
+}
+
+fn attach_by_table(table: &[AddedField], finished: &mut Finished, job: &JobSpec) {
+    (finished.job, finished.spec) = match Levels::by_table(table, job).job {
+        FIRST_LEVEL => (Some(Box::new(job.clone())), None),
+        _ => (None, serde_json::to_value(job).ok()),
+    };
+}
+
+#[cfg(test)]
+mod tests;
