@@ -25,6 +25,8 @@ lint: $(LINTERS)/installed
 	cargo clippy --workspace --all-targets --all-features --locked -- -D warnings
 	@# As `make soak` builds them: without the features that other crates turn on.
 	cargo check --locked -p plimsoll-tests --features containers --test containers
+	@# Fails if a library depends on a crate that cannot be published.
+	cargo package --locked --allow-dirty --no-verify -p plimsoll-protocol -p plimsoll-client
 	"$(LINTERS)/bin/ruff" format --check .
 	"$(LINTERS)/bin/ruff" check .
 	git ls-files -z '*.py' | xargs -0 "$(LINTERS)/bin/mypy" --strict

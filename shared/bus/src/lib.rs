@@ -1,23 +1,18 @@
-//! Plimsoll's NATS connection, streams, buckets and leader lease.
+//! The services' NATS connection, the setup of their streams and buckets, and the leader lease.
+//!
+//! What the client needs too is in `plimsoll_client::internal`. Services take it from here.
 
 pub mod clock;
 mod connection;
-mod error;
-mod extent;
 pub mod lease;
-mod objects;
-mod pieces;
-mod records;
-mod settings;
 mod stores;
-mod stranded;
+mod writes;
 
-pub use connection::{Bus, OLDEST_SERVER, Role};
-pub use error::Error;
-pub use extent::{Extent, StreamInfo};
+pub use connection::Bus;
 pub use lease::{Leadership, Service};
-pub use objects::{Digest, Object};
-pub use pieces::PIECE_BYTES;
-pub use records::{Guard, Record, StoreError};
-pub use settings::{DEFAULT_SERVER, Secret, Settings};
-pub use stores::{FileLimits, STORE_FORMAT, Store, StoreSettings};
+pub use plimsoll_client::internal::{
+    DEFAULT_SERVER, Digest, Error, Extent, FileLimits, OLDEST_SERVER, Object, PIECE_BYTES, Record,
+    Role, STORE_FORMAT, Secret, Settings, Store, StoreError, StreamInfo,
+};
+pub use stores::StoreSettings;
+pub use writes::Guard;

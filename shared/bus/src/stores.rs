@@ -1,20 +1,18 @@
-//! The streams and buckets, and their settings.
+//! The settings of the streams and buckets.
 
 mod setup;
 
 use std::time::Duration;
 
 use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy};
+use plimsoll_client::internal::{FILES_AGE_KEY, LARGEST_FILE_KEY};
 use plimsoll_protocol::{Namespace, Seconds, Size};
 use serde_json::Value;
 
-/// Rises when a release stores something that earlier ones would misread.
-pub const STORE_FORMAT: u32 = 1;
+use crate::{STORE_FORMAT, Store};
+
 const FORMAT_KEY: &str = "plimsoll.format";
 
-/// Limits on files that NATS cannot enforce are kept with their stream, for all to read.
-const LARGEST_FILE_KEY: &str = "plimsoll.max_file_bytes";
-const FILES_AGE_KEY: &str = "plimsoll.max_age_seconds";
 /// A small file is two messages. Each costs the server memory, and a sweep some time.
 const MAX_FILE_MESSAGES: i64 = 2_000_000;
 
@@ -25,119 +23,67 @@ const SMALLEST: i64 = 2 * MIB;
 /// A quarter of it does: that is what the distributor keeps free for outcomes.
 const SMALLEST_QUEUE: i64 = 4 * SMALLEST;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Store {
-    /// Submitted jobs that the distributor has yet to take.
-    Jobs,
-    JobEvents,
-    NodeEvents,
-    /// The bucket of unfinished jobs. Full, it could finish none, so the distributor stops well
-    /// short of its size. It has one so that NATS reserves the room.
-    Queue,
-    /// The bucket of leases, learned kinds and drains. Its writers cap their keys.
-    State,
-    /// Jobs' whole output.
-    Logs,
-    /// The object store of jobs' inputs and outputs. The distributor removes what has expired.
-    Files,
+/// The least room that a store is given.
+fn smallest(store: Store) -> i64 {
+    match store {
+        Store::Queue => SMALLEST_QUEUE,
+        _ => SMALLEST,
+    }
 }
 
-impl Store {
-    /// The largest last, so that on a small disk it does not crowd out the others.
-    pub const ALL: [Self; 7] = [
-        Self::State,
-        Self::NodeEvents,
-        Self::Jobs,
-        Self::JobEvents,
-        Self::Queue,
-        Self::Logs,
-        Self::Files,
-    ];
-
-    /// The name of the stream or of the bucket.
-    pub fn name(self, namespace: &Namespace) -> String {
-        match self {
-            Self::Jobs => namespace.jobs_stream(),
-            Self::JobEvents => namespace.job_events_stream(),
-            Self::NodeEvents => namespace.node_events_stream(),
-            Self::Queue => namespace.queue_bucket(),
-            Self::State => namespace.store("STATE"),
-            Self::Logs => namespace.store("LOGS"),
-            Self::Files => namespace.store("FILES"),
-        }
-    }
-
-    /// The name of the stream, which for a bucket is the one behind it.
-    pub fn stream(self, namespace: &Namespace) -> String {
-        match self {
-            Self::Queue | Self::State => format!("KV_{}", self.name(namespace)),
-            Self::Files => format!("OBJ_{}", self.name(namespace)),
-            _ => self.name(namespace),
-        }
-    }
-
-    /// The subject of a key in this bucket.
-    pub fn key(self, namespace: &Namespace, key: &str) -> String {
-        format!("$KV.{}.{key}", self.name(namespace))
-    }
-
-    fn smallest(self) -> i64 {
-        match self {
-            Self::Queue => SMALLEST_QUEUE,
-            _ => SMALLEST,
-        }
-    }
-
-    fn defaults(self, namespace: &Namespace) -> Config {
-        let base = Config {
-            name: self.stream(namespace),
-            num_replicas: 1,
-            metadata: [(FORMAT_KEY.into(), STORE_FORMAT.to_string())].into(),
-            ..Config::default()
-        };
-        let events = |subject, max_bytes, max_age| Config {
-            subjects: vec![subject],
-            max_bytes,
-            max_age,
-            ..base.clone()
-        };
-        match self {
-            Self::Jobs => Config {
-                subjects: vec![namespace.submit()],
-                retention: RetentionPolicy::WorkQueue,
-                discard: DiscardPolicy::New,
-                max_bytes: 256 * MIB,
-                ..base
+fn defaults(store: Store, namespace: &Namespace) -> Config {
+    let base = Config {
+        name: store.stream(namespace),
+        num_replicas: 1,
+        metadata: [(FORMAT_KEY.into(), STORE_FORMAT.to_string())].into(),
+        ..Config::default()
+    };
+    let events = |subject, max_bytes, max_age| Config {
+        subjects: vec![subject],
+        max_bytes,
+        max_age,
+        ..base.clone()
+    };
+    match store {
+        Store::Jobs => Config {
+            subjects: vec![namespace.submit()],
+            retention: RetentionPolicy::WorkQueue,
+            discard: DiscardPolicy::New,
+            max_bytes: 256 * MIB,
+            ..base
+        },
+        Store::JobEvents => events(namespace.job_events(), 1024 * MIB, 7 * DAY),
+        Store::NodeEvents => events(namespace.node_events(), 32 * MIB, 30 * DAY),
+        Store::Logs => Config {
+            allow_rollup: true,
+            allow_direct: true,
+            ..events(format!("{namespace}.logs.>"), 2048 * MIB, 7 * DAY)
+        },
+        Store::Files => Config {
+            subjects: ["C", "M"]
+                .map(|part| format!("$O.{}.{part}.>", store.name(namespace)))
+                .into(),
+            max_bytes: 4096 * MIB,
+            max_messages: MAX_FILE_MESSAGES,
+            discard: DiscardPolicy::New,
+            allow_rollup: true,
+            allow_direct: true,
+            ..base
+        },
+        Store::Queue | Store::State => Config {
+            subjects: vec![store.key(namespace, ">")],
+            max_messages_per_subject: 1,
+            max_bytes: if store == Store::Queue {
+                2048 * MIB
+            } else {
+                -1
             },
-            Self::JobEvents => events(namespace.job_events(), 1024 * MIB, 7 * DAY),
-            Self::NodeEvents => events(namespace.node_events(), 32 * MIB, 30 * DAY),
-            Self::Logs => Config {
-                allow_rollup: true,
-                allow_direct: true,
-                ..events(format!("{namespace}.logs.>"), 2048 * MIB, 7 * DAY)
-            },
-            Self::Files => Config {
-                subjects: ["C", "M"]
-                    .map(|part| format!("$O.{}.{part}.>", self.name(namespace)))
-                    .into(),
-                max_bytes: 4096 * MIB,
-                max_messages: MAX_FILE_MESSAGES,
-                discard: DiscardPolicy::New,
-                allow_rollup: true,
-                allow_direct: true,
-                ..base
-            },
-            Self::Queue | Self::State => Config {
-                subjects: vec![self.key(namespace, ">")],
-                max_messages_per_subject: 1,
-                max_bytes: if self == Self::Queue { 2048 * MIB } else { -1 },
-                discard: DiscardPolicy::New,
-                allow_rollup: true,
-                allow_direct: true,
-                deny_delete: true,
-                ..base
-            },
-        }
+            discard: DiscardPolicy::New,
+            allow_rollup: true,
+            allow_direct: true,
+            deny_delete: true,
+            ..base
+        },
     }
 }
 
@@ -184,15 +130,6 @@ pub struct StoreSettings {
     /// The largest input or output file [at first: 1GiB]
     #[cfg_attr(feature = "clap", arg(long, value_name = "SIZE"))]
     pub max_file_size: Option<Size>,
-}
-
-/// The object store's limits, and its use.
-#[derive(Debug, Clone, Copy)]
-pub struct FileLimits {
-    pub largest: u64,
-    pub age: Duration,
-    pub room: u64,
-    pub used: u64,
 }
 
 #[cfg(feature = "clap")]

@@ -25,7 +25,7 @@ pub struct Ending {
 impl Client {
     /// Starts listening for a job's end. Call it before submitting the job under this id.
     pub async fn ending(&self, id: &JobId) -> Result<Ending, Error> {
-        let subject = self.bus.namespace().job_event(id, "finished");
+        let subject = self.nats.namespace().job_event(id, "finished");
         Ok(Ending {
             client: self.clone(),
             request: JobRequest::new(id.clone()),

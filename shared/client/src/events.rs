@@ -7,7 +7,6 @@ use std::{fmt, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use futures_util::{FutureExt, StreamExt, stream, stream::BoxStream};
-use plimsoll_bus::StreamInfo;
 use plimsoll_protocol::{JobEvent, NodeEvent};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -15,6 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::{
     Client, Error, ErrorKind,
+    internal::StreamInfo,
     request::{ANSWER, Failure, StreamError, decode, encode, repeatable},
 };
 
@@ -85,13 +85,13 @@ struct StoredData {
 
 impl Client {
     pub async fn job_events(&self, since: Since) -> Result<Events<JobEvent>, Error> {
-        let namespace = self.bus.namespace();
+        let namespace = self.nats.namespace();
         let (stream, subject) = (namespace.job_events_stream(), namespace.job_events());
         self.follow(stream, subject, since).await
     }
 
     pub async fn node_events(&self, since: Since) -> Result<Events<NodeEvent>, Error> {
-        let namespace = self.bus.namespace();
+        let namespace = self.nats.namespace();
         let (stream, subject) = (namespace.node_events_stream(), namespace.node_events());
         self.follow(stream, subject, since).await
     }

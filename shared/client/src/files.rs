@@ -3,11 +3,13 @@
 use std::{fmt, io};
 
 use bytes::{BufMut, Bytes};
-use plimsoll_bus::{Digest, Object, PIECE_BYTES, Store, StoreError};
 use plimsoll_protocol::Size;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::{Client, Error, ErrorKind};
+use crate::{
+    Client, Error, ErrorKind,
+    internal::{Digest, Object, PIECE_BYTES, Store, StoreError},
+};
 
 /// A file on its way out of the store, one chunk at a time.
 pub struct Download {
@@ -35,7 +37,7 @@ impl Client {
         let outcome = self.fill(&mut object, bytes).await;
         if outcome.is_err() && object.chunks > 0 {
             // Should this fail too, the chunks expire by themselves.
-            let _ = self.bus.remove_object(&object).await;
+            let _ = self.nats.remove_object(&object).await;
         }
         outcome.map(|()| object.name)
     }
@@ -45,8 +47,8 @@ impl Client {
         object: &mut Object,
         mut from: impl AsyncRead + Unpin,
     ) -> Result<(), Error> {
-        let (bus, subject) = (&self.bus, self.bus.chunks_of(&object.nuid));
-        let limit = self.in_store(|| bus.file_limits()).await?.largest;
+        let (nats, subject) = (&self.nats, self.nats.chunks_of(&object.nuid));
+        let limit = self.in_store(|| nats.file_limits()).await?.largest;
         let (mut digest, mut after) = (Digest::default(), 0);
         loop {
             let chunk = read_chunk(&mut from).await.map_err(unreadable)?;
@@ -61,17 +63,17 @@ impl Client {
                 return Err(Error::new(ErrorKind::Invalid, message));
             }
             digest.update(&chunk);
-            let append = || bus.append(Store::Files, &subject, offset, chunk.clone(), after);
+            let append = || nats.append(Store::Files, &subject, offset, chunk.clone(), after);
             after = self.in_store(append).await?;
             object.chunks += 1;
         }
         object.digest = Some(digest.text());
-        self.in_store(|| bus.seal(object)).await
+        self.in_store(|| nats.seal(object)).await
     }
 
     /// Opens a stored file, such as the `object` of one of a finished job's `outputs`.
     pub async fn download(&self, object: &str) -> Result<Download, Error> {
-        let found = self.in_store(|| self.bus.object(object)).await?;
+        let found = self.in_store(|| self.nats.object(object)).await?;
         Ok(Download {
             client: self.clone(),
             object: found.ok_or_else(|| gone(object))?,
@@ -83,8 +85,8 @@ impl Client {
 
     /// Frees a stored file's room before it expires. A job that still needs it will fail.
     pub async fn remove_file(&self, object: &str) -> Result<(), Error> {
-        match self.in_store(|| self.bus.object(object)).await? {
-            Some(found) => self.in_store(|| self.bus.remove_object(&found)).await,
+        match self.in_store(|| self.nats.object(object)).await? {
+            Some(found) => self.in_store(|| self.nats.remove_object(&found)).await,
             None => Ok(()),
         }
     }
@@ -93,7 +95,7 @@ impl Client {
         &self,
         call: impl Fn() -> F,
     ) -> Result<T, Error> {
-        let store = Store::Files.name(self.bus.namespace());
+        let store = Store::Files.name(self.nats.namespace());
         let explain = |error: StoreError| match error.is_full() {
             true => Error::new(
                 ErrorKind::Refused,
@@ -132,7 +134,7 @@ impl Download {
             let message = format!("the object {:?} does not match its checksum", object.name);
             return Err(Error::new(ErrorKind::Unexpected, message));
         }
-        let chunk = client.in_store(|| client.bus.chunk(&object.nuid, self.after));
+        let chunk = client.in_store(|| client.nats.chunk(&object.nuid, self.after));
         let (chunk, after) = chunk.await?.ok_or_else(|| gone(&object.name))?;
         self.after = after;
         self.received += chunk.len() as u64;

@@ -18,6 +18,8 @@ mod ending;
 mod error;
 mod events;
 mod files;
+#[doc(hidden)]
+pub mod internal;
 mod lists;
 mod logs;
 mod options;
@@ -32,9 +34,9 @@ pub use ending::Ending;
 pub use error::{Error, ErrorKind};
 pub use events::{Events, Since};
 pub use files::Download;
+use internal::{Connection, Role};
 pub use logs::Logs;
 pub use options::Options;
-use plimsoll_bus::{Bus, Role};
 pub use plimsoll_protocol as protocol;
 pub use submit::Submissions;
 pub use waiter::Waiter;
@@ -42,40 +44,40 @@ pub use waiter::Waiter;
 /// A connection to one cluster. It reconnects by itself, and clones share it.
 #[derive(Clone)]
 pub struct Client {
-    bus: Bus,
+    nats: Connection,
     patience: Duration,
 }
 
 impl Client {
     /// Tries each server once.
     pub async fn connect(options: Options) -> Result<Self, Error> {
-        let bus = Bus::connect(&options.settings, Role::Client).await;
-        Self::new(bus, &options)
+        let nats = Connection::connect(&options.settings, Role::Client).await;
+        Self::new(nats, &options)
     }
 
     /// Waits for NATS for as long as it takes. What waiting cannot mend, such as a wrong password,
     /// fails at once.
     pub async fn connect_patiently(options: Options) -> Result<Self, Error> {
-        let bus = Bus::connect_patiently(&options.settings, Role::Client).await;
-        Self::new(bus, &options)
+        let nats = Connection::connect_patiently(&options.settings, Role::Client).await;
+        Self::new(nats, &options)
     }
 
-    fn new(bus: Result<Bus, plimsoll_bus::Error>, options: &Options) -> Result<Self, Error> {
+    fn new(nats: Result<Connection, internal::Error>, options: &Options) -> Result<Self, Error> {
         Ok(Self {
-            bus: bus.map_err(|cause| Error::new(ErrorKind::Connect, cause))?,
+            nats: nats.map_err(|cause| Error::new(ErrorKind::Connect, cause))?,
             patience: options.patience,
         })
     }
 
     /// False while it is reconnecting.
     pub fn is_connected(&self) -> bool {
-        self.bus.is_connected()
+        self.nats.is_connected()
     }
 }
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (namespace, address) = (self.bus.namespace(), self.bus.address());
+        let (namespace, address) = (self.nats.namespace(), self.nats.address());
         write!(f, "Client({namespace} at {address})")
     }
 }

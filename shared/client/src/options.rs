@@ -2,8 +2,9 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use plimsoll_bus::Settings;
 use plimsoll_protocol::Namespace;
+
+use crate::internal::{DEFAULT_SERVER, Settings};
 
 /// Outlasts a failover, and the election of a stream's leader, which takes up to 9 s.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -17,7 +18,7 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self::new(plimsoll_bus::DEFAULT_SERVER)
+        Self::new(DEFAULT_SERVER)
     }
 }
 

@@ -129,7 +129,7 @@ impl Client {
             "nodes" => "the monitor",
             _ => "the distributor",
         };
-        let subject = self.bus.namespace().api(name);
+        let subject = self.nats.namespace().api(name);
         let reply = self.request(subject, encode(request), limit, responder);
         reply.await.map_err(repeatable)
     }

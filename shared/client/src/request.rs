@@ -23,14 +23,14 @@ impl Client {
         limit: Duration,
         responder: &str,
     ) -> Result<Bytes, Error> {
-        let (namespace, address) = (self.bus.namespace(), self.bus.address());
+        let (namespace, address) = (self.nats.namespace(), self.nats.address());
         // Queued now, it would go out after the reconnect, when its caller has long given up.
-        if !self.bus.is_connected() {
+        if !self.nats.is_connected() {
             let message = format!("lost the connection to NATS at {address}");
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
         let request = Request::new().payload(payload).timeout(None);
-        let reply = timeout(limit, self.bus.client().send_request(subject, request)).await;
+        let reply = timeout(limit, self.nats.client().send_request(subject, request)).await;
         let (kind, advice) = match reply {
             Ok(Ok(reply)) => return Ok(reply.payload),
             Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => (
@@ -66,13 +66,13 @@ impl Client {
     pub(crate) async fn subscribe(&self, subject: String) -> Result<Subscriber, Error> {
         match timeout(
             self.patience.max(ANSWER),
-            self.bus.client().subscribe(subject),
+            self.nats.client().subscribe(subject),
         )
         .await
         {
             Ok(Ok(subscriber)) => Ok(subscriber),
             _ => {
-                let message = format!("lost the connection to NATS at {}", self.bus.address());
+                let message = format!("lost the connection to NATS at {}", self.nats.address());
                 Err(Error::new(ErrorKind::Unavailable, message))
             }
         }

@@ -30,7 +30,7 @@ impl Client {
     pub async fn submit(&self, job: &JobSpec) -> Result<JobId, Error> {
         let valid = job.validate();
         valid.map_err(|cause| Error::new(ErrorKind::Invalid, cause))?;
-        let (payload, most) = (encode(job), self.bus.client().max_payload());
+        let (payload, most) = (encode(job), self.nats.client().max_payload());
         if payload.len() > most {
             let (size, most) = (Size(payload.len() as u64), Size(most as u64));
             let message = format!("the job is {size}, and NATS carries at most {most}");
@@ -38,7 +38,7 @@ impl Client {
         }
         let has_id = job.id.is_some();
         let limit = if has_id { ANSWER } else { ONLY_ANSWER };
-        let subject = self.bus.namespace().submit();
+        let subject = self.nats.namespace().submit();
         let send = || async {
             let reply = self.request(subject.clone(), payload.clone(), limit, "the jobs stream");
             (reply.await).map_err(|error| if has_id { repeatable(error) } else { error })

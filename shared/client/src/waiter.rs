@@ -47,9 +47,9 @@ pub struct Waiter {
 impl Client {
     /// Starts listening for the ends of jobs.
     pub async fn waiter(&self) -> Result<Waiter, Error> {
-        let (connects, mut events) = (self.bus.connects(), SelectAll::new());
+        let (connects, mut events) = (self.nats.connects(), SelectAll::new());
         for ending in ["finished", "rejected", "duplicate"] {
-            let subject = format!("{}.events.job.*.{ending}", self.bus.namespace());
+            let subject = format!("{}.events.job.*.{ending}", self.nats.namespace());
             events.push(self.subscribe(subject).await?);
         }
         let mut ticks = tokio::time::interval(TICK);
@@ -160,7 +160,7 @@ impl Waiter {
     }
 
     fn check(&mut self) {
-        let connects = self.client.bus.connects();
+        let connects = self.client.nats.connects();
         if std::mem::replace(&mut self.connects, connects) != connects {
             self.ask_about_all();
         } else if self.to_ask.is_empty() && self.asking.is_empty() {

@@ -3,32 +3,18 @@
 use std::time::Duration;
 
 use async_nats::jetstream::ErrorCode;
+use plimsoll_client::internal::Described;
 use plimsoll_protocol::Size;
-use serde::Deserialize;
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
-use super::{
-    DAY, FILES_AGE_KEY, FORMAT_KEY, FileLimits, LARGEST_FILE_KEY, STORE_FORMAT, Store,
-    StoreSettings,
-};
-use crate::{Bus, Error, StoreError};
+use super::{FORMAT_KEY, StoreSettings, defaults, smallest};
+use crate::{Bus, Error, STORE_FORMAT, Store, StoreError};
 
 const RETRY: Duration = Duration::from_millis(250);
 const TRIES_FOR_ROOM: u32 = 8;
 /// While waiting for JetStream, one try in this many is logged.
 const TRIES_PER_WARNING: u32 = 20;
-
-#[derive(Deserialize)]
-struct Described {
-    config: Value,
-    state: Held,
-}
-
-#[derive(Deserialize)]
-struct Held {
-    bytes: i64,
-}
 
 impl Bus {
     /// Creates what is missing and applies the settings. Waits while JetStream is not ready.
@@ -92,22 +78,6 @@ impl Bus {
         }
     }
 
-    async fn describe(&self, store: Store) -> Result<Described, StoreError> {
-        let info = format!("STREAM.INFO.{}", store.stream(self.namespace()));
-        self.api(&info, json!({})).await
-    }
-
-    pub async fn file_limits(&self) -> Result<FileLimits, StoreError> {
-        let Described { config, state } = self.describe(Store::Files).await?;
-        let set = |key: &str| config["metadata"][key].as_str()?.parse().ok();
-        Ok(FileLimits {
-            largest: set(LARGEST_FILE_KEY).unwrap_or(1 << 30),
-            age: set(FILES_AGE_KEY).map_or(7 * DAY, Duration::from_secs),
-            room: config["max_bytes"].as_u64().unwrap_or(u64::MAX),
-            used: state.bytes.unsigned_abs(),
-        })
-    }
-
     fn fail_if_lasting(&self, store: &str, error: &StoreError) -> Result<(), Error> {
         let StoreError::Refused(refusal) = error else {
             // A server of a cluster may leave JetStream to its peers.
@@ -157,11 +127,11 @@ impl Bus {
     async fn create(&self, store: Store, settings: &StoreSettings) -> Result<Value, StoreError> {
         let stream = store.stream(self.namespace());
         let create = format!("STREAM.CREATE.{stream}");
-        let mut config = json!(store.defaults(self.namespace()));
+        let mut config = json!(defaults(store, self.namespace()));
         settings.apply(store, &mut config);
         let may_shrink = settings.limits(store).0.is_none();
         let wanted = config["max_bytes"].as_i64().unwrap_or_default();
-        let (mut size, smallest) = (wanted, store.smallest());
+        let (mut size, smallest) = (wanted, smallest(store));
         loop {
             match self.api(&create, config.clone()).await {
                 Ok(Described { config, .. }) if size == wanted => return Ok(config),

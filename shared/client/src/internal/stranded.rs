@@ -1,11 +1,13 @@
 //! Leaving a NATS server that still answers pings, but is cut off from the rest of its cluster.
 
-use std::{sync::Mutex, time::Duration};
+use std::{
+    sync::Mutex,
+    time::{Duration, Instant},
+};
 
-use plimsoll_flow::Moment;
 use tracing::warn;
 
-use crate::{Bus, clock};
+use super::Connection;
 
 /// Longer than two elections, and short enough to save an exclusive job's default lease.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -15,9 +17,9 @@ const RECONNECT: Duration = Duration::from_secs(5);
 
 /// Since when nothing has been heard, and on which connection.
 #[derive(Default)]
-pub(crate) struct Silence(Mutex<Option<(Moment, u64)>>);
+pub(super) struct Silence(Mutex<Option<(Instant, u64)>>);
 
-impl Bus {
+impl Connection {
     /// Notes a sign that this server reaches the rest of the cluster.
     pub fn heard(&self) {
         *self.silence().0.lock().unwrap() = None;
@@ -25,11 +27,11 @@ impl Bus {
 
     /// Notes that such a sign is awaited. If none comes, the connection moves to another server.
     pub fn expecting(&self) {
-        let (now, connects) = (clock::now(), self.connects());
+        let (now, connects) = (Instant::now(), self.connects());
         let mut silence = self.silence().0.lock().unwrap();
         match *silence {
             Some((since, on)) if on == connects && self.is_connected() => {
-                if now.since(since) >= PATIENCE {
+                if now.duration_since(since) >= PATIENCE {
                     *silence = None;
                     tokio::spawn(self.clone().move_on());
                 }

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::{Bus, Store, StoreError};
+use super::{Connection, Store, StoreError};
 
 #[derive(Debug, Clone, Copy, Deserialize)]
 pub struct Extent {
@@ -38,7 +38,7 @@ impl StreamInfo {
     }
 }
 
-impl Bus {
+impl Connection {
     pub async fn extent(&self, store: Store) -> Result<Extent, StoreError> {
         let api = format!("STREAM.INFO.{}", store.stream(self.namespace()));
         let info: StreamInfo = self.api(&api, json!({})).await?;

@@ -1,21 +1,17 @@
-//! Single reads and writes in JetStream, which fail soon and say what is known of the outcome.
+//! Single requests to JetStream, which fail soon and say what is known of the outcome.
 
 use std::time::Duration;
 
 use async_nats::{
     HeaderMap, Message, Request,
-    header::{NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, NATS_MESSAGE_ID},
-    jetstream::{
-        self, ErrorCode, message::StreamMessage, publish::PublishAck, response::Response,
-        stream::RawMessage,
-    },
+    jetstream::{self, ErrorCode, message::StreamMessage, response::Response, stream::RawMessage},
 };
 use bytes::Bytes;
 use plimsoll_protocol::Timestamp;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::json;
 
-use crate::{Bus, Store};
+use super::{Connection, Store};
 
 /// A write takes about a millisecond. One that takes this long has probably met an election.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -31,28 +27,6 @@ pub struct Record {
     pub payload: Bytes,
     /// When the stream stored it.
     pub time: Timestamp,
-}
-
-/// What keeps a write that lands late from doing harm.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Guard {
-    /// Only if this is the sequence of the subject's last message; 0 stands for none.
-    After(u64),
-    /// Unless the stream has stored a message with this id in the last two minutes.
-    Once(String),
-}
-
-impl Guard {
-    pub fn headers(&self) -> HeaderMap {
-        let mut headers = HeaderMap::new();
-        match self {
-            Self::After(seq) => {
-                headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, seq.to_string())
-            }
-            Self::Once(id) => headers.insert(NATS_MESSAGE_ID, id.as_str()),
-        }
-        headers
-    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -91,36 +65,7 @@ impl From<jetstream::Error> for StoreError {
     }
 }
 
-impl Bus {
-    /// Stores a message and returns its sequence. With `after`, only if that is the sequence of the
-    /// subject's last message; 0 stands for none.
-    pub async fn write(
-        &self,
-        subject: String,
-        payload: Bytes,
-        after: Option<u64>,
-    ) -> Result<u64, StoreError> {
-        self.write_guarded(subject, payload, after.map(Guard::After))
-            .await
-    }
-
-    pub async fn write_guarded(
-        &self,
-        subject: String,
-        payload: Bytes,
-        guard: Option<Guard>,
-    ) -> Result<u64, StoreError> {
-        let mut request = Request::new().payload(payload);
-        if let Some(guard) = guard {
-            request = request.headers(guard.headers());
-        }
-        match self.ask(subject, request).await? {
-            // A repeat of a message that the replicas have yet to agree on.
-            PublishAck { sequence: 0, .. } => Err(StoreError::Conflict),
-            PublishAck { sequence, .. } => Ok(sequence),
-        }
-    }
-
+impl Connection {
     /// The last message that matches a subject, from the stream's leader and so never stale.
     pub async fn read_last(
         &self,
@@ -189,7 +134,8 @@ impl Bus {
         self.ask(format!("$JS.API.{api}"), request).await
     }
 
-    pub(crate) async fn ask<T: DeserializeOwned>(
+    /// Sends a request to JetStream, and reads its reply.
+    pub async fn ask<T: DeserializeOwned>(
         &self,
         subject: String,
         request: Request,
@@ -216,7 +162,7 @@ impl Bus {
         result
     }
 
-    pub(crate) async fn exchange(
+    pub(super) async fn exchange(
         &self,
         subject: String,
         request: Request,

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::{OLDEST_SERVER, STORE_FORMAT};
+use super::{OLDEST_SERVER, STORE_FORMAT};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -11,7 +11,7 @@ use async_nats::{
 use bytes::Bytes;
 use serde_json::json;
 
-use crate::{Bus, Record, Store, StoreError};
+use super::{Connection, Record, Store, StoreError};
 
 /// The most that one piece holds. Even as JSON it fits one NATS message.
 pub const PIECE_BYTES: usize = 256 << 10;
@@ -26,7 +26,7 @@ impl Record {
     }
 }
 
-impl Bus {
+impl Connection {
     /// Stores bytes at an offset, and returns the `after` of the next piece; the first has 0.
     /// A piece at offset 0 takes the place of all that the subject holds, if it is longer.
     /// [`StoreError::Missing`] says that the earlier pieces are gone.
@@ -62,7 +62,7 @@ impl Bus {
     }
 
     /// The payload and sequence of a subject's first message at or after `seq`, without the cost of
-    /// JSON. Any replica answers, so `None` proves nothing: ask [`Bus::read_matching`] then.
+    /// JSON. Any replica answers, so `None` proves nothing: ask [`Connection::read_matching`] then.
     pub async fn peek(&self, store: Store, subject: &str, seq: u64) -> Option<(Bytes, u64)> {
         self.is_connected().then_some(())?;
         let api = format!("$JS.API.DIRECT.GET.{}", store.stream(self.namespace()));

@@ -3,7 +3,7 @@
 //! The NATS crate's own code reads through a consumer, which neither a client nor a node may
 //! create, and cannot resume a write. So the few steps are taken here, one message at a time.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::SystemTime};
 
 use async_nats::{HeaderMap, Request, header::NATS_ROLLUP, jetstream::publish::PublishAck};
 use base64::{Engine, engine::general_purpose::URL_SAFE};
@@ -12,7 +12,7 @@ use plimsoll_protocol::Timestamp;
 use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
-use crate::{Bus, Store, StoreError, clock};
+use super::{Connection, Store, StoreError};
 
 /// In an object's metadata: the file's permissions, in octal. Only whether it may be run counts.
 const MODE: &str = "mode";
@@ -92,7 +92,7 @@ impl Digest {
     }
 }
 
-impl Bus {
+impl Connection {
     /// The subject of an object's chunks; with `*`, of every object's.
     pub fn chunks_of(&self, nuid: &str) -> String {
         format!("$O.{}.C.{nuid}", Store::Files.name(self.namespace()))
@@ -138,7 +138,7 @@ impl Bus {
         let stored = Stored {
             object,
             bucket: Store::Files.name(self.namespace()),
-            mtime: clock::wall(),
+            mtime: SystemTime::now().into(),
         };
         let json = serde_json::to_vec(&stored).expect("it is plain data");
         let mut headers = HeaderMap::new();

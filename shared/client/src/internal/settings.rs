@@ -11,7 +11,7 @@ use async_nats::{ConnectOptions, ServerAddr};
 use percent_encoding::percent_decode_str;
 use plimsoll_protocol::Namespace;
 
-use crate::Error;
+use super::Error;
 
 pub const DEFAULT_SERVER: &str = "nats://127.0.0.1:4222";
 
@@ -46,41 +46,41 @@ impl fmt::Debug for Secret {
 }
 
 #[derive(Debug, Clone)]
-#[cfg_attr(feature = "clap", derive(clap::Args))]
-#[cfg_attr(feature = "clap", command(about = None, next_help_heading = "Connection"))]
+#[cfg_attr(feature = "_clap", derive(clap::Args))]
+#[cfg_attr(feature = "_clap", command(about = None, next_help_heading = "Connection"))]
 #[rustfmt::skip]
 pub struct Settings {
     /// NATS servers, separated by commas
-    #[cfg_attr(feature = "clap", arg(long, global = true, env = "NATS_URL", hide_env_values = true))]
-    #[cfg_attr(feature = "clap", arg(value_name = "URL", default_value = DEFAULT_SERVER))]
+    #[cfg_attr(feature = "_clap", arg(long, global = true, env = "NATS_URL", hide_env_values = true))]
+    #[cfg_attr(feature = "_clap", arg(value_name = "URL", default_value = DEFAULT_SERVER))]
     pub server: Secret,
     /// Keeps this cluster apart from others on the same servers
-    #[cfg_attr(feature = "clap", arg(long, global = true, env = "PLIMSOLL_NAMESPACE"))]
-    #[cfg_attr(feature = "clap", arg(value_name = "NAME", default_value_t))]
+    #[cfg_attr(feature = "_clap", arg(long, global = true, env = "PLIMSOLL_NAMESPACE"))]
+    #[cfg_attr(feature = "_clap", arg(value_name = "NAME", default_value_t))]
     pub namespace: Namespace,
     /// NATS user; without a password it is taken as a token
-    #[cfg_attr(feature = "clap", arg(long, global = true, env = "NATS_USER", hide_env_values = true, hide_short_help = true))]
+    #[cfg_attr(feature = "_clap", arg(long, global = true, env = "NATS_USER", hide_env_values = true, hide_short_help = true))]
     pub user: Option<Secret>,
     /// NATS password. Prefer the variable: other users of a machine can see flags
-    #[cfg_attr(feature = "clap", arg(long, global = true, env = "NATS_PASSWORD", hide_env_values = true, hide_short_help = true))]
+    #[cfg_attr(feature = "_clap", arg(long, global = true, env = "NATS_PASSWORD", hide_env_values = true, hide_short_help = true))]
     pub password: Option<Secret>,
     /// NATS token
-    #[cfg_attr(feature = "clap", arg(long, global = true, env = "NATS_TOKEN", hide_env_values = true, hide_short_help = true))]
+    #[cfg_attr(feature = "_clap", arg(long, global = true, env = "NATS_TOKEN", hide_env_values = true, hide_short_help = true))]
     pub token: Option<Secret>,
     /// File that holds an NKey seed
-    #[cfg_attr(feature = "clap", arg(long, global = true, env = "NATS_NKEY", hide_env_values = true, value_name = "FILE", hide_short_help = true))]
+    #[cfg_attr(feature = "_clap", arg(long, global = true, env = "NATS_NKEY", hide_env_values = true, value_name = "FILE", hide_short_help = true))]
     pub nkey: Option<PathBuf>,
     /// NATS .creds file
-    #[cfg_attr(feature = "clap", arg(long, global = true, env = "NATS_CREDS", hide_env_values = true, value_name = "FILE", hide_short_help = true))]
+    #[cfg_attr(feature = "_clap", arg(long, global = true, env = "NATS_CREDS", hide_env_values = true, value_name = "FILE", hide_short_help = true))]
     pub creds: Option<PathBuf>,
     /// Certificate of the authority that signed the servers' certificates
-    #[cfg_attr(feature = "clap", arg(long, global = true, env = "NATS_CA", value_name = "FILE", hide_short_help = true))]
+    #[cfg_attr(feature = "_clap", arg(long, global = true, env = "NATS_CA", value_name = "FILE", hide_short_help = true))]
     pub tlsca: Option<PathBuf>,
     /// Client certificate
-    #[cfg_attr(feature = "clap", arg(long, global = true, env = "NATS_CERT", value_name = "FILE", hide_short_help = true))]
+    #[cfg_attr(feature = "_clap", arg(long, global = true, env = "NATS_CERT", value_name = "FILE", hide_short_help = true))]
     pub tlscert: Option<PathBuf>,
     /// Private key of the client certificate
-    #[cfg_attr(feature = "clap", arg(long, global = true, env = "NATS_KEY", hide_env_values = true, value_name = "FILE", hide_short_help = true))]
+    #[cfg_attr(feature = "_clap", arg(long, global = true, env = "NATS_KEY", hide_env_values = true, value_name = "FILE", hide_short_help = true))]
     pub tlskey: Option<PathBuf>,
 }
 
@@ -149,7 +149,7 @@ impl Settings {
         Ok((servers, login))
     }
 
-    pub(crate) fn options(&self) -> Result<(Vec<ServerAddr>, ConnectOptions), Error> {
+    pub(super) fn options(&self) -> Result<(Vec<ServerAddr>, ConnectOptions), Error> {
         let (servers, (url_user, url_password)) = self.servers()?;
         // Compose and systemd pass an unset variable on as an empty one.
         let given = |secret: &Option<Secret>| secret.clone().map(|s| s.0).filter(|s| !s.is_empty());

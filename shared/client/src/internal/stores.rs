@@ -1,0 +1,115 @@
+//! The names of the streams and buckets, and what NATS says of one.
+
+use std::time::Duration;
+
+use plimsoll_protocol::Namespace;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Connection, StoreError};
+
+/// Rises when a release stores something that earlier ones would misread.
+pub const STORE_FORMAT: u32 = 1;
+
+/// Limits on files that NATS cannot enforce are kept with their stream, for all to read.
+pub const LARGEST_FILE_KEY: &str = "plimsoll.max_file_bytes";
+pub const FILES_AGE_KEY: &str = "plimsoll.max_age_seconds";
+/// The limits where those keys are not set.
+const LARGEST_FILE: u64 = 1 << 30;
+const FILES_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Store {
+    /// Submitted jobs that the distributor has yet to take.
+    Jobs,
+    JobEvents,
+    NodeEvents,
+    /// The bucket of unfinished jobs. Full, it could finish none, so the distributor stops well
+    /// short of its size. It has one so that NATS reserves the room.
+    Queue,
+    /// The bucket of leases, learned kinds and drains. Its writers cap their keys.
+    State,
+    /// Jobs' whole output.
+    Logs,
+    /// The object store of jobs' inputs and outputs. The distributor removes what has expired.
+    Files,
+}
+
+impl Store {
+    /// The largest last, so that on a small disk it does not crowd out the others.
+    pub const ALL: [Self; 7] = [
+        Self::State,
+        Self::NodeEvents,
+        Self::Jobs,
+        Self::JobEvents,
+        Self::Queue,
+        Self::Logs,
+        Self::Files,
+    ];
+
+    /// The name of the stream or of the bucket.
+    pub fn name(self, namespace: &Namespace) -> String {
+        match self {
+            Self::Jobs => namespace.jobs_stream(),
+            Self::JobEvents => namespace.job_events_stream(),
+            Self::NodeEvents => namespace.node_events_stream(),
+            Self::Queue => namespace.queue_bucket(),
+            Self::State => namespace.store("STATE"),
+            Self::Logs => namespace.store("LOGS"),
+            Self::Files => namespace.store("FILES"),
+        }
+    }
+
+    /// The name of the stream, which for a bucket is the one behind it.
+    pub fn stream(self, namespace: &Namespace) -> String {
+        match self {
+            Self::Queue | Self::State => format!("KV_{}", self.name(namespace)),
+            Self::Files => format!("OBJ_{}", self.name(namespace)),
+            _ => self.name(namespace),
+        }
+    }
+
+    /// The subject of a key in this bucket.
+    pub fn key(self, namespace: &Namespace, key: &str) -> String {
+        format!("$KV.{}.{key}", self.name(namespace))
+    }
+}
+
+/// A store's settings, as JSON, and its use.
+#[derive(Deserialize)]
+pub struct Described {
+    pub config: Value,
+    pub state: Used,
+}
+
+#[derive(Deserialize)]
+pub struct Used {
+    pub bytes: i64,
+}
+
+/// The object store's limits, and its use.
+#[derive(Debug, Clone, Copy)]
+pub struct FileLimits {
+    pub largest: u64,
+    pub age: Duration,
+    pub room: u64,
+    pub used: u64,
+}
+
+impl Connection {
+    pub async fn describe(&self, store: Store) -> Result<Described, StoreError> {
+        let info = format!("STREAM.INFO.{}", store.stream(self.namespace()));
+        self.api(&info, json!({})).await
+    }
+
+    pub async fn file_limits(&self) -> Result<FileLimits, StoreError> {
+        let Described { config, state } = self.describe(Store::Files).await?;
+        let set = |key: &str| config["metadata"][key].as_str()?.parse().ok();
+        Ok(FileLimits {
+            largest: set(LARGEST_FILE_KEY).unwrap_or(LARGEST_FILE),
+            age: set(FILES_AGE_KEY).map_or(FILES_AGE, Duration::from_secs),
+            room: config["max_bytes"].as_u64().unwrap_or(u64::MAX),
+            used: state.bytes.unsigned_abs(),
+        })
+    }
+}
