@@ -1,22 +1,14 @@
-//! The kind of a job that names none: what its command would be called by a person.
+//! The names that release 0.1 gave. Users have caps and scripts that use them, so they never change.
 
 use plimsoll_protocol::Command;
+
+use super::words::{MAX_NESTING, SHELLS, base_name, code_name, join_programs, unversioned};
 
 /// Programs that run the rest of their command line.
 const WRAPPERS: &[&str] = &[
     "chrt", "command", "env", "exec", "ionice", "nice", "nohup", "setsid", "stdbuf", "taskset",
     "time", "timeout",
 ];
-/// Words that may stand before a program in a shell line.
-const KEYWORDS: &[&str] = &[
-    "!", "{", "do", "elif", "else", "if", "then", "until", "while",
-];
-/// Shell commands that say nothing about the work.
-const TRIVIA: &[&str] = &[
-    ".", ":", "[", "[[", "}", "case", "cd", "done", "esac", "exit", "export", "fi", "for", "set",
-    "source", "test", "trap", "ulimit", "umask", "unset", "wait",
-];
-const SHELLS: &[&str] = &["ash", "bash", "dash", "ksh", "sh", "zsh"];
 /// Without their version, and with the flags that take inline code.
 const INTERPRETERS: &[(&str, &[&str])] = &[
     ("python", &["-c"]),
@@ -32,63 +24,26 @@ const INTERPRETERS: &[(&str, &[&str])] = &[
 ];
 /// Interpreters' flags whose value is the next word.
 const VALUE_FLAGS: &[&str] = &["-W", "-X", "-cp", "-classpath", "--class-path", "-o"];
-const MAX_PROGRAMS: usize = 4;
-const MAX_NESTING: usize = 4;
 const MAX_CHARS: usize = 48;
 
 pub(in crate::logic) fn default_kind(command: &Command) -> String {
+    shorten(&full_name(command))
+}
+
+pub(super) fn full_name(command: &Command) -> String {
     let name = match command {
         Command::Argv(words) => of_words(words, 0),
         Command::Shell(line) => of_line(line, 0),
     };
     name.unwrap_or_else(|| "sh".into())
-        .chars()
-        .take(MAX_CHARS)
-        .collect()
 }
 
-/// The programs of a shell line, joined by `+`. Their arguments vary from job to job; they do not.
+pub(super) fn shorten(name: &str) -> String {
+    name.chars().take(MAX_CHARS).collect()
+}
+
 fn of_line(line: &str, nesting: usize) -> Option<String> {
-    let mut programs = Vec::new();
-    for command in simple_commands(line) {
-        // What is left of `$((…))` holds no program.
-        let words = shlex::split(command)
-            .filter(|_| !command.starts_with('('))
-            .unwrap_or_default();
-        let start = words
-            .iter()
-            .position(|word| !KEYWORDS.contains(&word.as_str()));
-        let name = start.and_then(|start| of_words(&words[start..], nesting));
-        programs.extend(
-            name.filter(|name| !TRIVIA.contains(&name.as_str()) && !programs.contains(name)),
-        );
-        if programs.len() == MAX_PROGRAMS {
-            break;
-        }
-    }
-    (!programs.is_empty()).then(|| programs.join("+"))
-}
-
-/// Splits at `;`, `|`, `&`, brackets and line ends that are not quoted.
-fn simple_commands(line: &str) -> impl Iterator<Item = &str> {
-    let (mut quote, mut escaped, mut previous) = (None, false, ' ');
-    let mut sum = 0_usize;
-    line.split(move |c| {
-        let before = std::mem::replace(&mut previous, c);
-        match (quote, c) {
-            _ if escaped => escaped = false,
-            (None | Some('"'), '\\') => escaped = true,
-            (Some(open), _) if c == open => quote = None,
-            (Some(_), _) => {}
-            (None, '\'' | '"') => quote = Some(c),
-            (None, '(') if before == '(' || sum > 0 => sum += 1,
-            (None, ')') if sum > 0 => sum -= 1,
-            (None, _) if sum > 0 => {}
-            (None, '&') => return !matches!(before, '>' | '<'),
-            (None, _) => return matches!(c, ';' | '|' | '\n' | '(' | ')'),
-        }
-        false
-    })
+    join_programs(line, |words| of_words(&words, nesting))
 }
 
 fn of_words(words: &[String], nesting: usize) -> Option<String> {
@@ -109,7 +64,6 @@ fn of_words(words: &[String], nesting: usize) -> Option<String> {
         return wrapper.map(String::from);
     };
     let (program, arguments) = (base_name(&words[start]), &words[start + 1..]);
-    let unversioned = program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
     let name = if SHELLS.contains(&program) {
         let inline =
             |flag: &String| flag.starts_with('-') && !flag.starts_with("--") && flag.ends_with('c');
@@ -124,7 +78,9 @@ fn of_words(words: &[String], nesting: usize) -> Option<String> {
             _ => script(program, arguments, &[]),
         }
     } else {
-        let interpreter = INTERPRETERS.iter().find(|(name, _)| *name == unversioned);
+        let interpreter = INTERPRETERS
+            .iter()
+            .find(|(name, _)| *name == unversioned(program));
         interpreter.and_then(|(_, inline)| script(program, arguments, inline))
     };
     name.or_else(|| (!program.is_empty()).then(|| program.into()))
@@ -135,11 +91,7 @@ fn script(program: &str, arguments: &[String], inline: &[&str]) -> Option<String
     let mut arguments = arguments.iter();
     while let Some(word) = arguments.next() {
         if inline.contains(&word.as_str()) {
-            let code = arguments
-                .next()?
-                .bytes()
-                .filter(|byte| !byte.is_ascii_digit());
-            return Some(format!("{program}:{:08x}", fnv(code) >> 32));
+            return Some(code_name(program, arguments.next()?));
         } else if VALUE_FLAGS.contains(&word.as_str()) {
             arguments.next();
         } else if !word.starts_with('-') {
@@ -147,17 +99,6 @@ fn script(program: &str, arguments: &[String], inline: &[&str]) -> Option<String
         }
     }
     None
-}
-
-fn base_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
-
-/// FNV-1a: unlike the standard library's hash, it is the same in every release.
-pub(crate) fn fnv(bytes: impl Iterator<Item = u8>) -> u64 {
-    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
-    })
 }
 
 #[cfg(test)]
@@ -206,6 +147,14 @@ mod tests {
         assert_eq!(of("bash job.sh -c 1"), "job.sh");
         assert_eq!(of("python3 -c 'work(1)'"), of("python3 -c 'work(250)'"));
         assert_ne!(of("python3 -c 'work(1)'"), of("python3 -c 'rest(1)'"));
+    }
+
+    #[test]
+    fn even_its_mistakes_stay() {
+        assert_eq!(of("bash -euo pipefail -c 'xz big'"), "pipefail");
+        assert_eq!(of("samtools sort a.bam"), "samtools");
+        assert_eq!(of("sh step.map.10.sh"), "step.map.10.sh");
+        assert_eq!(of("uv run train.py"), "uv");
     }
 
     proptest! {
