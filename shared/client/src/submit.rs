@@ -1,7 +1,11 @@
 //! Submitting jobs: one, or many in a pipeline.
 
-use std::{fmt, time::Duration};
+mod backpressure;
 
+use std::{collections::VecDeque, fmt, iter::Peekable, time::Duration};
+
+use backpressure::Backpressure;
+use bytes::Bytes;
 use futures_util::{StreamExt, future::BoxFuture, stream::FuturesOrdered};
 use plimsoll_protocol::{JobId, JobSpec, Size};
 
@@ -10,10 +14,28 @@ use crate::{
     request::{ANSWER, StreamError, decode, encode, repeatable},
 };
 
-/// Jobs sent and not yet acknowledged: enough to keep a distant server busy.
-const IN_FLIGHT: usize = 256;
 /// A job without an id cannot be sent again, so a slow disk or an election must not lose its reply.
 const ONLY_ANSWER: Duration = Duration::from_secs(15);
+/// JetStream's code for a message that it did not store, as when the stream is full.
+const NOT_STORED: u32 = 10077;
+
+/// A valid job, ready to be sent.
+struct Message {
+    id: Option<JobId>,
+    payload: Bytes,
+}
+
+enum Failure {
+    /// The job was not stored, so it is safe to send again.
+    Full(Message, Error),
+    Other(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
 
 #[derive(serde::Deserialize)]
 struct Acknowledgement {
@@ -28,6 +50,11 @@ impl Client {
     /// If the reply is lost, a job with an `id` is sent again. One without fails as
     /// [`ErrorKind::Unconfirmed`], since sending it again might run it twice.
     pub async fn submit(&self, job: &JobSpec) -> Result<JobId, Error> {
+        let outcome = self.send(self.message(job)?).await;
+        outcome.map_err(|(Failure::Full(_, error) | Failure::Other(error))| error)
+    }
+
+    fn message(&self, job: &JobSpec) -> Result<Message, Error> {
         let valid = job.validate();
         valid.map_err(|cause| Error::new(ErrorKind::Invalid, cause))?;
         let (payload, most) = (encode(job), self.nats.client().max_payload());
@@ -36,7 +63,12 @@ impl Client {
             let message = format!("the job is {size}, and NATS carries at most {most}");
             return Err(Error::new(ErrorKind::Invalid, message));
         }
-        let has_id = job.id.is_some();
+        let id = job.id.clone();
+        Ok(Message { id, payload })
+    }
+
+    async fn send(&self, job: Message) -> Result<JobId, Failure> {
+        let (has_id, payload) = (job.id.is_some(), &job.payload);
         let limit = if has_id { ANSWER } else { ONLY_ANSWER };
         let subject = self.nats.namespace().submit();
         let send = || async {
@@ -52,63 +84,137 @@ impl Client {
         })?;
         let Acknowledgement { seq, error } = decode(&reply)?;
         match error {
-            None => Ok(job.id.clone().unwrap_or_else(|| JobId::from_seq(seq))),
-            Some(StreamError { description, .. }) => {
+            None => Ok(job.id.unwrap_or_else(|| JobId::from_seq(seq))),
+            Some(StreamError {
+                description,
+                err_code,
+            }) => {
                 let message = format!(
                     "the job was refused ({description}): \
                      the queue or its store is full, so try again when jobs have finished"
                 );
-                Err(Error::new(ErrorKind::Refused, message))
+                let error = Error::new(ErrorKind::Refused, message);
+                Err(
+                    match err_code == NOT_STORED && description.contains("maximum bytes") {
+                        true => Failure::Full(job, error),
+                        false => Failure::Other(error),
+                    },
+                )
             }
         }
     }
 
     /// Submits jobs in order, many at a time, as [`Submissions::next`] is called.
+    ///
+    /// While the submit buffer is full, this waits for the distributor to take jobs from it. If it
+    /// takes none for [`Options::patience`](crate::Options::patience), the next job fails as
+    /// [`ErrorKind::Refused`].
     pub fn submit_all<'a>(
         &'a self,
         jobs: impl IntoIterator<Item = JobSpec, IntoIter: Send + 'a>,
     ) -> Submissions<'a> {
+        let unsent: Jobs<'a> = Box::new(jobs.into_iter().fuse());
         Submissions {
             client: self,
-            unsent: Box::new(jobs.into_iter().fuse()),
+            unsent: unsent.peekable(),
+            resend: VecDeque::new(),
             sent: FuturesOrdered::new(),
-            window: 1,
+            refused: Vec::new(),
+            outcomes: VecDeque::new(),
+            backpressure: Backpressure::new(),
+            is_stopped: false,
         }
     }
 }
+
+type Jobs<'a> = Box<dyn Iterator<Item = JobSpec> + Send + 'a>;
 
 /// The jobs of [`Client::submit_all`], on their way.
 #[must_use = "nothing is submitted until `next` is called"]
 pub struct Submissions<'a> {
     client: &'a Client,
-    unsent: Box<dyn Iterator<Item = JobSpec> + Send + 'a>,
-    sent: FuturesOrdered<BoxFuture<'a, Result<JobId, Error>>>,
-    /// One at first, or tries at a cluster that is still starting would shuffle the jobs.
-    window: usize,
+    unsent: Peekable<Jobs<'a>>,
+    /// Jobs that were refused and now have room. They go before the unsent ones.
+    resend: VecDeque<Message>,
+    sent: FuturesOrdered<BoxFuture<'a, Result<JobId, Failure>>>,
+    /// Jobs that met a full buffer. Nothing is sent while there are any.
+    refused: Vec<(Message, Error)>,
+    /// Outcomes that the caller has yet to get.
+    outcomes: VecDeque<Result<JobId, Error>>,
+    backpressure: Backpressure,
+    is_stopped: bool,
 }
 
 impl Submissions<'_> {
     /// The outcome of the next job, in the order given. After an error no more are sent, but the
     /// outcomes of those already sent still follow. Cancel-safe.
     pub async fn next(&mut self) -> Option<Result<JobId, Error>> {
-        let (client, room) = (self.client, self.window.saturating_sub(self.sent.len()));
-        for job in self.unsent.by_ref().take(room) {
-            let submit = async move { client.submit(&job).await };
+        while self.outcomes.is_empty() {
+            self.send_more().await;
+            match self.sent.next().await {
+                Some(Ok(id)) => self.settle(Ok(id)),
+                Some(Err(Failure::Other(error))) => self.settle(Err(error)),
+                Some(Err(Failure::Full(job, error))) => self.refused.push((job, error)),
+                None if self.is_stopped || self.refused.is_empty() => return None,
+                None => self.wait_for_room().await,
+            }
+        }
+        self.outcomes.pop_front()
+    }
+
+    /// Sends no more jobs, nor those that wait for room. The outcomes of the others that were
+    /// already sent still follow.
+    pub fn stop(&mut self) {
+        self.is_stopped = true;
+    }
+
+    fn may_send(&mut self) -> bool {
+        let is_blocked = self.is_stopped || !self.refused.is_empty();
+        !is_blocked && (!self.resend.is_empty() || self.unsent.peek().is_some())
+    }
+
+    async fn send_more(&mut self) {
+        let client = self.client;
+        if self.may_send() && self.sent.is_empty() && self.backpressure.window() == 0 {
+            self.backpressure.renew(client).await;
+        }
+        while self.may_send() && self.sent.len() < self.backpressure.window().max(1) {
+            let resent = self.resend.pop_front().map(Ok);
+            let Some(job) = resent.or_else(|| Some(client.message(&self.unsent.next()?))) else {
+                break;
+            };
+            match &job {
+                Ok(job) => self.backpressure.spend(job.payload.len()),
+                Err(_) => self.stop(),
+            }
+            let submit = async move { client.send(job?).await };
             // Made to yield by tokio's fairness budget, a job would be overtaken by the next.
             self.sent
                 .push_back(Box::pin(tokio::task::unconstrained(submit)));
         }
-        let outcome = self.sent.next().await?;
-        self.window = IN_FLIGHT;
-        if outcome.is_err() {
-            self.stop();
-        }
-        Some(outcome)
     }
 
-    /// Sends no more jobs. The outcomes of those already sent still follow.
-    pub fn stop(&mut self) {
-        self.unsent = Box::new(std::iter::empty());
+    /// An earlier job that was refused fails now: sent again, it would be out of order.
+    fn settle(&mut self, outcome: Result<JobId, Error>) {
+        self.fail_refused();
+        self.is_stopped |= outcome.is_err();
+        self.outcomes.push_back(outcome);
+    }
+
+    async fn wait_for_room(&mut self) {
+        let bytes = self.refused[0].0.payload.len();
+        if !self.backpressure.wait_for_room(self.client, bytes).await {
+            return self.fail_refused();
+        }
+        for (job, _) in self.refused.drain(..).rev() {
+            self.resend.push_front(job);
+        }
+    }
+
+    fn fail_refused(&mut self) {
+        self.is_stopped |= !self.refused.is_empty();
+        let errors = self.refused.drain(..).map(|(_, error)| Err(error));
+        self.outcomes.extend(errors);
     }
 }
 

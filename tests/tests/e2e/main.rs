@@ -1,5 +1,6 @@
 //! End-to-end tests: a real nats-server and real processes. One binary, a module per topic.
 
+mod backpressure;
 mod batches;
 mod capacity;
 mod clocks;

@@ -38,33 +38,38 @@ fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
 
 /// A text file as any editor saves it, with `\n` for every line ending.
 pub(super) fn text(path: &Path) -> anyhow::Result<String> {
-    decode(&read(path)?).with_context(|| name(path))
+    decode(read(path)?).with_context(|| name(path))
 }
 
-pub(super) fn decode(bytes: &[u8]) -> anyhow::Result<String> {
+/// A list can be hundreds of megabytes, so plain UTF-8 is not copied.
+pub(super) fn decode(bytes: impl Into<Vec<u8>>) -> anyhow::Result<String> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, odd) = rest.as_chunks();
         let units: Vec<_> = pairs.iter().copied().map(unit).collect();
         let text = String::from_utf16(&units).ok().filter(|_| odd.is_empty());
         text.context("not valid UTF-16: save it as UTF-8")
     };
-    let text = match bytes {
+    let bytes = bytes.into();
+    let mut text = match &bytes[..] {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ => String::from(str::from_utf8(bytes).map_err(|error| {
-            let line = bytes[..error.valid_up_to()].split(|b| *b == b'\n').count();
+        _ => String::from_utf8(bytes).map_err(|error| {
+            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            let line = valid.split(|b| *b == b'\n').count();
             anyhow!("line {line} is not UTF-8: convert the file, with iconv for example")
-        })?),
+        })?,
     };
-    let text = text.replace("\r\n", "\n");
-    let text = match text.contains('\n') {
-        true => text,
-        false => text.replace('\r', "\n"),
-    };
+    if text.contains('\r') {
+        let line_end = if text.contains('\n') { "\r\n" } else { "\r" };
+        text = text.replace(line_end, "\n");
+    }
     // Files that were joined with `cat` have a byte-order mark at the start of each.
-    Ok(text
-        .trim_start_matches('\u{feff}')
-        .replace("\n\u{feff}", "\n"))
+    if text.contains('\u{feff}') {
+        text = text
+            .trim_start_matches('\u{feff}')
+            .replace("\n\u{feff}", "\n");
+    }
+    Ok(text)
 }
 
 /// The lines that are not blank, with their numbers.
@@ -105,7 +110,7 @@ mod tests {
             utf16.clone().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
             utf16.flat_map(u16::to_be_bytes).collect(),
         ] {
-            let text = decode(&saved).unwrap();
+            let text = decode(&saved[..]).unwrap();
             let lines: Vec<_> = lines(&text).map(|(_, line)| line).collect();
             assert_eq!(lines, ["a b", "é"], "{saved:?}");
         }

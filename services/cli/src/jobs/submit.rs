@@ -4,6 +4,7 @@ use std::{
     path::{Path, PathBuf},
     pin::pin,
     process::ExitCode,
+    time::Duration,
 };
 
 use anyhow::{Context, ensure};
@@ -11,6 +12,7 @@ use plimsoll_bus::Settings;
 use plimsoll_client::Client;
 use plimsoll_protocol::{JobSpec, MAX_JOB_BYTES, Size};
 use serde_json::json;
+use tokio::time::{Instant, sleep};
 
 use super::{
     batch,
@@ -20,6 +22,9 @@ use super::{
     slips, upload, wait,
 };
 use crate::{connect, show, signals};
+
+/// After this long without a job being accepted, a user wonders why.
+const QUIET: Duration = Duration::from_secs(3);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -151,6 +156,7 @@ pub(super) async fn send(
     let mut stop = pin!(signals::stop()?);
     let mut submissions = client.submit_all(jobs);
     let (mut accepted, mut failure, mut signal, mut printed) = (0, None, None, Ok(()));
+    let (mut quiet, mut accepted_before, mut explained) = (pin!(sleep(QUIET)), 0, false);
     loop {
         let outcome = tokio::select! {
             outcome = submissions.next() => outcome,
@@ -158,6 +164,15 @@ pub(super) async fn send(
             number = &mut stop, if signal.is_none() => {
                 signal = Some(number);
                 submissions.stop();
+                continue;
+            }
+            () = &mut quiet, if !explained && total > 1 => {
+                explained = accepted == accepted_before;
+                if explained {
+                    show::remark(format!("waiting for the cluster to take job {}", accepted + 1));
+                }
+                accepted_before = accepted;
+                quiet.as_mut().reset(Instant::now() + QUIET);
                 continue;
             }
         };

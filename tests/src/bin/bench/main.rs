@@ -6,6 +6,7 @@ mod gateway;
 mod job_cost;
 mod life_cycle;
 mod meters;
+mod million_file;
 mod mixed;
 mod node_death;
 mod peers;
@@ -47,6 +48,8 @@ enum Benchmark {
     Liveness,
     /// 1,000,000 jobs wait, and then run
     Million,
+    /// 1,000,000 jobs of 600 bytes go in with one `submit --file`, and wait
+    MillionFile,
     /// The slowdown when orders and reports are lost
     Loss,
     /// Short jobs on a node that is 50 ms away
@@ -87,6 +90,7 @@ async fn main() -> ExitCode {
             Benchmark::ManyNodes => scale::many_nodes().await,
             Benchmark::Liveness => scale::liveness().await,
             Benchmark::Million => scale::million().await,
+            Benchmark::MillionFile => million_file::run().await,
             Benchmark::Loss => trouble::loss().await,
             Benchmark::DistantNode => trouble::distant_node().await,
             Benchmark::SuspendedNode => trouble::suspended_node().await,
