@@ -1,4 +1,4 @@
-//! The record: what the two event streams hold, read as any JetStream client would read them.
+//! The contents of the two event streams, read as any JetStream client would read them.
 
 use futures_util::{StreamExt, stream};
 use plimsoll_protocol::{JobChange, JobEvent, JobId, NodeEvent};

@@ -37,7 +37,7 @@ impl Ended {
         self
     }
 
-    /// Asserts that stderr holds some text.
+    /// Asserts that stderr contains some text.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
         assert!(self.stderr.contains(text), "no {text:?} in {self:#?}");
@@ -107,7 +107,7 @@ impl Process {
         }
     }
 
-    /// Waits until stderr holds some text.
+    /// Waits until stderr contains some text.
     pub async fn until_it_says(&self, text: &str) {
         crate::until(&format!("{text:?} on stderr"), async || {
             let (status, stderr) = (self.status(), self.stderr());

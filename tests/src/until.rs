@@ -26,7 +26,7 @@ pub async fn until_some<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>
     within(what, probing).await
 }
 
-/// Probes until a condition holds.
-pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    until_some(what, async || holds().await.then_some(())).await;
+/// Probes until a condition is true.
+pub async fn until(what: &str, mut is_true: impl AsyncFnMut() -> bool) {
+    until_some(what, async || is_true().await.then_some(())).await;
 }

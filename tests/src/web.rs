@@ -134,7 +134,7 @@ impl Answer {
         self
     }
 
-    /// Asserts that the body holds some text.
+    /// Asserts that the body contains some text.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
         assert!(self.text().contains(text), "no {text:?} in {self:?}");

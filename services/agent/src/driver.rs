@@ -14,12 +14,12 @@ use crate::{
     logic::{Action, Agent, Command, Event, Input, Quit, Signal},
 };
 
-/// Messages handled in one go before anything is answered, so that a flood cannot stop the beat.
+/// Messages handled in one go before anything is answered, so that a flood cannot stop heartbeats.
 const BATCH: usize = 256;
 /// How long the last messages may take to reach the server.
 const LAST_FLUSH: Duration = Duration::from_secs(1);
 
-/// Whatever runs an agent's jobs and measures its node: the warden, or a benchmark's pretence.
+/// Whatever runs an agent's jobs and measures its node: the warden, or a benchmark's fake.
 pub trait Host {
     /// Queues a command.
     fn send(&mut self, command: Command);
@@ -67,7 +67,8 @@ pub async fn drive(
                     host.send(command);
                 }
                 Action::Heartbeat(message) => {
-                    // Even an idle node hears its lease renewed.
+                    // Even an idle node gets lease renewals, so a long silence means that the
+                    // connection is bad.
                     bus.expecting();
                     publish(bus, &heartbeat, &message);
                 }
@@ -91,7 +92,7 @@ pub async fn drive(
         }
         let mut first = None;
         tokio::select! {
-            // The host first, or its commands could stay queued.
+            // The host is polled first, or its commands could stay queued.
             biased;
             exchanged = host.exchange(&mut events) => exchanged?,
             () = &mut shutdown => {

@@ -13,12 +13,12 @@ use plimsoll_protocol::{Incarnation, NodeName};
 
 use crate::Error;
 
-/// A killed agent's warden holds the lock until it has killed every job, which is quick.
+/// A killed agent's warden keeps the lock until it has killed every job, which is quick.
 const LOCK_WAIT: Duration = Duration::from_secs(3);
 
 pub(crate) struct NodeFolder {
     pub(crate) path: PathBuf,
-    /// Held by the agent and by its warden.
+    /// Shared by the agent and its warden.
     pub(crate) lock: File,
 }
 
@@ -53,7 +53,7 @@ impl NodeFolder {
         Ok(Self { path, lock })
     }
 
-    /// Records the new holder of the lock, and returns the last one.
+    /// Records the new owner of the lock, and returns the last one.
     pub(crate) fn succeed(&mut self, incarnation: &Incarnation) -> Option<Incarnation> {
         let mut last = String::new();
         let _ = self.lock.read_to_string(&mut last);

@@ -1,6 +1,6 @@
 //! The agent: runs jobs on a node, measures the node and protects it.
 //!
-//! [`logic`] decides, [`drive`] connects it to NATS, and the [`warden`] is its hands and eyes.
+//! [`logic`] decides, [`drive`] connects it to NATS, and the [`warden`] runs and measures jobs.
 //! The courier carries files and output.
 
 mod args;

@@ -103,7 +103,7 @@ fn main() -> ExitCode {
         .build();
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(command, connect));
-        // A blocked read of stdin or of a hung mount must not hold up the exit.
+        // A blocked read of stdin or of a hung mount must not delay the exit.
         runtime.shutdown_background();
         outcome
     });

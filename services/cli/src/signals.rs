@@ -5,7 +5,8 @@ use std::{fs, io, sync::LazyLock};
 use futures_util::future::select_all;
 use tokio::signal::unix::{SignalKind, signal};
 
-/// As under `nohup`. A handler would undo that, so it is read before the first is set.
+/// Whether the signal is ignored, as under `nohup`. Setting a handler undoes that, so this is read
+/// first.
 static IGNORES_HANGUP: LazyLock<bool> = LazyLock::new(|| {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));

@@ -62,7 +62,7 @@ const TAIL_READS: usize = 16;
 /// The latest overview, and when it was made.
 pub(crate) type Overview = Mutex<Option<(Instant, Value)>>;
 
-/// These hold nothing of the cluster, so they need no token: the page asks for it.
+/// These show nothing of the cluster, so they need no token: the page asks for it.
 pub(crate) fn is_static(path: &str) -> bool {
     path == "/ui" || FILES.iter().any(|(file, ..)| *file == path)
 }

@@ -31,7 +31,7 @@ use crate::{
 pub const EXAMPLE_SERVICES: &str = include_str!("../../../examples/services.toml");
 /// Covers a reconnect. After that, a caller is better served by a 503 and another gateway.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// Requests may together hold this many times `--max-body` in memory.
+/// Requests may together keep this many times `--max-body` in memory.
 const BODIES: u64 = 16;
 
 #[derive(Debug, clap::Args)]
@@ -110,7 +110,7 @@ struct Gateway {
     /// Empty until NATS is first reached.
     client: OnceLock<Client>,
     waiting: Semaphore,
-    /// A permit for each byte of input that is held in memory.
+    /// A permit for each byte of input that is kept in memory.
     memory: Semaphore,
     fetcher: ogc::Fetcher,
     calls: metrics::Calls,

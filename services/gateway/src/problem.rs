@@ -62,7 +62,7 @@ impl Problem {
         self
     }
 
-    /// Lays the failure at an input's door.
+    /// Names the input that is at fault.
     pub(crate) fn of_input(self, name: &str) -> Self {
         let detail = self.document["detail"].as_str().unwrap_or_default();
         Self::new(self.status, format!("the input `{name}`: {detail}")).with("input", name)

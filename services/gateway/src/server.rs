@@ -24,7 +24,7 @@ pub(crate) const STALL: Duration = Duration::from_secs(30);
 const MAX_CONNECTIONS: u64 = 16_384;
 /// Descriptors kept free for NATS and for fetching.
 const SPARE_FILES: u64 = 64;
-/// Bounds a request's headers, and with them what an idle connection can hold.
+/// Bounds a request's headers, and with them what an idle connection can buffer.
 const BUFFER: usize = 64 << 10;
 /// For calls in flight at a shutdown. Supervisors commonly kill after 10 s.
 const GRACE: Duration = Duration::from_secs(8);

@@ -73,7 +73,7 @@ async function refreshJob() {
 }
 
 /**
- * Each has its own loop, so that one slow answer holds up nothing else.
+ * Each has its own loop, so that one slow answer delays nothing else.
  * @param {() => Promise<void>} refresh
  */
 async function poll(refresh) {

@@ -76,8 +76,8 @@ export function showNodes(nodes) {
   show("span", `last ${duration(span / 1000)}`, ...keys);
 
   /** @type {(node: Member) => number} */
-  const calm = (node) => Number(nodes.length > CARDS && node.state === "ready");
-  nodes.sort((a, b) => calm(a) - calm(b) || a.name.localeCompare(b.name, "en", { numeric: true }));
+  const sortsLast = (node) => Number(nodes.length > CARDS && node.state === "ready");
+  nodes.sort((a, b) => sortsLast(a) - sortsLast(b) || a.name.localeCompare(b.name, "en", { numeric: true }));
   const cards = nodes.slice(0, CARDS).map((node) => card(node, span));
   if (nodes.length > CARDS) cards.push(note(`And ${count(nodes.length - CARDS)} more.`));
   if (nodes.length === 0) cards.push(note("No nodes. Run plimsoll agent on a machine to add one."));

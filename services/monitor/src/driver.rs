@@ -1,4 +1,4 @@
-//! Runs the logic against NATS for one time in office.
+//! Runs the logic against NATS for one term as leader.
 
 use std::time::Duration;
 
@@ -25,12 +25,12 @@ use tracing::{debug, info, warn};
 use crate::{
     journal::{self, Page},
     logic::{Action, Input, Monitor},
-    ration::Rations,
+    rate_limit::RateLimiter,
 };
 
 /// Labels are all that can make a heartbeat large, and each `joined` repeats them.
 const MAX_HEARTBEAT_BYTES: usize = 64 << 10;
-/// How often the stream is checked for a deposed twin's writes.
+/// How often the stream is checked for a deposed monitor's writes.
 const READ_EVERY: Duration = Duration::from_millis(500);
 /// A subscriber hears of an event just before it is stored. Its next query should show that event,
 /// so queries wait for writes in flight, but no longer than this.
@@ -51,10 +51,10 @@ struct Driver<'a> {
     bus: &'a Bus,
     lead: &'a Leadership,
     logic: Monitor,
-    rations: Rations,
+    rate_limiter: RateLimiter,
     echo_subject: String,
     connects: u64,
-    /// Each comes back with how far the stream had been read when it was sent.
+    /// Writes in flight. Each returns with the sequence that had been read when it was sent.
     writes: FuturesUnordered<BoxFuture<'a, (u64, Option<Input>)>>,
     writing_since: Moment,
     reading: Fuse<BoxFuture<'a, Result<Page, StoreError>>>,
@@ -68,7 +68,7 @@ pub(crate) async fn serve(bus: &Bus, lead: &Leadership, node_timeout: Duration) 
         bus,
         lead,
         logic: Monitor::new(bus.name().into(), Epoch(lead.epoch()), node_timeout),
-        rations: Rations::default(),
+        rate_limiter: RateLimiter::default(),
         echo_subject: bus.client().new_inbox(),
         connects: bus.connects(),
         writes: FuturesUnordered::new(),
@@ -189,7 +189,7 @@ impl Driver<'_> {
             Input::Stored { seq, event } => {
                 event.iter().for_each(log);
                 self.stream_end = *seq;
-                // Straight after what was read, it need not be read back.
+                // An event that directly follows the last one read need not be read back.
                 if *seq == self.logic.read_up_to() + 1 {
                     self.logic.handle(now, input);
                 }
@@ -222,7 +222,7 @@ impl Driver<'_> {
     }
 
     fn decode<T: DeserializeOwned>(&mut self, now: Moment, m: &Message) -> Option<(NodeName, T)> {
-        if !self.rations.admit(now, m) {
+        if !self.rate_limiter.admit(now, m) {
             return None;
         }
         let parsed = serde_json::from_slice(&m.payload);

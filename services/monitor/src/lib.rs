@@ -3,7 +3,7 @@
 mod driver;
 mod journal;
 pub mod logic;
-mod ration;
+mod rate_limit;
 
 use std::time::Duration;
 

@@ -1,4 +1,5 @@
-//! Leave to send more than a node's allowance: the request, and the granting end's record of it.
+//! Permission to send more than a node's allowance: the request, and the granting end's record of
+//! it.
 
 use serde::{Deserialize, Serialize};
 

@@ -12,7 +12,7 @@ use crate::{Link, Moment};
 /// Granted bytes that may be on their way at once, from all nodes together.
 const POOL_BYTES: usize = 16 << 20;
 
-/// After this a grant no longer counts against the pool, so that a hung node cannot hold it. The
+/// After this a grant no longer counts against the pool, so that a hung node cannot block it. The
 /// node may still use it, and gets no other until it has.
 const GRANT_LIFE: Duration = Duration::from_secs(1);
 

@@ -90,7 +90,7 @@ impl<Out: Clone, In: Serialize> Link<Out, In> {
     }
 
     /// Queues a message of roughly `bytes` as JSON. A link never refuses or drops one: the caller
-    /// bounds the queue, by a [`Window`](crate::Window) or by the attempts that it holds.
+    /// bounds the queue, by a [`Window`](crate::Window) or by the attempts that it has.
     pub fn send(&mut self, message: Out, bytes: usize) {
         self.sender.push(message, bytes);
     }
@@ -177,13 +177,13 @@ impl<Out: Clone, In: Serialize> Link<Out, In> {
         }
         self.stamp = stamp;
         self.frame_due = None;
-        let held_back = !messages.is_empty() && self.sender.queued() > 0;
+        let is_limited = !messages.is_empty() && self.sender.queued() > 0;
         Some(Frame {
             stamp,
             echo: self.echo,
             ack: self.receiver.ack(),
             ranges: self.receiver.ranges().to_vec(),
-            urgent: std::mem::take(&mut self.urgent) || held_back,
+            urgent: std::mem::take(&mut self.urgent) || is_limited,
             ask: self.sender.ask(),
             grant: self.grants.open(self.receiver.ack()),
             messages,

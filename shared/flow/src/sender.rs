@@ -10,7 +10,7 @@ use crate::{
     grant::{Ask, MAX_GRANT_BYTES},
 };
 
-/// A frame holds this much, or one larger message. It leaves room for sizes that are only rough.
+/// A frame carries this much, or one larger message. It leaves room for sizes that are only rough.
 const FRAME_BYTES: usize = 256 << 10;
 
 /// What a message's number and brackets add to it.

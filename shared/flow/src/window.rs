@@ -34,15 +34,15 @@ const MAX_UTILISATION: f64 = 2.0;
 const MARK_FROM: f64 = 1.0;
 const MARK_ALL: f64 = 2.0;
 
-/// Below this pressure, neither controller would hold a node back.
-const EASY_PRESSURE: f64 = 0.95;
+/// Below this pressure, neither controller would slow a node down.
+const LOW_PRESSURE: f64 = 0.95;
 
 /// A node's load, as it rides on an ack.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Signal {
     /// Rises with each sample. One that is not newer than the last is ignored.
     pub serial: u64,
-    /// Assignments that the node holds and has not started.
+    /// Assignments that the node has and has not started.
     pub backlog: u32,
     /// Attempts that it has ever started.
     pub starts: u64,
@@ -60,7 +60,7 @@ pub struct Window {
     /// What must be on its way to keep the node busy. A cut that is meant to shrink the backlog
     /// goes no lower, since it would only leave the node idle a round trip later.
     floor: f64,
-    /// Marking probabilities add up here, and each whole one is a mark: ECN without dice.
+    /// Marking probabilities add up here, and each whole one is a mark: ECN without randomness.
     marks: f64,
 }
 
@@ -97,7 +97,7 @@ impl Window {
         // One round trip's starts on their way, one in the backlog, and as much again to grow into.
         let ceiling = (BURST + 4.0 * starts).min(MAX_WINDOW);
         let pressure = signal.pressure.max(0.0);
-        let easy = pressure < EASY_PRESSURE;
+        let easy = pressure < LOW_PRESSURE;
         self.floor = if easy {
             (MIN_FULL_BACKLOG + FLOOR_MARGIN * in_transit * starts).min(ceiling)
         } else {

@@ -42,7 +42,7 @@ pub(crate) fn fetch(suite: &str, work: &Path) -> io::Result<PathBuf> {
     tool::output(Command::new("dpkg-deb").arg("-x").arg(package).arg(&root))?;
     let mut places = ["usr/sbin", "usr/bin"].into_iter();
     let server = places.find_map(|bin| root.join(bin).join("nats-server").canonicalize().ok());
-    server.ok_or_else(|| io::Error::other("Debian's package holds no server"))
+    server.ok_or_else(|| io::Error::other("Debian's package has no server"))
 }
 
 /// The mirror that this machine uses, even if it has never run `apt-get update`.

@@ -2,9 +2,9 @@
 //!
 //! Everything here blocks, and any number of threads and processes may call it at once.
 
+mod death_signal;
 mod debian;
 mod release;
-mod tether;
 mod tool;
 
 use std::{
@@ -15,7 +15,7 @@ use std::{
     process::Command,
 };
 
-pub use tether::die_with_parent;
+pub use death_signal::die_with_parent;
 
 /// Older servers can lose a stream, and their compare-and-set is unsafe with replicas.
 const OLDEST: [u32; 3] = [2, 10, 23];

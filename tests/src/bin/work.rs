@@ -15,11 +15,11 @@ use anyhow::{Context, bail, ensure};
 use rustix::time::{ClockId, clock_gettime};
 
 fn main() -> anyhow::Result<()> {
-    let mut held = Vec::new();
+    let mut taken = Vec::new();
     for step in std::env::args().skip(1) {
         let (verb, value) = step.split_once('=').context("a step is VERB=VALUE")?;
         match verb {
-            "take" => held.push(black_box(vec![1_u8; value.parse::<usize>()? << 20])),
+            "take" => taken.push(black_box(vec![1_u8; value.parse::<usize>()? << 20])),
             "write" => write(value.parse()?)?,
             "sleep" => thread::sleep(Duration::try_from_secs_f64(value.parse()?)?),
             "compute" => compute(value.parse()?),

@@ -37,7 +37,8 @@ pub(crate) async fn start(site: &mut Site, advertise: Advertise) -> String {
         site.start(name, &command, |_| {}).await;
         site.join_peers(name).await;
     }
-    // A server may start mute, as docs/operations.md tells. One thread makes that rare.
+    // A starting server may never answer its peers: see docs/operations.md. One thread makes that
+    // rare.
     if timeout(FORMING, formed(site)).await.is_err() {
         for name in SERVERS {
             site.signal(name, "KILL").await;

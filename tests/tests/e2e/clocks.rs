@@ -116,7 +116,7 @@ async fn liveness_timeouts_and_leases_ignore_every_wall_clock() {
             "{hasty:?}"
         );
     }
-    // For longer than a silent node would have lasted, even with the monitor's doubt at its start.
+    // For longer than a silent node would have lasted, even with the monitor's grace at its start.
     within("heartbeats", beats.by_ref().take(24).count()).await;
 
     latch.open();
@@ -133,10 +133,10 @@ async fn the_youngest_job_is_evicted_although_the_clock_says_that_it_started_fir
     let clock = Clock::of_node(&cluster, &library, "n1", "+1h");
     let grow = cluster.latch("grow");
     // `tail` keeps a line until it ends. Either job fits the node, and the two together do not.
-    let hold = "(head -c 250M /dev/zero; sleep 600) | tail -n 1";
+    let fill = "(head -c 250M /dev/zero; sleep 600) | tail -n 1";
     let mut ids = Vec::new();
     for kind in ["older", "younger"] {
-        let job = json!({"command": format!("{}; {hold}", grow.command()), "kind": kind});
+        let job = json!({"command": format!("{}; {fill}", grow.command()), "kind": kind});
         ids.push(cluster.submit(job).await);
         grow.reached(ids.len()).await;
         clock.set("-1h");

@@ -82,7 +82,7 @@ async fn lists_page_through_waiting_and_finished_jobs_and_cancel_takes_a_batch_o
 }
 
 #[tokio::test]
-async fn a_cap_holds_across_nodes_and_a_restart_and_stops_no_other_kind() {
+async fn a_cap_applies_across_nodes_and_a_restart_and_stops_no_other_kind() {
     let cluster = Cluster::start(2).await;
     let (client, latch, lock) = (
         cluster.client(),
@@ -115,16 +115,16 @@ async fn a_cap_holds_across_nodes_and_a_restart_and_stops_no_other_kind() {
     }
 
     client.cap_kind("db", Some(0)).await.unwrap();
-    let held = cluster
+    let capped = cluster
         .submit(json!({"kind": "db", "command": "true"}))
         .await;
-    let job = cluster.query("job.get", json!({"id": held})).await;
+    let job = cluster.query("job.get", json!({"id": capped})).await;
     assert!(
         job["waiting"].as_str().unwrap().contains("cap of 0"),
         "{job}"
     );
     client.cap_kind("db", None).await.unwrap();
-    cluster.finished(&held).await;
+    cluster.finished(&capped).await;
 }
 
 #[tokio::test]

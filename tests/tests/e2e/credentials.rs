@@ -38,12 +38,12 @@ impl Server {
 }
 
 /// A server, and a folder in which commands find their files.
-struct Door {
+struct Secured {
     server: Server,
     folder: TempDir,
 }
 
-impl Door {
+impl Secured {
     async fn new(folder: TempDir, conf: &str) -> Self {
         let path = folder.path().join("nats.conf");
         fs::write(&path, format!("jetstream {{ store_dir: $STORE }}\n{conf}")).unwrap();
@@ -94,37 +94,37 @@ const REFUSED: &str = "refused the credentials";
 
 #[tokio::test]
 async fn a_user_and_password() {
-    let door = Door::new(
+    let secured = Secured::new(
         folder(),
         r#"authorization { user: ann, password: "s3cret/1" }"#,
     )
     .await;
-    door.admits("--user ann --password s3cret/1").await;
-    door.admits("NATS_USER=ann NATS_PASSWORD=s3cret/1").await;
+    secured.admits("--user ann --password s3cret/1").await;
+    secured.admits("NATS_USER=ann NATS_PASSWORD=s3cret/1").await;
     let url = |password| {
         format!(
             "NATS_URL=nats://ann:{password}@127.0.0.1:{}",
-            door.server.port
+            secured.server.port
         )
     };
-    door.admits(&url("s3cret%2F1")).await;
-    door.refuses(&url("s3cret/1"), "percent-encode").await;
-    door.refuses(&url("s3cret2"), REFUSED).await;
-    door.refuses("", REFUSED).await;
+    secured.admits(&url("s3cret%2F1")).await;
+    secured.refuses(&url("s3cret/1"), "percent-encode").await;
+    secured.refuses(&url("s3cret2"), REFUSED).await;
+    secured.refuses("", REFUSED).await;
 
     let help = format!(
         "--help NATS_PASSWORD=s3cret NATS_TOKEN=s3cret {}",
         url("s3cret")
     );
-    let help = door.monitor(&help).wait().await.stdout;
+    let help = secured.monitor(&help).wait().await.stdout;
     assert!(help.contains("NATS_PASSWORD") && !help.contains("s3cret"));
 }
 
 #[tokio::test]
 async fn a_token() {
-    let door = Door::new(folder(), "authorization { token: s3cret }").await;
-    door.admits("NATS_TOKEN=s3cret").await;
-    door.refuses("--token s3cret2", REFUSED).await;
+    let secured = Secured::new(folder(), "authorization { token: s3cret }").await;
+    secured.admits("NATS_TOKEN=s3cret").await;
+    secured.refuses("--token s3cret2", REFUSED).await;
 }
 
 #[tokio::test]
@@ -140,10 +140,10 @@ async fn an_nkey() {
         "authorization {{ users: [{{nkey: {}}}] }}",
         key.public_key()
     );
-    let door = Door::new(folder, &conf).await;
-    door.admits("--nkey good.nk").await;
-    door.refuses("NATS_NKEY=bad.nk", REFUSED).await;
-    door.refuses("--nkey missing.nk", "missing.nk").await;
+    let secured = Secured::new(folder, &conf).await;
+    secured.admits("--nkey good.nk").await;
+    secured.refuses("NATS_NKEY=bad.nk", REFUSED).await;
+    secured.refuses("--nkey missing.nk", "missing.nk").await;
 }
 
 fn jwt(issuer: &KeyPair, subject: &KeyPair, mut nats: Value) -> String {
@@ -191,10 +191,10 @@ async fn a_creds_file() {
     let conf: String = settings
         .map(|(name, value)| format!("{name}: {value:#}\n"))
         .collect();
-    let door = Door::new(folder, &conf).await;
-    door.admits("--creds good.creds").await;
-    door.refuses("NATS_CREDS=bad.creds", REFUSED).await;
-    door.refuses("--creds nats.conf", "no JWT").await;
+    let secured = Secured::new(folder, &conf).await;
+    secured.admits("--creds good.creds").await;
+    secured.refuses("NATS_CREDS=bad.creds", REFUSED).await;
+    secured.refuses("--creds nats.conf", "no JWT").await;
 }
 
 #[tokio::test]
@@ -221,12 +221,13 @@ async fn tls_with_a_private_authority_and_a_client_certificate() {
     let [cert, key, ca] = ["server.pem", "server.key", "ca.pem"].map(|f| folder.path().join(f));
     let conf =
         format!("tls {{ cert_file: {cert:?}, key_file: {key:?}, ca_file: {ca:?}, verify: true }}");
-    let door = Door::new(folder, &conf).await;
+    let secured = Secured::new(folder, &conf).await;
     let own = "NATS_CERT=client.pem NATS_KEY=client.key";
-    door.admits(&format!("--tlsca ca.pem {own}")).await;
-    door.refuses(&format!("--tlsca other.pem {own}"), "TLS")
+    secured.admits(&format!("--tlsca ca.pem {own}")).await;
+    secured
+        .refuses(&format!("--tlsca other.pem {own}"), "TLS")
         .await;
-    door.refuses("NATS_CA=ca.pem", "TLS").await;
+    secured.refuses("NATS_CA=ca.pem", "TLS").await;
 }
 
 /// Debian 12's own server.

@@ -82,7 +82,7 @@ async fn an_exclusive_job_on_a_silent_node_restarts_only_once_it_is_dead() {
     let cluster = Cluster::builder().nodes(2);
     let cluster = cluster.flags("distributor", &["--exclusive-lease", "8s"]);
     let cluster = cluster.start().await;
-    // The kernel holds the lock for as long as the first attempt has a process.
+    // The kernel keeps the lock for as long as the first attempt has a process.
     let command = format!(
         "exec 9>>{}; flock -n 9 || exit 1; echo >&9; [ $PLIMSOLL_ATTEMPT != 1 ] || sleep 600",
         cluster.path("lock").display()

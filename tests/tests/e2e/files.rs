@@ -151,7 +151,7 @@ async fn files_wait_for_a_successor_and_a_job_can_be_cancelled_meanwhile() {
 }
 
 #[tokio::test]
-async fn a_node_is_served_only_for_the_attempts_that_it_holds() {
+async fn a_node_is_served_only_for_the_attempts_that_it_has() {
     let cluster = Cluster::start(1).await;
     let (latch, client) = (cluster.latch("latch"), cluster.client());
     let own = client.upload(&b"own"[..]).await.unwrap();
@@ -159,10 +159,10 @@ async fn a_node_is_served_only_for_the_attempts_that_it_holds() {
     let job = json!({"command": latch.command(), "inputs": {"a": own}});
     let seq = cluster.submit(job).await.seq().unwrap();
     latch.reached(1).await;
-    let ask = async |node: &str, seq: u64, errand: &serde_json::Value| {
+    let ask = async |node: &str, seq: u64, transfer: &serde_json::Value| {
         let message = format!(
             "{}\nx",
-            json!({"v": 1, "attempt": [seq, 1], "errand": errand})
+            json!({"v": 1, "attempt": [seq, 1], "errand": transfer})
         );
         let inbox = format!("_INBOX_plimsoll.node.{node}.{}", fastrand::u64(..));
         let request = async_nats::Request::new()
@@ -180,9 +180,9 @@ async fn a_node_is_served_only_for_the_attempts_that_it_holds() {
     assert!(ask("n1", seq, &input(&own)).await.ends_with("\nown"));
     assert!(ask("n1", seq, &input(&other)).await.contains("not among"));
     assert!(ask("n1", seq, &output).await.contains("not among"));
-    for errand in [&input(&own), &log, &output] {
-        assert_eq!(ask("n2", seq, errand).await, "\"later\"\n");
-        assert_eq!(ask("n1", seq + 1, errand).await, "\"over\"\n");
+    for transfer in [&input(&own), &log, &output] {
+        assert_eq!(ask("n2", seq, transfer).await, "\"later\"\n");
+        assert_eq!(ask("n1", seq + 1, transfer).await, "\"over\"\n");
     }
     // As after a lost answer.
     let stored = ask("n1", seq, &log).await;

@@ -5,7 +5,7 @@ use plimsoll_tests::Cluster;
 use serde_json::json;
 
 #[tokio::test]
-async fn bad_input_is_rejected_with_its_cause_and_holds_up_nothing() {
+async fn bad_input_is_rejected_with_its_cause_and_delays_nothing() {
     let cluster = Cluster::start(1).await;
     let oversized = json!({"command": "true", "stdin": "x".repeat(300_000)}).to_string();
     for (message, cause) in [

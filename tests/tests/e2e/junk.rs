@@ -46,7 +46,7 @@ async fn survives(abuse: impl AsyncFnOnce(&Cluster)) {
 
     abuse(&cluster).await;
     latch.open();
-    // Not from the stream, which now holds junk.
+    // Not from the stream, which now has junk.
     let succeeds = async |id| {
         let request = json!({"id": id, "timeout": 4});
         let job = until_some("a job to end", async || {

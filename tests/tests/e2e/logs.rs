@@ -22,9 +22,9 @@ async fn read(cluster: &Cluster, id: &JobId, stream: Stream) -> (Vec<u8>, u64) {
     all
 }
 
-async fn until_it_holds(cluster: &Cluster, id: &JobId, expected: &[u8]) {
-    let holds = async || read(cluster, id, Stream::Stdout).await.0 == expected;
-    until("the output to be stored", holds).await;
+async fn until_it_has(cluster: &Cluster, id: &JobId, expected: &[u8]) {
+    let is_stored = async || read(cluster, id, Stream::Stdout).await.0 == expected;
+    until("the output to be stored", is_stored).await;
 }
 
 #[tokio::test]
@@ -57,7 +57,7 @@ async fn the_query_gives_any_offset_of_output_that_trickled() {
     let id = cluster.submit(json!({"command": format!("{lines}; {}", latch.command())}));
     let id = id.await;
     let expected: String = (1..=100).map(|n| format!("{n}\n")).collect();
-    until_it_holds(&cluster, &id, expected.as_bytes()).await;
+    until_it_has(&cluster, &id, expected.as_bytes()).await;
     let ask = async |offset: u64| {
         let reply = cluster.query("job.logs", json!({"id": id, "offset": offset}));
         let reply = reply.await;
@@ -99,7 +99,7 @@ async fn output_outlives_its_node_until_another_attempt_has_its_own() {
         (piece.offset, String::from_utf8(piece.data.0).unwrap())
     };
     assert_eq!(next().await, (0, "attempt 1\n".into()));
-    until_it_holds(&cluster, &doomed, b"attempt 1\n").await;
+    until_it_has(&cluster, &doomed, b"attempt 1\n").await;
 
     cluster.kill("n1");
     assert_eq!(cluster.finished(&doomed).await.state, FinalState::Failed);
@@ -120,7 +120,7 @@ async fn a_job_prints_on_while_nothing_can_be_stored() {
     let command = format!("head -c 300000 $F; {first}; tail -c +300001 $F; {second}");
     let id = cluster.submit(json!({"command": command, "env": {"F": file}}));
     let id = id.await;
-    until_it_holds(&cluster, &id, &all[..300_000]).await;
+    until_it_has(&cluster, &id, &all[..300_000]).await;
 
     // What the node sends now is lost, and the leader that it knew is gone.
     cluster.suspend("nats");

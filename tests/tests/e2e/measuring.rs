@@ -82,7 +82,7 @@ async fn a_full_disk_overloads_its_node_until_there_is_room_again() {
 }
 
 #[tokio::test]
-async fn a_mount_that_hangs_holds_up_only_the_jobs_that_use_it() {
+async fn a_mount_that_hangs_delays_only_the_jobs_that_use_it() {
     let cluster = Cluster::start(0).await;
     // A file system whose server never answers.
     let mount = "exec 9<>/dev/fuse

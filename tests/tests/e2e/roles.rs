@@ -94,7 +94,7 @@ impl Site {
             expect(subject).await;
         }
         for &subject in subscribe {
-            let _held = nats.subscribe(subject.to_owned()).await.unwrap();
+            let _subscription = nats.subscribe(subject.to_owned()).await.unwrap();
             expect(subject).await;
         }
     }

@@ -16,13 +16,14 @@ use rustix::{
     io::Errno,
 };
 
-/// Files and folders that are looked at for one job's outputs.
+/// The most files and folders that are looked at for one job's outputs.
 const MAX_ENTRIES: usize = 16 * MAX_FILES;
 
 #[derive(Clone)]
 pub(super) struct Folder {
     pub(super) path: PathBuf,
-    /// With `--job-user`, whose files alone may be read: a hard link could be to anybody's.
+    /// With `--job-user`, only that user's files may be read, since a hard link could lead to
+    /// anybody's.
     pub(super) owner: Option<u32>,
 }
 

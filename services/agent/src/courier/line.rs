@@ -1,4 +1,4 @@
-//! The node's way to the depot.
+//! The node's connection to the depot.
 
 use std::{sync::Mutex, time::Duration};
 
@@ -21,7 +21,7 @@ use tracing::warn;
 const PIECES: usize = 4;
 /// How long an answer may take: doubling from the first, so that a slow link gets through.
 const PATIENCE: (Duration, Duration) = (Duration::from_secs(2), Duration::from_secs(32));
-/// Between tries, likewise.
+/// The pause between tries, which doubles too.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(500));
 /// Output that trickles is stored no more often than this, however many jobs the node runs.
 const TRICKLE: Duration = Duration::from_millis(20);
@@ -57,14 +57,17 @@ impl Line {
         }
     }
 
-    /// To be held from before a piece is read until it has been dealt with.
+    /// Keep the permit from before a piece is read until it has been stored or refused.
     pub(super) async fn turn(&self) -> SemaphorePermit<'_> {
         self.turns.acquire().await.expect("it is never closed")
     }
 
     pub(super) async fn turn_to_trickle(&self) {
         let at = {
-            let mut next = self.next_trickle.lock().expect("no holder panics");
+            let mut next = self
+                .next_trickle
+                .lock()
+                .expect("nothing panics with this lock");
             let at = Instant::now().max(*next);
             *next = at + TRICKLE;
             at
@@ -106,7 +109,7 @@ impl Line {
     async fn ask_once(&self, message: Bytes) -> Option<(Receipt, Bytes)> {
         let connect = || Bus::connect(&self.connect, Role::Node(self.node.clone()));
         let bus = self.bus.get_or_try_init(connect).await.ok()?;
-        // Or copies would pile up, to be sent after the reconnect.
+        // Sent while disconnected, copies would pile up and all go out after the reconnect.
         bus.is_connected().then_some(())?;
         bus.expecting();
         let request = Request::new().payload(message).timeout(None);

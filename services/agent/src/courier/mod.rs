@@ -1,6 +1,6 @@
 //! The courier: carries attempts' files and whole output between the node and the depot.
 //!
-//! It stands between the logic and the warden. It holds back a start until the inputs are there,
+//! It stands between the logic and the warden. It delays a start until the inputs are there,
 //! and an exit until the outputs are stored, so the logic knows nothing of either. An attempt with
 //! no files and no more than a moment's output passes straight through.
 
@@ -28,9 +28,9 @@ use crate::{
     warden::{self, Notice, Places, Supervisor},
 };
 
-/// The result of a failed attempt is dropped if another attempt follows, so its last words get this
-/// long to be stored although the result has them.
-const LAST_WORDS: Duration = Duration::from_millis(250);
+/// How long a failed attempt's output gets to reach the depot. Its result has that output too, but
+/// the result is dropped if another attempt follows.
+const FAILED_OUTPUT_WAIT: Duration = Duration::from_millis(250);
 
 pub(crate) struct Courier {
     warden: Supervisor,
@@ -47,7 +47,7 @@ struct Load {
     /// Set if it has files.
     assignment: Option<Arc<Assignment>>,
     fetching: bool,
-    /// Taken to stop the fetching.
+    /// Stops the fetching of its inputs.
     stop: Option<oneshot::Sender<()>>,
     /// How much of each output has been spooled.
     lengths: [Option<watch::Sender<u64>>; 2],
@@ -169,7 +169,7 @@ impl Courier {
             if exit.stdout.truncated || exit.stderr.truncated {
                 logs.join_all().await;
             } else if exit.end != End::ByItself || exit.exit_code != Some(0) {
-                let _ = tokio::time::timeout(LAST_WORDS, logs.join_all()).await;
+                let _ = tokio::time::timeout(FAILED_OUTPUT_WAIT, logs.join_all()).await;
             } else {
                 logs.shutdown().await;
             }
@@ -178,7 +178,7 @@ impl Courier {
             }
             let tidy = move || {
                 if let Some(assignment) = assignment {
-                    // Neither an input nor a file that was kept is a loss.
+                    // Inputs and stored outputs do not count as discarded files.
                     let kept = exit.outputs.iter().map(|file| &file.name);
                     let mut safe: Vec<_> = assignment.launch.inputs.keys().chain(kept).collect();
                     safe.sort();

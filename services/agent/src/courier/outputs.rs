@@ -19,7 +19,7 @@ use super::{
 };
 use crate::logic::{End, Exit};
 
-/// A job that failed keeps the outputs that it got to write, and is not blamed for the others.
+/// A job that failed keeps the outputs that it wrote. The missing ones are no further error.
 pub(super) async fn keep(line: &Line, folder: &Folder, assignment: &Assignment, exit: &mut Exit) {
     let (at, wanted) = (folder.clone(), assignment.launch.outputs.clone());
     let found = blocking(move || at.find(&wanted)).await;
@@ -29,7 +29,7 @@ pub(super) async fn keep(line: &Line, folder: &Folder, assignment: &Assignment, 
         match upload(line, assignment.attempt, folder, &name, index).await {
             Ok(Ok(bytes)) => exit.outputs.push(KeptFile { name, bytes }),
             Ok(Err(Refusal::Over)) => return exit.end = End::Stopped,
-            // No further file, since it would be stored on top of this one's chunks.
+            // Stop here: a further file would be stored on top of this one's chunks.
             Ok(Err(Refusal::Because(why))) => {
                 fault = Some(explain(&name, &io::Error::other(why)));
                 break;

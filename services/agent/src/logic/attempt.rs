@@ -11,11 +11,11 @@ use super::TreeUse;
 /// Seconds for which a slot stands empty between two attempts. Counting them lets jobs of a
 /// millisecond have more slots than CPUs, which they need to keep the CPUs busy.
 const TURNAROUND: f64 = 0.004;
-/// Early, because an unknown kind counts as a whole CPU until it is shown to use less; but late
-/// enough that the shortest jobs are never sampled.
+/// An attempt's age at its first sample. It is early, because an unknown kind counts as a whole CPU
+/// until it is measured, but late enough that the shortest jobs are never sampled.
 const FIRST_LOOK: Duration = Duration::from_millis(30);
-/// The looks at a young attempt come at twice its age each time, until regular samples take over.
-const YOUTH: Duration = Duration::from_millis(500);
+/// Until this age an attempt gets extra samples, each at twice its age at the one before.
+const EXTRA_SAMPLES_UNTIL: Duration = Duration::from_millis(500);
 /// An attempt counts as growing for this long after it was seen to grow.
 const GROWTH_MEMORY: Duration = Duration::from_secs(1);
 
@@ -32,7 +32,7 @@ pub(super) struct Attempt {
     pub(super) state: State,
     pub(super) launched: Moment,
     timeout: Option<Duration>,
-    /// Past freezes only.
+    /// The time that it has spent frozen, without a freeze that is still going on.
     frozen_for: Duration,
     next_look: Option<Moment>,
     seen: Option<Seen>,
@@ -84,7 +84,7 @@ impl Attempt {
     }
 
     /// Higher for a younger attempt, in the order that victims are chosen by.
-    pub(super) fn youth(&self, id: AttemptId) -> (Moment, AttemptId) {
+    pub(super) fn start_order(&self, id: AttemptId) -> (Moment, AttemptId) {
         (self.launched, id)
     }
 
@@ -128,7 +128,7 @@ impl Attempt {
         let due = self.next_look.is_some_and(|look| look <= now);
         if due {
             let age = now.since(self.launched);
-            self.next_look = (age < YOUTH).then(|| now + age);
+            self.next_look = (age < EXTRA_SAMPLES_UNTIL).then(|| now + age);
         }
         due
     }
@@ -138,7 +138,8 @@ impl Attempt {
         let before = seen.latest;
         let interval = tree.wall_seconds - before.wall_seconds;
         if interval > 0.0 {
-            // A young attempt's horizon is short, so that the cost of starting is soon forgotten.
+            // A young attempt is averaged over a short time, so that the cost of starting is soon
+            // forgotten.
             let horizon = (tree.wall_seconds / 2.0).min(1.0);
             let weight = (interval / horizon).min(1.0);
             let follow = |rate: &mut f64, seconds: f64| {
@@ -159,28 +160,29 @@ impl Attempt {
         seen.latest = tree;
     }
 
-    /// It is missing from a sample: whatever it has yet to give back is counted as foreign.
+    /// Called when a sample lacks this attempt. Whatever it has not freed yet then counts as
+    /// foreign load.
     pub(super) fn vanish(&mut self) {
         if let Some(seen) = &mut self.seen {
             (seen.latest.memory, seen.latest.disk) = (0, 0);
         }
     }
 
-    /// What it held when it was last sampled, and its demand for CPUs.
-    pub(super) fn holds(&self) -> Resources {
-        let holds = |seen: &Seen| Resources {
+    /// What it used when it was last sampled, and its demand for CPUs.
+    pub(super) fn used(&self) -> Resources {
+        let used = |seen: &Seen| Resources {
             cpus: seen.busy_cpus + seen.waiting_cpus,
             memory: seen.latest.memory,
             disk: seen.latest.disk,
         };
-        self.seen.as_ref().map(holds).unwrap_or_default()
+        self.seen.as_ref().map(used).unwrap_or_default()
     }
 
     pub(super) fn waiting_cpus(&self) -> f64 {
         self.seen.as_ref().map_or(0.0, |seen| seen.waiting_cpus)
     }
 
-    /// One that has not been measured yet has only just begun to take what it needs.
+    /// An attempt that has not been measured yet has only just started, so it counts as growing.
     pub(super) fn is_growing(&self, now: Moment, resource: Resource) -> bool {
         self.seen.as_ref().is_none_or(|seen| {
             let grew = match resource {
@@ -196,7 +198,7 @@ impl Attempt {
         Some(AttemptUse {
             attempt,
             age: self.age(now),
-            now: self.holds(),
+            now: self.used(),
             mean_cpus: measured.mean_cpus,
             peak_memory: measured.peak_memory,
             peak_disk: measured.peak_disk,
@@ -216,7 +218,7 @@ impl Attempt {
         Measured {
             wall_seconds,
             cpu_seconds,
-            mean_cpus: unhindered_cpus(cpu_seconds, waited, awake + TURNAROUND),
+            mean_cpus: cpus_if_alone(cpu_seconds, waited, awake + TURNAROUND),
             peak_memory: seen.peak_memory.max(last.memory),
             peak_disk: seen.peak_disk.max(last.disk),
         }
@@ -227,7 +229,7 @@ impl Attempt {
 ///
 /// One that also sleeps would have ended sooner by the time that it waited. Counting that time as
 /// work would make light jobs look the heavier the fuller a node is, and leave CPUs idle.
-fn unhindered_cpus(ran: f64, waited: f64, awake: f64) -> f64 {
+fn cpus_if_alone(ran: f64, waited: f64, awake: f64) -> f64 {
     if ran + waited < awake {
         ran / (awake - waited)
     } else {
@@ -237,13 +239,13 @@ fn unhindered_cpus(ran: f64, waited: f64, awake: f64) -> f64 {
 
 #[cfg(test)]
 mod tests {
-    use super::unhindered_cpus;
+    use super::cpus_if_alone;
 
     #[test]
     fn a_crowded_node_does_not_change_what_a_job_needs() {
-        assert_eq!(unhindered_cpus(1.0, 0.0, 10.0), 0.1);
-        assert_eq!(unhindered_cpus(1.0, 3.0, 13.0), 0.1);
-        assert_eq!(unhindered_cpus(10.0, 10.0, 20.0), 1.0);
-        assert_eq!(unhindered_cpus(40.0, 40.0, 20.0), 4.0);
+        assert_eq!(cpus_if_alone(1.0, 0.0, 10.0), 0.1);
+        assert_eq!(cpus_if_alone(1.0, 3.0, 13.0), 0.1);
+        assert_eq!(cpus_if_alone(10.0, 10.0, 20.0), 1.0);
+        assert_eq!(cpus_if_alone(40.0, 40.0, 20.0), 4.0);
     }
 }

@@ -7,9 +7,10 @@ use std::time::Duration;
 use plimsoll_flow::Moment;
 use plimsoll_wire::LeaseGrant;
 
-/// While it is in use or unanswered, so that an outage has nearly the whole lease to end in.
+/// The time between renewals while the lease is in use or a request is unanswered. It is short, so
+/// that nearly the whole lease is left when an outage begins.
 const EAGER_RENEWAL: Duration = Duration::from_secs(1);
-/// Otherwise. A node that heard nothing for longer would suspect its NATS server.
+/// The longest time between renewals. After a longer silence a node would change its NATS server.
 const RELAXED_RENEWAL: Duration = Duration::from_secs(15);
 /// The node gives up this part of a lease: killing takes time, and clocks run at different rates.
 const MARGIN_DIVISOR: u32 = 50;

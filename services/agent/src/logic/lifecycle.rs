@@ -13,7 +13,7 @@ use super::{
     attempt::{Attempt, State},
 };
 
-/// Far more than a window ever is. Past it, assignments are handed back.
+/// The longest backlog, far above any window. Further assignments are handed back.
 const MAX_BACKLOG: usize = 4096;
 /// While this many results, or this much of their output, wait to be released, nothing starts.
 /// The count also keeps an inventory within one message.
@@ -125,7 +125,8 @@ impl Agent {
         self.command(Command::Signal(id, signal));
     }
 
-    /// The first cause stands, but a later one may cut the grace short.
+    /// Stops an attempt. If it is already stopping it keeps its first cause, but may be killed
+    /// sooner.
     pub(super) fn stop(&mut self, now: Moment, id: AttemptId, cause: Cause) {
         let Some(attempt) = self.running.get_mut(&id) else {
             return;
@@ -168,7 +169,8 @@ impl Agent {
         let overdue = |(id, attempt): (&AttemptId, &Attempt)| {
             self.deadline(attempt).filter(|at| *at <= now)?;
             let timed_out = !attempt.is_stopping() && attempt.deadline() == self.deadline(attempt);
-            // For one that is being stopped already, `Lost` only brings the kill.
+            // For an attempt that is already stopping, `Lost` sends SIGKILL and does not change the
+            // cause.
             Some((
                 *id,
                 if timed_out {
@@ -199,8 +201,8 @@ impl Agent {
         if let Some(class) = attempt.class {
             self.backlog.vacate(class);
         }
-        self.held.memory -= attempt.holds().memory;
-        self.held.disk -= attempt.holds().disk;
+        self.jobs_use.memory -= attempt.used().memory;
+        self.jobs_use.disk -= attempt.used().disk;
 
         let measured = attempt.measured(now, exit.used);
         self.gather_if_short(measured.wall_seconds);
@@ -211,8 +213,10 @@ impl Agent {
             (End::OutputFailed(message), _) => Cause::OutputFailed(message),
             (_, State::Stopping { cause, .. }) => cause,
             (End::Stopped, _) => Cause::Lost,
-            (End::OutOfMemory, _) => self.blame(Resource::Memory, measured.peak_memory),
-            (End::DiskFull, _) => self.blame(Resource::Disk, measured.peak_disk),
+            (End::OutOfMemory, _) => {
+                self.cause_of_exhaustion(Resource::Memory, measured.peak_memory)
+            }
+            (End::DiskFull, _) => self.cause_of_exhaustion(Resource::Disk, measured.peak_disk),
         };
         let ended = Arc::new(Ended {
             attempt: id,

@@ -74,7 +74,7 @@ pub struct Agent {
     replaces: Option<Incarnation>,
     offer: Offer,
     actions: VecDeque<Action>,
-    /// Whether everything that follows from the inputs so far is in `actions`, as of this time.
+    /// The time of the last poll, if `actions` still has everything that follows from the inputs.
     settled: Option<Moment>,
     /// When a leaving agent stops waiting.
     leaving: Option<Moment>,
@@ -91,7 +91,7 @@ pub struct Agent {
     total: Resources,
     foreign: Resources,
     /// The memory and disk of all that is running.
-    held: Resources,
+    jobs_use: Resources,
     busy_cpus: f64,
     /// In the order of [`Resources::SPACE`].
     pressure: [Pressure; 2],
@@ -104,7 +104,7 @@ pub struct Agent {
     load_due: Option<Moment>,
     usage_due: bool,
     last_frame: Moment,
-    /// Set while frames are held back.
+    /// Set while frames are delayed.
     gather_until: Option<Moment>,
 }
 
@@ -128,7 +128,7 @@ impl Agent {
             result_bytes: 0,
             starts: 0,
             foreign: Resources::default(),
-            held: Resources::default(),
+            jobs_use: Resources::default(),
             busy_cpus: 0.0,
             pressure: Default::default(),
             any_frozen: false,
@@ -191,8 +191,8 @@ impl Agent {
         timers.flatten().min()
     }
 
-    /// An agent that was suspended may not have passed its latest starts on. They must not time
-    /// out for that.
+    /// A suspended agent may not have passed its latest starts to the warden. That delay must not
+    /// count towards their timeouts.
     fn allow_for_sleep(&mut self, now: Moment) {
         if now > self.next_beat + SLEPT {
             let unstarted = self.running.values_mut().filter(|a| a.started.is_none());
@@ -208,7 +208,7 @@ impl Agent {
             self.protect(now);
         }
         self.work_off_backlog(now);
-        self.speak(now);
+        self.send_due(now);
         if self.sample_wanted().is_some_and(|at| at <= now) {
             self.pace.ask(now);
             self.command(Command::Sample);

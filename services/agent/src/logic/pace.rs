@@ -17,7 +17,7 @@ pub(super) struct Pace {
     /// The request that has not been answered yet.
     asked: Option<Moment>,
     sampled: Moment,
-    held: u64,
+    used: u64,
     /// Bytes a second, between the last two samples.
     growth: f64,
 }
@@ -27,14 +27,14 @@ impl Pace {
         self.asked = Some(now);
     }
 
-    /// `held` is the memory and disk of all attempts together.
-    pub(super) fn sampled(&mut self, now: Moment, held: u64) {
+    /// `used` is the memory and disk of all attempts together.
+    pub(super) fn sampled(&mut self, now: Moment, used: u64) {
         let interval = now.since(self.sampled).max(SHORTEST_GAP);
         *self = Self {
             asked: None,
             sampled: now,
-            held,
-            growth: held.saturating_sub(self.held) as f64 / interval.as_secs_f64(),
+            used,
+            growth: used.saturating_sub(self.used) as f64 / interval.as_secs_f64(),
         };
     }
 

@@ -12,15 +12,15 @@ use super::{Agent, Sample, Signal, attempt::State};
 const HYSTERESIS: f64 = 0.02;
 /// How long the distributor has to relieve an overload before the agent evicts by itself.
 const SELF_EVICTION: Duration = Duration::from_secs(2);
-/// Memory that the agent, the warden and the kernel take from a container without being to blame.
+/// Memory that the agent, the warden and the kernel use in a container, and that is no job's.
 const OVERHEAD: f64 = (32 << 20) as f64;
 /// A job with no more than this share of a node is never worth stopping for another's sake.
-const TRIFLE: f64 = 0.01;
+const NEGLIGIBLE: f64 = 0.01;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Level {
     #[default]
-    Calm,
+    Normal,
     Marked,
     Paused,
     Overloaded,
@@ -36,7 +36,7 @@ impl Level {
         } else if above(Self::Marked, marks.mark) {
             Self::Marked
         } else {
-            Self::Calm
+            Self::Normal
         }
     }
 }
@@ -55,17 +55,18 @@ impl Agent {
         self.foreign = sample.foreign;
         self.busy_cpus = sample.busy_cpus;
         let trees: BTreeMap<_, _> = sample.trees.into_iter().collect();
-        self.held = Resources::default();
+        self.jobs_use = Resources::default();
         for (id, attempt) in &mut self.running {
             match trees.get(id) {
                 Some(tree) => attempt.observe(now, *tree),
                 None => attempt.vanish(),
             }
             self.usage_due |= attempt.looked_at(now) && attempt.is_measured();
-            self.held.memory += attempt.holds().memory;
-            self.held.disk += attempt.holds().disk;
+            self.jobs_use.memory += attempt.used().memory;
+            self.jobs_use.disk += attempt.used().disk;
         }
-        self.pace.sampled(now, self.held.memory + self.held.disk);
+        self.pace
+            .sampled(now, self.jobs_use.memory + self.jobs_use.disk);
         self.load_due = self.load_due.map(|_| now);
         self.protect(now);
     }
@@ -73,8 +74,8 @@ impl Agent {
     pub(super) fn used(&self) -> Resources {
         Resources {
             cpus: self.busy_cpus + self.foreign.cpus,
-            memory: self.held.memory + self.foreign.memory,
-            disk: self.held.disk + self.foreign.disk,
+            memory: self.jobs_use.memory + self.foreign.memory,
+            disk: self.jobs_use.disk + self.foreign.disk,
         }
     }
 
@@ -104,7 +105,7 @@ impl Agent {
 
     /// Follows the watermarks, and freezes, evicts and thaws as they require.
     pub(super) fn protect(&mut self, now: Moment) {
-        // With nothing running, nothing would ever bring use further down.
+        // An idle node cannot lower its use, so hysteresis could keep it paused for ever.
         let hysteresis = if self.running.is_empty() {
             0.0
         } else {
@@ -133,10 +134,10 @@ impl Agent {
         }
     }
 
-    /// A job that holds more than the whole node could not stay even if it were alone.
+    /// A job that uses more than the whole node could not stay even if it were alone.
     fn stop_outgrown(&mut self, now: Moment, resource: Resource) {
         let limit = self.total.get(resource);
-        if self.held.get(resource) <= limit {
+        if self.jobs_use.get(resource) <= limit {
             return;
         }
         for consumer in self.consumers(now, resource) {
@@ -151,27 +152,27 @@ impl Agent {
         }
     }
 
-    /// The attempts that are not already on their way out.
+    /// The attempts that are not already being stopped.
     fn consumers(&self, now: Moment, resource: Resource) -> Vec<Consumer> {
         let staying = self.running.iter().filter(|(_, a)| !a.is_stopping());
         staying
             .map(|(id, attempt)| Consumer {
                 attempt: *id,
                 age: attempt.age(now),
-                amount: attempt.holds().get(resource),
+                amount: attempt.used().get(resource),
             })
             .collect()
     }
 
-    /// Returns whether relief is on its way. If none can come, freezing would only waste time.
+    /// Returns whether use is about to fall. If it cannot, freezing jobs would only waste time.
     fn relieve(&mut self, now: Moment, resource: Resource, evict: bool) -> bool {
         let consumers = self.consumers(now, resource);
         let staying: f64 = consumers.iter().map(|consumer| consumer.amount).sum();
-        let being_freed = self.held.get(resource) - staying;
+        let being_freed = self.jobs_use.get(resource) - staying;
         let excess = -self.room(resource, self.offer.watermarks.pause) - being_freed;
         let chosen = victims(&consumers, excess);
         if chosen.is_empty() {
-            return being_freed > 0.0 || self.make_way(now, resource, consumers);
+            return being_freed > 0.0 || self.evict_small_jobs(now, resource, consumers);
         }
         if evict {
             for id in chosen {
@@ -179,25 +180,30 @@ impl Agent {
             }
         }
         // Whatever is older than every possible victim goes on, so that the node makes progress.
-        let youth = |id: &AttemptId| self.running[id].youth(*id);
-        let oldest = victims(&consumers, f64::MAX).iter().map(youth).min();
+        let start_order = |id: &AttemptId| self.running[id].start_order(*id);
+        let oldest = victims(&consumers, f64::MAX).iter().map(start_order).min();
         let mut young: Vec<_> = consumers.iter().map(|consumer| consumer.attempt).collect();
-        young.retain(|id| Some(youth(id)) >= oldest);
+        young.retain(|id| Some(start_order(id)) >= oldest);
         for id in young {
             self.freeze_if_growing(now, id, resource);
         }
         true
     }
 
-    /// One large job is about to fill the node. The small ones beside it go before the kernel
-    /// takes the large one, whose work is worth more. Returns whether any did.
-    fn make_way(&mut self, now: Moment, resource: Resource, mut consumers: Vec<Consumer>) -> bool {
-        let brink = (1.0 + self.offer.watermarks.overload) / 2.0;
-        let mut excess = -self.room(resource, brink);
-        let trifle = TRIFLE * self.total.get(resource);
+    /// When one large job is about to fill the node, evicts the small ones, so that the kernel does
+    /// not kill the large one. Returns whether it evicted any.
+    fn evict_small_jobs(
+        &mut self,
+        now: Moment,
+        resource: Resource,
+        mut consumers: Vec<Consumer>,
+    ) -> bool {
+        let critical = (1.0 + self.offer.watermarks.overload) / 2.0;
+        let mut excess = -self.room(resource, critical);
+        let negligible = NEGLIGIBLE * self.total.get(resource);
         consumers.sort_by(|a, b| a.amount.total_cmp(&b.amount));
         consumers.pop();
-        consumers.retain(|consumer| consumer.amount > trifle);
+        consumers.retain(|consumer| consumer.amount > negligible);
         let any = excess > 0.0 && !consumers.is_empty();
         while let Some(consumer) = consumers.pop().filter(|_| excess > 0.0) {
             excess -= consumer.amount;
@@ -232,15 +238,16 @@ impl Agent {
         }
     }
 
-    /// Why an attempt ended that the machine itself refused more of `resource`, at `peak` bytes.
-    pub(super) fn blame(&self, resource: Resource, peak: u64) -> Cause {
+    /// The cause to report when the kernel refused an attempt more of `resource`, at `peak` bytes:
+    /// it outgrew the node if it was alone there, and otherwise it counts as evicted.
+    pub(super) fn cause_of_exhaustion(&self, resource: Resource, peak: u64) -> Cause {
         let marks = self.offer.watermarks;
         let limit = self.total.get(resource);
         let overhead = match resource {
             Resource::Memory => OVERHEAD.min(limit / 4.0),
             _ => 0.0,
         };
-        let alone = self.held.get(resource) <= TRIFLE * limit
+        let alone = self.jobs_use.get(resource) <= NEGLIGIBLE * limit
             && self.used().get(resource) <= overhead + (1.0 - marks.overload) * limit;
         if alone && peak as f64 + overhead >= marks.pause * limit {
             Cause::Outgrew {

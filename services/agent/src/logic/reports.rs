@@ -23,7 +23,7 @@ const SHORT: f64 = 0.02;
 
 /// Rough sizes as JSON, for the link to batch by.
 const SMALL_REPORT_BYTES: usize = 48;
-const HELD_BYTES: usize = 100;
+const INVENTORY_ENTRY_BYTES: usize = 100;
 const ENDED_BYTES: usize = 320;
 
 fn json_bytes(output: &Output) -> usize {
@@ -47,7 +47,7 @@ impl Agent {
         if Some(orders.session) > session {
             self.open(now, orders.session);
         }
-        // An attempt whose lease has run out stays condemned, whatever is granted afterwards.
+        // An attempt whose lease has run out is killed, even if a later grant extends the lease.
         if self.lease.end().is_some_and(|end| end <= now) {
             self.enforce_deadlines(now);
         }
@@ -94,7 +94,9 @@ impl Agent {
 
     pub(super) fn report(&mut self, report: Report) {
         let bytes = match &report {
-            Report::Inventory(held) => SMALL_REPORT_BYTES + held.len() * HELD_BYTES,
+            Report::Inventory(entries) => {
+                SMALL_REPORT_BYTES + entries.len() * INVENTORY_ENTRY_BYTES
+            }
             Report::Ended(e) => {
                 // A name may be all control characters, which JSON spells out.
                 let files = e.outputs.iter().map(|file| 40 + 6 * file.name.len());
@@ -120,7 +122,7 @@ impl Agent {
     }
 
     /// Queues whichever messages are due.
-    pub(super) fn speak(&mut self, now: Moment) {
+    pub(super) fn send_due(&mut self, now: Moment) {
         if self.next_beat <= now {
             self.next_beat = now + BEAT;
             self.heartbeat(false);
@@ -130,11 +132,11 @@ impl Agent {
         }
         if self.load_due.take_if(|due| *due <= now).is_some() {
             let ended = self.results.keys().copied();
-            let held = self.running.keys().copied().chain(ended);
+            let attempts = self.running.keys().copied().chain(ended);
             let load = Load {
                 v: WIRE_VERSION,
                 incarnation: self.incarnation.clone(),
-                attempts: held.chain(self.backlog.attempts()).collect(),
+                attempts: attempts.chain(self.backlog.attempts()).collect(),
                 usage: self.usage(now),
                 gauge: self.gauge(),
             };
@@ -159,7 +161,7 @@ impl Agent {
 
     fn next_frame(&mut self, now: Moment) -> Option<FromNode> {
         let ask = self.next_lease_ask() <= now;
-        // A node that is about to run dry speaks at once.
+        // A node whose backlog is empty reports at once, to get more work.
         let can_wait = self.backlog.len() > 0 && !ask && !self.usage_due;
         self.gather_until.take_if(|at| *at <= now || !can_wait);
         if self.gather_until.is_some() {

@@ -11,7 +11,7 @@ use std::{
 /// With less than this left, writes fail: a file system keeps a little for its own records.
 const FULL_BYTES: u64 = 1 << 20;
 
-/// The size of the file system that holds `folder`, and what is available on it.
+/// The size of the file system that `folder` is on, and what is available on it.
 pub(super) fn space(folder: &Path) -> Option<(u64, u64)> {
     let stat = rustix::fs::statvfs(folder).ok()?;
     let bytes = |blocks: u64| blocks.saturating_mul(stat.f_frsize);
@@ -22,7 +22,7 @@ pub(crate) fn is_full(folder: &Path) -> bool {
     space(folder).is_some_and(|(size, available)| available < FULL_BYTES.min(size / 20))
 }
 
-/// A count of what is in a folder. It can be paused, so that a huge one holds nothing up.
+/// A count of what is in a folder. It can be paused, so that a huge one delays nothing.
 #[derive(Default)]
 pub(crate) struct Walk {
     pub(crate) bytes: u64,

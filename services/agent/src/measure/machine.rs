@@ -1,7 +1,7 @@
 //! What the node has, and how much of it other work has taken.
 //!
-//! A budget is a part of the machine. Other work counts against it only by as much as our own use
-//! plus what is still free falls short of it, so agents that share a machine are separate nodes.
+//! A budget is a part of the machine. Other work counts against it only when our own use plus the
+//! machine's free room is less than the budget. So agents that share a machine are separate nodes.
 
 use std::{
     path::PathBuf,
@@ -20,7 +20,8 @@ use super::{
 
 /// The kernel counts idle time in ticks, so a shorter interval would be mostly noise.
 const CPU_INTERVAL: Duration = Duration::from_millis(200);
-/// A disk that others fill shrinks down to this, and from there on shows as used.
+/// As other programs fill the disk, the node's total shrinks to this. Beyond that, their files
+/// count as used.
 const SMALLEST_DISK: u64 = 1 << 30;
 /// The same, for a disk that had next to nothing left at the start.
 const SMALLEST_FULL_DISK: u64 = 64 << 20;
@@ -71,7 +72,7 @@ impl Machine {
         let online = || std::thread::available_parallelism().map_or(1, |n| n.get() as u32);
         let cores = f64::from(affinity.map_or_else(online, |set| set.count()));
         let quota = cgroups.cpu_quota().filter(|(cpus, _)| *cpus < cores);
-        // More CPUs than there are is a choice that does no harm; more memory is not.
+        // A budget may have more CPUs than the machine, which does no harm, but not more memory.
         let cpus = budget.cpus.or(quota.map(|q| q.0)).unwrap_or(cores);
 
         let (size, available) = disk::space(&work_folder).unwrap_or_default();
@@ -94,7 +95,7 @@ impl Machine {
         }
     }
 
-    /// The node's total and its foreign load, given that our jobs hold this memory and disk.
+    /// The node's total and its foreign load, given that our jobs use this memory and disk.
     pub(super) fn weigh(&self, memory: u64, disk: u64) -> (Resources, Resources) {
         let groups = self.memory_limits.iter().filter_map(MemoryLimit::available);
         let free_memory = groups.chain(host_memory("MemAvailable")).min();

@@ -58,7 +58,7 @@ impl Meter {
                 members.entry(owner).or_default().push(pid);
             }
         }
-        // Whoever comes last may find the time for counting files used up.
+        // The last attempts may find the time for counting files used up.
         fastrand::shuffle(&mut roots);
         let mut disk_time = DISK_TIME;
         let mut before = std::mem::take(&mut self.trees);

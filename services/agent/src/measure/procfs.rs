@@ -66,7 +66,7 @@ pub(crate) struct Schedule {
     pub(crate) waited: f64,
 }
 
-/// Bounds what a brief, unlucky observation may claim about work that nobody saw.
+/// Bounds the waiting time that is extrapolated from a short observation.
 const MAX_WAIT_RATIO: f64 = 8.0;
 /// More threads than this are not read; the rest are taken to fare the same.
 const MAX_THREADS: usize = 256;
@@ -95,8 +95,8 @@ impl Schedule {
         })
     }
 
-    /// The wait that goes with `cpu_seconds`, of which this is the part that was observed. The
-    /// kernel does not pass a child's waiting time on to its parent.
+    /// Estimates the waiting time for `cpu_seconds` of work, from the part that was observed. The
+    /// kernel does not add a child's waiting time to its parent's.
     pub(crate) fn waited_for(self, cpu_seconds: f64) -> f64 {
         let ratio = (self.waited / self.ran.max(1e-6)).min(MAX_WAIT_RATIO);
         self.waited + (cpu_seconds - self.ran).max(0.0) * ratio

@@ -16,8 +16,9 @@ use crate::logic::TreeUse;
 
 /// Below this, a process's shared pages are not worth finding.
 const WORTH_SHARING: u64 = 2 << 20;
-/// Costly readings rest this many times as long as they took, so each takes at most 5 % of a CPU.
-const REST_FACTOR: u32 = 20;
+/// After a costly reading comes a pause of this many times its length, so it takes at most 5 % of a
+/// CPU.
+const PAUSE_FACTOR: u32 = 20;
 /// A sleeping process is still read this often: the kernel may have swapped it out.
 const REREAD: Duration = Duration::from_secs(10);
 /// Makes the kernel pick a job before the agent, or anyone else's work, when memory runs out.
@@ -50,7 +51,7 @@ struct Process {
     shared: u64,
 }
 
-/// A reading that is repeated only after the tree has run, and after a rest.
+/// A reading that is repeated only after the tree has run, and after a pause.
 #[derive(Default)]
 struct Costly {
     stale: bool,
@@ -63,7 +64,7 @@ impl Costly {
     }
 
     fn rest(&mut self, began: Instant) {
-        self.rest_until = Some(Instant::now() + began.elapsed() * REST_FACTOR);
+        self.rest_until = Some(Instant::now() + began.elapsed() * PAUSE_FACTOR);
     }
 }
 
@@ -88,7 +89,7 @@ impl Process {
             _ => Schedule::of_all_threads(pid),
         };
         let schedule = schedule.unwrap_or_default();
-        // The kernel books a wait only once it is over, and a starved process must not look idle.
+        // The kernel counts a wait only once it is over, and a starved process must not look idle.
         let starved = was_runnable && self.stat.state == 'R' && ran == 0.0;
         let at_least = self.schedule.waited + if starved { interval } else { 0.0 };
         self.schedule = Schedule {
@@ -179,7 +180,7 @@ impl Tree {
             if !is_large(process) || (large == 1 && process.shmem == 0) {
                 process.shared = 0;
             } else if process.stat.state != 'D' {
-                // One that is stuck on a mount may hold the lock that this reading needs.
+                // A process that is stuck on a mount may own the lock that this reading needs.
                 process.find_shared(*pid);
             }
         }

@@ -51,7 +51,7 @@ impl Capture {
         Ok((capture, theirs))
     }
 
-    /// Whether the next read must be left to [`Capture::spool`], lest bytes be lost.
+    /// Whether the next read must be left to [`Capture::spool`], so that no bytes are lost.
     pub(super) fn needs_disk(&self) -> bool {
         match self.spool {
             Spool::Unopened => self.kept.bytes >= WHOLE,
@@ -60,7 +60,7 @@ impl Capture {
         }
     }
 
-    /// Whether it holds output that only the job's result would pass on.
+    /// Whether it has output that only the job's result would pass on.
     pub(super) fn is_unshown(&self) -> bool {
         matches!(self.spool, Spool::Unopened) && self.kept.bytes > 0
     }
@@ -69,7 +69,7 @@ impl Capture {
         self.spooled
     }
 
-    /// Reads once, so that a job that floods cannot hold up the rest. `Some(0)` is the end.
+    /// Reads once, so that a job that floods cannot delay the rest. `Some(0)` is the end.
     pub(super) fn read(&mut self, buffer: &mut [u8]) -> Option<usize> {
         let room = match self.spool {
             Spool::Unopened => buffer.len().min((WHOLE - self.kept.bytes) as usize),

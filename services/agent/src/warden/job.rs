@@ -8,9 +8,9 @@ use plimsoll_wire::Assignment;
 use super::{
     capture::Capture,
     launch::explain,
-    reaper::{self, Remains, UNKILLABLE},
+    reaper::{self, Reaped, UNKILLABLE},
     scratch::Scratch,
-    spawn::Birth,
+    spawn::Startup,
 };
 use crate::{
     logic::{End, Exit, GRACE, Signal, TreeUse},
@@ -24,14 +24,14 @@ pub(super) const SHORT: Duration = Duration::from_millis(15);
 const SAMPLE_FROM: Duration = Duration::from_millis(15);
 /// A start that takes this long hangs. It is reported as using nothing, so that other jobs come.
 const HANGING: Duration = Duration::from_millis(400);
-/// What a job that ends by itself leaves behind gets this long, in which a `tee` can finish.
+/// After a job ends by itself, its other processes get this long, so that a `tee` can finish.
 const LINGER: Duration = Duration::from_millis(100);
 /// The kernel's counts of resident pages are approximate.
 const COUNT_SLACK: u64 = 1 << 20;
 
 pub(super) struct Job {
     pub(super) assignment: Arc<Assignment>,
-    pub(super) birth: Arc<Birth>,
+    pub(super) startup: Arc<Startup>,
     pub(super) scratch: Option<Scratch>,
     /// `None` while a worker has it.
     pub(super) outputs: [Option<Capture>; 2],
@@ -62,7 +62,7 @@ impl Job {
 
     /// Its first process, while that lives.
     pub(super) fn root(&self) -> Option<Pid> {
-        self.birth.pid().filter(|_| self.exit.is_none())
+        self.startup.pid().filter(|_| self.exit.is_none())
     }
 
     /// `census` has every process of the warden's, with its owner.
@@ -74,14 +74,15 @@ impl Job {
             Signal::Thaw => (&[libc::SIGCONT], None),
         };
         if let Some(grace) = grace {
-            self.birth.cancel();
+            self.startup.cancel();
             self.stopped |= self.exit.is_none();
             self.kill_at = self.kill_at.into_iter().chain([now + grace]).min();
         }
         let Some(root) = self.root() else {
             return;
         };
-        // The group at one stroke, which no fork can outrun; then those that have left it.
+        // Signals the whole group at once, so that no fork escapes, and then the processes that
+        // have left it.
         let members = census
             .iter()
             .filter(|(pid, owner)| *owner == root && *pid != root);
@@ -96,12 +97,12 @@ impl Job {
     }
 
     pub(super) fn to_measure(&self, now: Moment) -> Option<Root> {
-        let began = self.birth.began.get().copied().unwrap_or(self.ordered);
-        let born = self.birth.succeeded();
+        let began = self.startup.began.get().copied().unwrap_or(self.ordered);
+        let born = self.startup.succeeded();
         let due = now.since(began) >= if born { SAMPLE_FROM } else { HANGING };
         (due && self.exit.is_none()).then(|| Root {
             attempt: self.assignment.attempt,
-            pid: self.birth.pid().filter(|_| born),
+            pid: self.startup.pid().filter(|_| born),
             began,
             scratch: self.scratch.as_ref().map(|scratch| scratch.path.clone()),
         })
@@ -109,15 +110,15 @@ impl Job {
 
     /// Collects its first process, which has died.
     pub(super) fn collect(&mut self, now: Moment, pid: Pid) {
-        let wall = now.since(self.birth.began.get().copied().unwrap_or(self.ordered));
+        let wall = now.since(self.startup.began.get().copied().unwrap_or(self.ordered));
         let schedule = (wall >= SHORT).then(|| Schedule::of_main_thread(pid));
-        let remains = reaper::collect(pid);
+        let reaped = reaper::collect(pid);
         let mut exit = Exit::default();
-        match (self.birth.failure(), remains) {
-            (None, Some(remains)) => {
-                exit.exit_code = remains.status.code();
-                exit.signal = remains.status.signal();
-                exit.used = self.used(wall, schedule, &remains);
+        match (self.startup.failure(), reaped) {
+            (None, Some(reaped)) => {
+                exit.exit_code = reaped.status.code();
+                exit.signal = reaped.status.signal();
+                exit.used = self.used(wall, schedule, &reaped);
             }
             (Some((step, cause)), _) => {
                 exit.end = End::CannotStart(explain(&self.assignment.launch, step, &cause));
@@ -136,27 +137,22 @@ impl Job {
     }
 
     /// `schedule` is `None` for a short attempt.
-    fn used(
-        &self,
-        wall: Duration,
-        schedule: Option<Option<Schedule>>,
-        remains: &Remains,
-    ) -> TreeUse {
-        let (wall_seconds, cpu_seconds) = (wall.as_secs_f64(), remains.cpu_seconds);
+    fn used(&self, wall: Duration, schedule: Option<Option<Schedule>>, reaped: &Reaped) -> TreeUse {
+        let (wall_seconds, cpu_seconds) = (wall.as_secs_f64(), reaped.cpu_seconds);
         let sampled = Schedule {
             ran: self.sampled.cpu_seconds,
             waited: self.sampled.waited_seconds,
         };
         let waited_seconds = match schedule {
             None => (wall_seconds - cpu_seconds).max(0.0),
-            // Whichever saw more of the work.
+            // Take the measurement that saw more of the work.
             Some(Some(root)) if root.ran >= sampled.ran => root.waited_for(cpu_seconds),
             Some(_) => sampled.waited_for(cpu_seconds),
         };
-        let memory = if remains.peak_resident > reaper::own_peak_resident() + COUNT_SLACK {
-            remains.peak_resident.saturating_sub(self.peak_mapped)
+        let memory = if reaped.peak_resident > reaper::own_peak_resident() + COUNT_SLACK {
+            reaped.peak_resident.saturating_sub(self.peak_mapped)
         } else if self.sampled.memory == 0 {
-            remains.touched.min(remains.peak_resident)
+            reaped.touched.min(reaped.peak_resident)
         } else {
             self.sampled.memory
         };

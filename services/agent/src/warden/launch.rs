@@ -23,7 +23,7 @@ use super::{
     Setup,
     scratch::Scratch,
     shell::{sole_program, wrapped_program},
-    spawn::{Birth, Plan, Step, spawn},
+    spawn::{Plan, Startup, Step, spawn},
 };
 
 const SHELL: &str = "/bin/sh";
@@ -57,13 +57,13 @@ impl Launcher {
         })
     }
 
-    /// An error means that there is no process. If there is one, `birth` tells how it fares.
+    /// An error means that there is no process. If there is one, `startup` tells how far it got.
     pub(super) fn launch(
         &self,
         assignment: &Assignment,
         scratch: Option<&Scratch>,
         outputs: [OwnedFd; 2],
-        birth: &Birth,
+        startup: &Startup,
     ) -> io::Result<()> {
         let launch = &assignment.launch;
         let user = self.setup.user.as_ref();
@@ -72,7 +72,7 @@ impl Launcher {
             None => launch.cwd.as_deref().unwrap_or_default().as_bytes(),
         };
         if let Some(user) = user {
-            // Or the job could not open `/dev/stdout`.
+            // The pipes must be the job user's, or the job could not open `/dev/stdout`.
             for pipe in &outputs {
                 std::os::unix::fs::fchown(pipe, Some(user.uid), Some(user.gid))?;
             }
@@ -115,7 +115,7 @@ impl Launcher {
             user,
             open_files: self.open_files,
         };
-        spawn(&plan, birth)
+        spawn(&plan, startup)
     }
 }
 

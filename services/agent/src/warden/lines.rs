@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 
 use serde::{Serialize, de::DeserializeOwned};
 
-/// After a burst, buffers give back what they hold beyond this.
+/// After a burst, buffers give back their capacity beyond this.
 const KEPT_CAPACITY: usize = 128 << 10;
 const READ_BYTES: usize = 64 << 10;
 

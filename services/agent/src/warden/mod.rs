@@ -1,12 +1,12 @@
 //! The warden: a small process between the agent and its jobs, which leaves no process behind.
 //!
 //! It is a subreaper, and so is each job's first process. A process that detaches itself therefore
-//! stays in its job's tree while the job runs, and falls to the warden once the job has ended. So
+//! stays in its job's tree while the job runs, and becomes the warden's child once the job has ended. So
 //! every child of the warden that it did not start is a leftover, and is never another job's.
 //!
 //! The agent sends [`Command`](crate::logic::Command)s as lines of JSON on a socket, which is the
 //! warden's stdin, and gets [`Notice`]s back. When the socket closes the warden
-//! kills everything. Its stdout is the node's lock, which it holds until then.
+//! kills everything. Its stdout is the node's lock, which it keeps until then.
 
 mod capture;
 mod job;

@@ -79,7 +79,7 @@ pub(super) fn has_orphans() -> bool {
 }
 
 /// A dead process, with all the descendants that it waited for.
-pub(super) struct Remains {
+pub(super) struct Reaped {
     pub(super) status: ExitStatus,
     pub(super) cpu_seconds: f64,
     /// The peak of the largest one, mapped files included.
@@ -88,7 +88,7 @@ pub(super) struct Remains {
     pub(super) touched: u64,
 }
 
-pub(super) fn collect(pid: Pid) -> Option<Remains> {
+pub(super) fn collect(pid: Pid) -> Option<Reaped> {
     let mut status = 0;
     // SAFETY: both pointers are valid for writing, and all zeros is a valid `rusage`.
     let usage = unsafe {
@@ -96,7 +96,7 @@ pub(super) fn collect(pid: Pid) -> Option<Remains> {
         (libc::wait4(pid, &mut status, libc::WNOHANG, &mut usage) == pid).then_some(usage)?
     };
     let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
-    Some(Remains {
+    Some(Reaped {
         status: ExitStatus::from_raw(status),
         cpu_seconds: seconds(usage.ru_utime) + seconds(usage.ru_stime),
         peak_resident: usage.ru_maxrss as u64 * 1024,

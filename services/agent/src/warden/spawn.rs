@@ -44,9 +44,9 @@ pub(super) enum Step {
     Program,
 }
 
-/// How a start is getting on. Shared by the warden's loop, a worker, and the new process.
+/// The progress of a start. Shared by the warden's loop, a worker, and the new process.
 #[derive(Default)]
-pub(super) struct Birth {
+pub(super) struct Startup {
     pub(super) began: OnceLock<Moment>,
     /// Written by the kernel before the process first runs.
     pid: AtomicI32,
@@ -56,12 +56,12 @@ pub(super) struct Birth {
     errno: AtomicI32,
 }
 
-impl Birth {
+impl Startup {
     pub(super) fn pid(&self) -> Option<Pid> {
         Some(self.pid.load(SeqCst)).filter(|pid| *pid > 0)
     }
 
-    /// A process that [`Birth::pid`] does not show after this will not run the program.
+    /// A process that [`Startup::pid`] does not show after this will not run the program.
     pub(super) fn cancel(&self) {
         self.cancelled.store(true, SeqCst);
     }
@@ -81,7 +81,7 @@ impl Birth {
 
 struct Context<'a> {
     plan: &'a Plan<'a>,
-    birth: &'a Birth,
+    startup: &'a Startup,
     argv: Vec<*const c_char>,
     env: Vec<*const c_char>,
 }
@@ -89,31 +89,31 @@ struct Context<'a> {
 /// Returns once the process runs its program or has died. Every signal must be blocked.
 ///
 /// The process is killed if this thread ends.
-pub(super) fn spawn(plan: &Plan, birth: &Birth) -> io::Result<()> {
+pub(super) fn spawn(plan: &Plan, startup: &Startup) -> io::Result<()> {
     let pointers = |strings: &[CString]| {
         let pointers = strings.iter().map(|string| string.as_ptr());
         pointers.chain([std::ptr::null()]).collect()
     };
     let context = Context {
         plan,
-        birth,
+        startup,
         argv: pointers(&plan.argv),
         env: pointers(&plan.env),
     };
     let mut stack = std::mem::MaybeUninit::<[u128; STACK_BYTES / 16]>::uninit();
     let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PARENT_SETTID | libc::SIGCHLD;
-    birth.began.get_or_init(plimsoll_bus::clock::now);
+    startup.began.get_or_init(plimsoll_bus::clock::now);
     // SAFETY: this thread is suspended until the child execs or exits, so the stack and the
     // context outlive its use of them, and it has this thread's `errno` to itself.
     let pid = unsafe {
         let top = stack.as_mut_ptr().add(1).cast();
         let context = std::ptr::from_ref(&context).cast_mut().cast();
-        libc::clone(child, top, flags, context, birth.pid.as_ptr())
+        libc::clone(child, top, flags, context, startup.pid.as_ptr())
     };
     if pid < 0 {
         return Err(io::Error::last_os_error());
     }
-    birth.settled.store(true, SeqCst);
+    startup.settled.store(true, SeqCst);
     Ok(())
 }
 
@@ -121,8 +121,8 @@ extern "C" fn child(context: *mut c_void) -> c_int {
     // SAFETY: `spawn` passes its context, which lives until this process execs or exits.
     let context = unsafe { &*context.cast::<Context>() };
     let Err((step, errno)) = prepare_and_exec(context);
-    context.birth.step.store(step as u8, SeqCst);
-    context.birth.errno.store(errno, SeqCst);
+    context.startup.step.store(step as u8, SeqCst);
+    context.startup.errno.store(errno, SeqCst);
     127
 }
 
@@ -133,7 +133,7 @@ fn errno() -> c_int {
 }
 
 fn prepare_and_exec(context: &Context) -> Result<std::convert::Infallible, (Step, c_int)> {
-    let Context { plan, birth, .. } = context;
+    let Context { plan, startup, .. } = context;
     let check = |step, result: c_long| {
         if result < 0 {
             Err((step, errno()))
@@ -141,7 +141,7 @@ fn prepare_and_exec(context: &Context) -> Result<std::convert::Infallible, (Step
             Ok(())
         }
     };
-    if birth.cancelled.load(SeqCst) {
+    if startup.cancelled.load(SeqCst) {
         return Err((Step::Prepare, libc::ECANCELED));
     }
     // SAFETY: plain system calls on data that the plan keeps alive. The user is changed by raw
@@ -155,8 +155,8 @@ fn prepare_and_exec(context: &Context) -> Result<std::convert::Infallible, (Step
         for (target, source) in (0..).zip(plan.stdio) {
             check(Step::Prepare, libc::dup2(source.as_raw_fd(), target).into())?;
         }
-        // Now, so that a start that hangs holds nothing of the warden's. A kernel that lacks this
-        // call closes them all on exec.
+        // Closed now, so that a start that hangs keeps none of the warden's descriptors open. A
+        // kernel that lacks this call closes them all on exec.
         libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0);
         let _ = setrlimit(Resource::Nofile, plan.open_files);
 

@@ -19,7 +19,7 @@ use crate::{
     measure::{Census, Pid},
 };
 
-/// Killing a dead warden's jobs holds up heartbeats, so it may take no longer than this.
+/// Killing a dead warden's jobs delays heartbeats, so it may take no longer than this.
 const CLEAN_UP: Duration = Duration::from_secs(1);
 /// If this many wardens in a row die at once, another would fare no better.
 const MAX_EARLY_DEATHS: u32 = 5;
@@ -76,7 +76,7 @@ impl Warden {
 
 impl Supervisor {
     pub(crate) fn start(setup: Setup, lock: File) -> io::Result<Self> {
-        // So that the jobs of a warden that is killed fall to this process.
+        // So that the jobs of a warden that is killed become this process's children.
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         Ok(Self {
             strangers: Census::new().take().into_iter().map(|p| p.1).collect(),

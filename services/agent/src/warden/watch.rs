@@ -30,7 +30,7 @@ use super::{
     lines::Lines,
     reaper::{self, UNKILLABLE},
     scratch::{self, Scratches},
-    spawn::Birth,
+    spawn::Startup,
     workers::{Mailbox, Workers},
 };
 use crate::{
@@ -48,7 +48,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 const GATHER: Duration = Duration::from_millis(8);
 
 /// From a worker or the meter.
-enum Letter {
+enum Completion {
     NoProcess(AttemptId, io::Error),
     /// With the last lengths of its spool files.
     Cleared(AttemptId, Exit, [u64; 2]),
@@ -62,7 +62,7 @@ pub(super) struct Watch {
     lines: Lines,
     /// Whether the agent's socket is too full to write to.
     congested: bool,
-    mailbox: Arc<Mailbox<Letter>>,
+    mailbox: Arc<Mailbox<Completion>>,
     workers: Workers,
     meter: mpsc::SyncSender<Vec<Root>>,
     launcher: Arc<Launcher>,
@@ -90,7 +90,7 @@ impl Watch {
         for (source, key) in [
             (agent.as_fd(), AGENT),
             (deaths.as_fd(), DEATHS),
-            (mailbox.bell.as_fd(), MAIL),
+            (mailbox.wakeup.as_fd(), MAIL),
         ] {
             epoll::add(&epoll, source, EventData::new_u64(key), EventFlags::IN)?;
         }
@@ -100,7 +100,7 @@ impl Watch {
         let readings = mailbox.clone();
         std::thread::Builder::new().spawn(move || {
             for roots in requested {
-                readings.post(Letter::Measured(meter.read(roots)));
+                readings.post(Completion::Measured(meter.read(roots)));
             }
         })?;
 
@@ -133,7 +133,7 @@ impl Watch {
 
     pub(super) fn run(mut self) -> io::Result<()> {
         let Err(cause) = self.serve();
-        self.jobs.values().for_each(|job| job.birth.cancel());
+        self.jobs.values().for_each(|job| job.startup.cancel());
         reaper::kill_descendants(|_, _| false, UNKILLABLE);
         // The jobs are dead, so the next agent may have the lock while their files are removed.
         // SAFETY: nothing else uses stdout, and it stays a valid descriptor.
@@ -188,7 +188,7 @@ impl Watch {
     }
 
     /// Whether the CPUs have enough short jobs to go on with while the agent hears nothing.
-    fn is_stocked(&self, now: Moment) -> bool {
+    fn has_enough_work(&self, now: Moment) -> bool {
         let is_young = |job: &&Job| job.announce_at.is_some() && job.exit.is_none();
         now < self.churn_until && self.jobs.values().filter(is_young).count() > 2 * self.cores
     }
@@ -196,7 +196,7 @@ impl Watch {
     /// Writes the notices to the agent, or returns when to call this again.
     fn flush(&mut self, now: Moment) -> io::Result<Option<Moment>> {
         let due = self.flushed + GATHER;
-        if now < due && !self.congested && self.is_stocked(now) {
+        if now < due && !self.congested && self.has_enough_work(now) {
             return Ok(Some(due));
         }
         self.flushed = now;
@@ -213,7 +213,8 @@ impl Watch {
     }
 
     fn obey(&mut self, now: Moment, commands: &mut Vec<Command>) {
-        // Before the commands: a renewal that comes too late saves nothing.
+        // Expiry is checked before commands are read, so that a late renewal cannot save an
+        // attempt.
         let unleased = |job: &&Job| job.assignment.launch.exclusive && !job.is_killed(now);
         let mut signals = Vec::new();
         if self.lease <= now {
@@ -265,7 +266,7 @@ impl Watch {
                 .assign(places.scratch(id), launch.has_files())
         };
         let scratch = launch.cwd.is_none().then(assign);
-        let birth = Arc::new(Birth::default());
+        let startup = Arc::new(Startup::default());
         // A short job's start and end are told together, which halves the wake-ups all the way
         // to the distributor.
         let announce_at = if now < self.churn_until {
@@ -275,7 +276,7 @@ impl Watch {
         };
         let job = Job {
             assignment: assignment.clone(),
-            birth: birth.clone(),
+            startup: startup.clone(),
             scratch: scratch.clone(),
             outputs: [Some(stdout), Some(stderr)],
             spooled: [0; 2],
@@ -295,10 +296,10 @@ impl Watch {
                 &assignment,
                 scratch.as_ref(),
                 [to_stdout, to_stderr],
-                &birth,
+                &startup,
             ) {
-                Err(cause) => mailbox.post(Letter::NoProcess(id, cause)),
-                Ok(()) if clock::now() >= announce_at => mailbox.ring(),
+                Err(cause) => mailbox.post(Completion::NoProcess(id, cause)),
+                Ok(()) if clock::now() >= announce_at => mailbox.wake(),
                 Ok(()) => {}
             }
         });
@@ -308,8 +309,8 @@ impl Watch {
     fn announce(&mut self, now: Moment) -> io::Result<Option<Moment>> {
         for (id, job) in &mut self.jobs {
             if job.announce_at.is_some_and(|at| at <= now)
-                && job.birth.succeeded()
-                && let Some(pid) = job.birth.pid()
+                && job.startup.succeeded()
+                && let Some(pid) = job.startup.pid()
             {
                 job.announce_at = None;
                 self.lines.push(&Notice::Event(Event::Started(*id)));
@@ -325,12 +326,14 @@ impl Watch {
     }
 
     fn read_mail(&mut self, now: Moment) -> io::Result<()> {
-        for letter in self.mailbox.collect() {
-            match letter {
-                Letter::NoProcess(id, cause) => self.never_started(now, id, &cause),
-                Letter::Cleared(id, exit, spooled) => self.tell_exit(id, exit, spooled),
-                Letter::Spooled(id, stream, output) => self.take_back(now, (id, stream), output)?,
-                Letter::Measured(reading) => {
+        for completion in self.mailbox.collect() {
+            match completion {
+                Completion::NoProcess(id, cause) => self.never_started(now, id, &cause),
+                Completion::Cleared(id, exit, spooled) => self.tell_exit(id, exit, spooled),
+                Completion::Spooled(id, stream, output) => {
+                    self.take_back(now, (id, stream), output)?
+                }
+                Completion::Measured(reading) => {
                     for ((id, used), mapped) in reading.sample.trees.iter().zip(reading.mapped) {
                         if let Some(job) = self.jobs.get_mut(id) {
                             (job.sampled, job.peak_mapped) = (*used, mapped);

@@ -15,7 +15,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 /// When no worker has come free for this long, they are taken to hang, and more are started.
 const STALL: Duration = Duration::from_millis(25);
-/// A start that hangs holds a thread, and any running attempt may be one.
+/// A start that hangs blocks a thread, and every attempt's start may hang.
 const MAX_THREADS: usize = 2 * crate::logic::MAX_RUNNING as usize;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -102,31 +102,31 @@ impl Workers {
     }
 }
 
-/// Where workers leave results for the loop, which polls the bell.
+/// Where workers leave results for the loop, which polls `wakeup`.
 pub(super) struct Mailbox<T> {
-    pub(super) bell: OwnedFd,
-    letters: Mutex<Vec<T>>,
+    pub(super) wakeup: OwnedFd,
+    completions: Mutex<Vec<T>>,
 }
 
 impl<T> Mailbox<T> {
     pub(super) fn new() -> io::Result<Self> {
         Ok(Self {
-            bell: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
-            letters: Mutex::default(),
+            wakeup: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            completions: Mutex::default(),
         })
     }
 
-    pub(super) fn ring(&self) {
-        let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+    pub(super) fn wake(&self) {
+        let _ = rustix::io::write(&self.wakeup, &1u64.to_ne_bytes());
     }
 
-    pub(super) fn post(&self, letter: T) {
-        lock(&self.letters).push(letter);
-        self.ring();
+    pub(super) fn post(&self, completion: T) {
+        lock(&self.completions).push(completion);
+        self.wake();
     }
 
     pub(super) fn collect(&self) -> Vec<T> {
-        let _ = rustix::io::read(&self.bell, &mut [0; 8]);
-        std::mem::take(&mut lock(&self.letters))
+        let _ = rustix::io::read(&self.wakeup, &mut [0; 8]);
+        std::mem::take(&mut lock(&self.completions))
     }
 }

@@ -9,7 +9,7 @@ use crate::{connect, show};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-A cap holds for the whole cluster and lasts across restarts. Jobs that already run go on.
+A cap applies to the whole cluster and lasts across restarts. Jobs that already run go on.
 
 Examples:
   plimsoll cap import 4
@@ -20,7 +20,7 @@ pub(crate) struct Args {
     /// The kind, as in `plimsoll kinds` or `submit --kind`. Without one, the caps are listed
     #[arg(requires = "change")]
     kind: Option<String>,
-    /// How many of its jobs may run at once; 0 holds them all
+    /// How many of its jobs may run at once; 0 lets none start
     #[arg(value_name = "N", group = "change")]
     max_running: Option<u32>,
     /// Lift the cap

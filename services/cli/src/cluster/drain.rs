@@ -19,7 +19,7 @@ Example:
 pub(crate) struct Args {
     /// A name from `plimsoll nodes`
     node: NodeName,
-    /// Return only when the node holds no job
+    /// Return only when the node has no job
     #[arg(long)]
     wait: bool,
     /// Stop its jobs and queue them again, where otherwise they would finish

@@ -1,4 +1,4 @@
-//! Whether the server has a door, and what this login may do behind it.
+//! Whether the server requires a login, and what this login may do.
 
 use std::net::IpAddr;
 

@@ -73,7 +73,7 @@ async fn examine(bus: &Bus, store: Store) -> Finding {
     } else {
         let room = room.map_or("unlimited".into(), |room| Size(room).to_string());
         Finding::ok(format!(
-            "{name} holds {used} of {room}; replicas: {replicas}"
+            "{name} uses {used} of {room}; replicas: {replicas}"
         ))
     }
 }

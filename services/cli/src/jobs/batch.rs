@@ -30,7 +30,7 @@ pub(super) fn name(jobs: &mut [JobSpec]) -> Option<String> {
 }
 
 /// Numbers the jobs that are alike, or a later one could pass for a second run of one that failed.
-pub(super) fn tell_twins_apart(jobs: &mut [JobSpec]) {
+pub(super) fn number_copies(jobs: &mut [JobSpec]) {
     let mut seen = HashMap::new();
     for job in jobs {
         let copies = seen

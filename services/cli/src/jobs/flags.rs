@@ -74,7 +74,7 @@ pub(super) struct JobFlags {
     /// Start only once these jobs have succeeded, and fail if one does not
     #[arg(long, value_name = "ID,...", value_delimiter = ',')]
     after: Vec<String>,
-    /// The same, for the jobs that this batch holds so far
+    /// The same, for the jobs that this batch has so far
     #[arg(long, value_name = "NAME")]
     after_batch: Option<String>,
     /// Up to 1 KiB of your own JSON, echoed in the job's events

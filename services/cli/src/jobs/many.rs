@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{flags::JobFlags, input};
 
-/// As many as a cluster's queue holds by default; more is usually a typing mistake.
+/// As many as a cluster's queue takes by default; more is usually a typing mistake.
 const MAX_ARRAY: u64 = 1_000_000;
 
 /// Numbers as Slurm writes them: `1-100`, `0-30:10` or `1,5,7-9`.
@@ -53,7 +53,7 @@ pub(super) fn array(
     checked("number", array.0.iter().map(|n| (*n as usize, job(n))))
 }
 
-/// One job for each line. A line that would not reach its job otherwise is the last argument.
+/// One job for each line. If no `{}` passes the line to the job, it becomes the last argument.
 pub(super) fn each_line(
     flags: &JobFlags,
     words: &[String],

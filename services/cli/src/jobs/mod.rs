@@ -16,7 +16,7 @@ mod relay;
 pub(crate) mod resubmit;
 mod results;
 pub(crate) mod run;
-mod slips;
 pub(crate) mod submit;
 mod upload;
 pub(crate) mod wait;
+mod warnings;

@@ -16,7 +16,7 @@ pub(super) struct Relay {
     id: JobId,
     stream: Stream,
     logs: Logs,
-    /// Not the blocking kind, or a reader that pauses would keep Ctrl-C from working.
+    /// Asynchronous, or a reader that pauses would keep Ctrl-C from working.
     to: Box<dyn AsyncWrite + Unpin>,
     is_terminal: bool,
     unwritten: io::Cursor<Vec<u8>>,

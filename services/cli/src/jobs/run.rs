@@ -98,7 +98,7 @@ async fn follow(relays: &mut [Relay]) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Says once why the job has not started, to a person: in a script, stderr is the job's.
+/// Says once why the job has not started, but only on a terminal: in a script, stderr is the job's.
 async fn explain_waiting(client: &Client, id: &JobId) -> std::convert::Infallible {
     sleep(QUIET).await;
     if io::stderr().is_terminal() {
@@ -165,7 +165,7 @@ async fn report(
             fetch::save(client, file, &path, false).await?;
         }
     }
-    // Unless a name has been given by which to find them again.
+    // Files stay in the store if the job has a name by which to find them again.
     if all_saved && !json && spec.id.is_none() && spec.batch.is_none() {
         let objects: Vec<_> = done
             .outputs

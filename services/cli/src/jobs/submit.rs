@@ -19,7 +19,7 @@ use super::{
     flags::JobFlags,
     input, many,
     results::{Format, Results},
-    slips, upload, wait,
+    upload, wait, warnings,
 };
 use crate::{connect, show, signals};
 
@@ -101,21 +101,21 @@ impl Args {
         }
     }
 
-    fn slips(&self, jobs: &[JobSpec]) -> impl Iterator<Item = String> {
+    fn warnings(&self, jobs: &[JobSpec]) -> impl Iterator<Item = String> {
         let is_template = self.array.is_some() || self.each_line.is_some();
         let alike = matches!(jobs, [first, .., last] if first == last) && self.array.is_some();
-        let slips = [
-            slips::flag_for_the_job(&self.command),
-            slips::unknown_replacement(&self.command).filter(|_| is_template),
+        let warnings = [
+            warnings::flag_for_the_job(&self.command),
+            warnings::unknown_replacement(&self.command).filter(|_| is_template),
             alike.then(|| "these jobs are all alike: write {} where the number should go".into()),
         ];
-        slips.into_iter().flatten()
+        warnings.into_iter().flatten()
     }
 }
 
 pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCode> {
     let mut jobs = args.jobs()?;
-    args.slips(&jobs).for_each(show::remark);
+    args.warnings(&jobs).for_each(show::remark);
     let is_large = |job| serde_json::to_vec(job).is_ok_and(|json| json.len() > MAX_JOB_BYTES);
     if let Some(index) = jobs.iter().position(is_large) {
         let (number, limit) = (index + 1, Size(MAX_JOB_BYTES as u64));
@@ -124,7 +124,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
         ));
     }
     if jobs.is_empty() {
-        show::remark("the input holds no jobs");
+        show::remark("the input has no jobs");
     }
     let client = connect::client(connect).await?;
     batch::check_dependencies(&client, &jobs).await?;
@@ -133,7 +133,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
         if let Some(name) = batch::name(&mut jobs) {
             show::remark(format!("the batch is {name}"));
         }
-        batch::tell_twins_apart(&mut jobs);
+        batch::number_copies(&mut jobs);
     }
     upload::all(&client, &mut jobs).await?;
     send(&client, jobs, &args.following).await

@@ -77,7 +77,8 @@ pub(super) async fn all(client: &Client, jobs: &mut [JobSpec]) -> anyhow::Result
         }
     };
     for job in jobs {
-        // Files name the work by their paths, so that a mended one is the same. A pipe has no path.
+        // The work is named before paths become objects, so that a job with a corrected file is the
+        // same work. A pipe has no path, so its content names the work.
         if job.stdin_file == Some(format!("{LOCAL}-")) {
             put_stdin(job);
         }

@@ -17,8 +17,8 @@ use super::{
 };
 use crate::{connect, show, signals};
 
-/// Enough of a failed job's last words to recognise the error.
-const LAST_WORDS: usize = 160;
+/// Enough of a failed job's last line of stderr to recognise the error.
+const ERROR_LINE_CHARS: usize = 160;
 /// When no job has ended for this long, a user wonders why.
 const QUIET: Duration = Duration::from_secs(5);
 
@@ -36,7 +36,7 @@ pub(crate) struct Args {
     /// The jobs; `-` reads ids from stdin
     #[arg(value_name = "ID", group = "which")]
     ids: Vec<JobId>,
-    /// The jobs that this batch holds now, each by its latest run
+    /// The jobs that this batch has now, each by its latest run
     #[arg(long, value_name = "NAME", group = "which")]
     batch: Option<String>,
     /// Print the jobs' output, in the order of the input
@@ -108,7 +108,7 @@ pub(super) async fn follow(
             Ok(job) => Some(format!(
                 "{id} {}{}{}",
                 outcome::describe(job),
-                last_words(job),
+                last_error_line(job),
                 command(job),
             )),
             Err(error) => Some(format!("{id}: {}", show::plain(&error.to_string()))),
@@ -160,12 +160,12 @@ fn command(job: &Job) -> String {
     }
 }
 
-fn last_words(job: &Job) -> String {
+fn last_error_line(job: &Job) -> String {
     let JobState::Finished(done) = &job.state else {
         return String::new();
     };
     let stderr = String::from_utf8_lossy(&done.stderr.data);
     let line = stderr.lines().map(str::trim).rfind(|line| !line.is_empty());
-    let start = line.map(|line| line.chars().take(LAST_WORDS).collect::<String>());
+    let start = line.map(|line| line.chars().take(ERROR_LINE_CHARS).collect::<String>());
     start.map_or_else(String::new, |words| format!(": {}", show::plain(&words)))
 }

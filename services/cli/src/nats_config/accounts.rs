@@ -1,6 +1,6 @@
 //! What each role may do, in NATS's configuration language.
 //!
-//! Clients are in an account of their own. Permissions alone would not hold them: NATS does not
+//! Clients are in an account of their own. Permissions alone would not confine them: NATS does not
 //! check a request's reply subject, so a client could have JetStream's own answer published as an
 //! event or into the bucket. Between accounts, an answer can only go back to the asker's account.
 

@@ -131,7 +131,7 @@ fn login(connect: &Settings, path: &Path, role: Role) -> Result<Login> {
     if let Some(other) = value("PLIMSOLL_NAMESPACE=").filter(|n| *n != namespace.to_string()) {
         bail!("{shown} is for the namespace {other:?}: give --namespace, or another folder");
     }
-    // Nothing else means the same to a shell, to systemd and to NATS.
+    // Only these characters mean the same to a shell, to systemd and to NATS.
     let is_plain =
         |text: &&str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric());
     let Some(password) = value("NATS_PASSWORD=").filter(is_plain) else {

@@ -13,7 +13,7 @@ use super::{
     template::{Word, input_as_code},
 };
 
-/// A job's id holds its service's name, and its `meta` the names of its outputs.
+/// A job's id contains its service's name, and its `meta` the names of its outputs.
 const MAX_NAME: usize = 40;
 const MAX_OUTPUTS: usize = 16;
 

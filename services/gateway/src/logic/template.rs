@@ -75,7 +75,7 @@ impl Word {
     }
 }
 
-/// The first word that holds an input and would be run. It knows only the common interpreters.
+/// The first word that contains an input and would be run. It knows only the common interpreters.
 pub(super) fn input_as_code(command: &[Word]) -> Option<usize> {
     let has_input = |word: &Word| word.inputs().next().is_some();
     let first = command.first()?;

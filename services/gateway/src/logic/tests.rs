@@ -94,7 +94,7 @@ fn only_declared_places_are_filled() {
 }
 
 #[test]
-fn an_argument_that_no_message_could_hold_is_refused_by_name() {
+fn an_argument_that_no_message_could_carry_is_refused_by_name() {
     let json = format!("\"{}\"", "a".repeat(300_000));
     let refusal = call("['p', '{x}']", "type = 'string'", &json).unwrap_err();
     assert!(refusal.contains("`x` is too long"), "{refusal}");

@@ -19,7 +19,7 @@ pub(crate) enum Form {
     Document,
 }
 
-/// Whether a response holds an output, or a link to it.
+/// Whether a response contains an output, or a link to it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Mode {

@@ -12,10 +12,10 @@ use tokio::{
 
 use crate::{Gateway, problem::Problem, server::STALL};
 
-/// Each byte earns this much more time, which asks for 16 KiB a second. A caller that trickles
-/// would otherwise keep its memory for ever.
+/// Each byte extends the deadline by this much, so a caller must send 16 KiB a second. A slower one
+/// could otherwise keep its memory for ever.
 const PER_BYTE: Duration = Duration::from_micros(61);
-/// Bytes of each call that the limit on connections bounds well enough.
+/// Bytes of each call that are not counted. The limit on connections already bounds their sum.
 const FREE: u64 = 16 << 10;
 
 /// The memory that one call has taken for its inputs, until this is dropped.
@@ -44,7 +44,7 @@ impl<'a> Allowance<'a> {
         Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail))
     }
 
-    /// Memory is taken as bytes arrive, so announcing a large body holds none.
+    /// Memory is taken as bytes arrive, so announcing a large body takes none.
     pub(super) async fn read<E: Display>(
         &mut self,
         body: impl Stream<Item = Result<Bytes, E>>,
@@ -71,7 +71,7 @@ impl<'a> Allowance<'a> {
         let permit = self.gateway.memory.try_acquire_many(owed as u32);
         let permit = permit.map_err(|_| Problem::unavailable("too many large requests at once"))?;
         match &mut self.permit {
-            Some(held) => held.merge(permit),
+            Some(taken) => taken.merge(permit),
             none => *none = Some(permit),
         }
         Ok(())

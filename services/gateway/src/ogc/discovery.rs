@@ -15,7 +15,7 @@ use crate::{
     problem::{Problem, reply},
 };
 
-/// `docs/gateway.md` says what keeps the other classes from holding.
+/// `docs/gateway.md` says why the other classes are not claimed.
 const CLASSES: [&str; 3] = ["core", "json", "ogc-process-description"];
 
 pub(super) async fn landing(

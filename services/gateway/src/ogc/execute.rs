@@ -56,7 +56,7 @@ async fn call(
     let read = request::read(gateway, base, service, (headers, body), &mut allowance);
     let (order, ticket) = read.await?;
     let (client, prefer) = (gateway.client()?, Prefer::read(headers));
-    // Taken only now, so that a caller who sends slowly holds no place.
+    // Taken only now, so that a caller who sends slowly takes no place.
     let place = (!prefer.respond_async).then(|| gateway.waiting.try_acquire());
     let _place = place.transpose().map_err(|_| {
         let most = gateway.args.max_waiting;
@@ -147,8 +147,9 @@ async fn submit(job: &JobSpec, leftovers: &mut Leftovers) -> Result<(), Problem>
     Ok(outcome.map(drop)?)
 }
 
-/// What nobody needs once a call is over, however it ended. The server drops a call whose caller
-/// has gone. Should this fail, a job still ends at its deadline, and files expire.
+/// The job and the files to clean up when a call ends, however it ends: the server drops a call
+/// whose caller has gone. If the clean-up fails, the job still ends at its deadline, and the files
+/// expire.
 struct Leftovers {
     client: Client,
     job: Option<JobId>,

@@ -33,7 +33,7 @@ const STATUSES: [(api::State, &str); 6] = [
     (api::State::TimedOut, "failed"),
     (api::State::Cancelled, "dismissed"),
 ];
-/// Queries for one page of a list, which is then given out short.
+/// The most queries for one page of a list. After them the page is returned, even if it is short.
 const MAX_QUERIES: usize = 100;
 /// The first list in a while has to wait for the distributor to read its history.
 const LISTING: Duration = Duration::from_secs(20);

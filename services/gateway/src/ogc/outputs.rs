@@ -52,7 +52,7 @@ pub(super) async fn open(
     Ok(Some(Content { bytes, pieces }))
 }
 
-/// A result holds only the start and the end of a long output.
+/// A result has only the start and the end of a long output.
 async fn whole_stdout(client: &Client, id: &JobId, bytes: u64) -> Result<Pieces, Problem> {
     // Both ends are sought now, while a failure can still have a status of its own.
     let mut logs = client.logs(id, Stream::Stdout);

@@ -60,8 +60,8 @@ impl Prefer {
     pub(super) fn read(headers: &HeaderMap) -> Self {
         let mut prefer = Self::default();
         let lines = headers.get_all("prefer").iter().flat_map(|v| v.to_str());
-        for wish in lines.flat_map(|line| line.split([',', ';'])) {
-            let (name, value) = wish.split_once('=').unwrap_or((wish, ""));
+        for preference in lines.flat_map(|line| line.split([',', ';'])) {
+            let (name, value) = preference.split_once('=').unwrap_or((preference, ""));
             let seconds = value.trim_matches([' ', '"']).parse().ok();
             match name.trim().to_ascii_lowercase().as_str() {
                 "respond-async" => prefer.respond_async = true,
@@ -73,7 +73,8 @@ impl Prefer {
     }
 }
 
-/// No page can send JSON to another site without asking first, whatever else its browser omits.
+/// A browser sends JSON to another site only after a CORS preflight, so requiring it keeps other
+/// sites out.
 fn check_media_type(headers: &HeaderMap) -> Result<(), Problem> {
     let media_type = text(headers, header::CONTENT_TYPE).and_then(|t| t.split(';').next());
     if media_type.is_some_and(|t| t.trim().eq_ignore_ascii_case("application/json")) {

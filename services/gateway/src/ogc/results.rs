@@ -153,7 +153,7 @@ fn raw(output: &Output, content: Content) -> Response {
 }
 
 fn multipart(parts: Vec<Part>) -> Result<Response, Problem> {
-    // Chosen after the job has ended, so no output can hold it.
+    // Chosen after the job has ended, so no output can contain it.
     let boundary = format!("{:032x}", random()?);
     let first = parts.first().map_or("", |part| part.output.essence());
     let media_type = format!("multipart/related; boundary={boundary}; type=\"{first}\"");

@@ -15,9 +15,9 @@ const CPU_RECOVERY: f64 = 0.6;
 const CPU_OVERLOAD_AFTER: Duration = Duration::from_secs(5);
 const CPU_RECOVERY_AFTER: Duration = Duration::from_secs(2);
 
-/// With these a node's entry in the roster fits one message. A sample that holds more attempts is
+/// With these a node's entry in the roster fits one message. A sample that lists more attempts is
 /// ignored, since part of that list would make the rest look lost.
-const MAX_HELD: usize = 10_000;
+const MAX_ATTEMPTS: usize = 10_000;
 const MAX_USAGE: usize = 2000;
 const MAX_VERSION_CHARS: usize = 64;
 
@@ -29,7 +29,7 @@ pub(super) struct Agent {
     pub(super) load: Option<Load>,
     pub(super) first_heard: Moment,
     pub(super) last_heard: Moment,
-    pub(super) hearing: Hearing,
+    pub(super) liveness: Liveness,
     beat: Option<u64>,
     /// Whether too much work waits for a CPU, or little, and since when without a break.
     cpu_trend: Option<(bool, Moment)>,
@@ -37,12 +37,12 @@ pub(super) struct Agent {
     cpu_overloaded: Option<bool>,
 }
 
-/// What has been made of an agent's silence since its last heartbeat.
+/// How the monitor judges an agent's silence since its last heartbeat.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Hearing {
+pub(super) enum Liveness {
     Normal,
     /// The monitor may have missed it, and waits until then.
-    Doubted(Moment),
+    Grace(Moment),
     /// It fell silent with most others, and is waited for until then.
     Outage(Moment),
     TimedOut,
@@ -56,7 +56,7 @@ impl Agent {
             load: None,
             first_heard: now,
             last_heard: now,
-            hearing: Hearing::Normal,
+            liveness: Liveness::Normal,
             beat: None,
             cpu_trend: None,
             cpu_overloaded: None,
@@ -64,7 +64,7 @@ impl Agent {
     }
 
     pub(super) fn is_live(&self) -> bool {
-        self.hearing != Hearing::TimedOut
+        self.liveness != Liveness::TimedOut
     }
 
     pub(super) fn on_heartbeat(&mut self, now: Moment, beat: Heartbeat) {
@@ -73,7 +73,7 @@ impl Agent {
         }
         self.beat = Some(beat.beat);
         self.last_heard = now;
-        self.hearing = Hearing::Normal;
+        self.liveness = Liveness::Normal;
         self.offer.get_or_insert_with(|| Offer {
             version: beat.offer.version.chars().take(MAX_VERSION_CHARS).collect(),
             ..beat.offer
@@ -83,7 +83,7 @@ impl Agent {
     /// Says whether the sample was news.
     pub(super) fn on_load(&mut self, now: Moment, mut load: Load) -> bool {
         let is_fresh = Some(load.gauge.serial) > self.load.as_ref().map(|old| old.gauge.serial);
-        if load.incarnation != self.incarnation || !is_fresh || load.attempts.len() > MAX_HELD {
+        if load.incarnation != self.incarnation || !is_fresh || load.attempts.len() > MAX_ATTEMPTS {
             return false;
         }
         load.usage.truncate(MAX_USAGE);

@@ -3,7 +3,7 @@
 //! Each node has a *record*, which is what its stored events say, and an *agent*, which is what is
 //! heard from it. Where the two differ, the monitor writes the one event that brings the record
 //! closer, by compare-and-set on that event's subject, until it reads an event of that node back.
-//! So a crash, a lost acknowledgement or a deposed twin can repeat nothing.
+//! So a crash, a lost acknowledgement or a deposed monitor can repeat nothing.
 //!
 //! A driver first hands over the whole stream as [`Input::Stored`], and goes on doing so. It calls
 //! [`Monitor::poll`], [`Monitor::roster`] and [`Monitor::nodes`] only while its lease is valid.
@@ -35,7 +35,7 @@ pub const NODE_TIMEOUT: Duration = Duration::from_millis(2500);
 pub const MAX_NODES: usize = 10_000;
 /// Nodes that are still listed after they left. Beyond it the earliest to leave are forgotten.
 const MAX_LEFT: usize = 1000;
-/// Also how late a `left` may be.
+/// The time between probes, which is also how late a `left` may be.
 const PROBE_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone, PartialEq)]
@@ -62,8 +62,8 @@ pub enum Action {
     /// May be lost or fail without a word: it is asked for again.
     Store(Write),
     Refuse(NodeName, NameTaken),
-    /// Send this to ourselves through NATS. Silence counts only up to the last one that came back,
-    /// so a monitor that is deaf, asleep or behind blames no node.
+    /// Send this to ourselves through NATS. Silence counts only up to the last probe that came
+    /// back, so a monitor that is cut off, suspended or behind times out no node.
     Probe(Moment),
 }
 
@@ -151,7 +151,7 @@ impl Monitor {
                 let waiting = self.nodes.iter().filter(|(_, node)| node.is_due(now));
                 self.unsettled.extend(waiting.map(|(name, _)| name.clone()));
             }
-            Input::Reconnected => self.doubt(now),
+            Input::Reconnected => self.grant_grace(now),
             Input::Stored { .. } | Input::Conflict { .. } | Input::Echo(_) => {}
         }
     }

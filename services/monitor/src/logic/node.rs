@@ -1,4 +1,4 @@
-//! One name: which incarnation holds it, and the next event that its record lacks.
+//! One name: which incarnation owns it, and the next event that its record lacks.
 
 use std::{collections::VecDeque, time::Duration};
 
@@ -11,13 +11,14 @@ use plimsoll_wire::{Heartbeat, Offer};
 
 use super::{
     Write,
-    agent::{Agent, Hearing},
+    agent::{Agent, Liveness},
     record::Record,
 };
 
 /// Dead incarnations whose late heartbeats are recognised.
 const MAX_RETIRED: usize = 16;
-/// A heartbeat that comes this long after a newcomer's first was not merely on its way.
+/// If the owner is heard this long after a newcomer was, it is alive: that heartbeat was not just
+/// late.
 const PROOF_OF_LIFE: Duration = Duration::from_millis(750);
 /// A newcomer that is silent for this long has given up.
 const NEWCOMER_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -30,18 +31,19 @@ const FLAP_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Debug, Default)]
 pub(super) struct Node {
     pub(super) record: Record,
-    /// The incarnation that holds the name.
+    /// The incarnation that owns the name.
     pub(super) agent: Option<Agent>,
     /// Another that wants it.
     newcomer: Option<Agent>,
     /// Incarnations that are dead for certain, with their jobs.
     retired: VecDeque<(Incarnation, LeaveReason)>,
-    /// May land at any time, so no other is written until the stream has moved on.
+    /// The write in flight. It may land at any time, so no other is sent until the stream has moved
+    /// on.
     writing: Option<Write>,
-    /// When to write again, or to look again at an event that was held back.
+    /// When to write again, or to look again at an event that was rate-limited.
     due: Option<Moment>,
     /// When the whole of [`FLAP_BURST`] is available again.
-    calm_at: Moment,
+    burst_refilled_at: Moment,
 }
 
 impl Node {
@@ -57,14 +59,14 @@ impl Node {
         if self.retirement(&incarnation).is_some() {
             return None;
         }
-        let is_holder = |agent: &Agent| agent.incarnation == incarnation;
+        let is_owner = |agent: &Agent| agent.incarnation == incarnation;
         self.agent
-            .take_if(|agent| !is_holder(agent) && !agent.is_live());
+            .take_if(|agent| !is_owner(agent) && !agent.is_live());
         let agent = self
             .agent
             .get_or_insert_with(|| Agent::unheard(now, incarnation.clone()));
-        if is_holder(agent) {
-            self.newcomer.take_if(|newcomer| is_holder(newcomer));
+        if is_owner(agent) {
+            self.newcomer.take_if(|newcomer| is_owner(newcomer));
             agent.on_heartbeat(now, beat);
             return None;
         }
@@ -82,13 +84,13 @@ impl Node {
         self.newcomer.take_if(|_| taken).map(|n| n.incarnation)
     }
 
-    /// The holder has been silent for too long. A newcomer gets the name.
+    /// The owner has been silent for too long. A newcomer gets the name.
     pub(super) fn time_out(&mut self, now: Moment) {
         let newcomer = self.newcomer.take();
         if let Some(newcomer) = newcomer.filter(|n| now.since(n.last_heard) <= NEWCOMER_TIMEOUT) {
             self.agent = Some(newcomer);
         } else if let Some(agent) = &mut self.agent {
-            agent.hearing = Hearing::TimedOut;
+            agent.liveness = Liveness::TimedOut;
             agent.load = None;
         }
     }
@@ -150,11 +152,11 @@ impl Node {
             self.due = None;
             let (incarnation, change) = self.next_change(restriction)?;
             if matches!(change, NodeChange::Joined(_) | NodeChange::Overloaded(_)) {
-                if self.calm_at.since(now) >= FLAP_INTERVAL * FLAP_BURST {
+                if self.burst_refilled_at.since(now) >= FLAP_INTERVAL * FLAP_BURST {
                     self.due = Some(now);
                     return None;
                 }
-                self.calm_at = self.calm_at.max(now) + FLAP_INTERVAL;
+                self.burst_refilled_at = self.burst_refilled_at.max(now) + FLAP_INTERVAL;
             }
             let event = NodeEvent::new(wall, name.clone(), incarnation, change);
             let after = self

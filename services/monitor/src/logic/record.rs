@@ -10,7 +10,7 @@ pub(super) struct Record {
     /// Kept after the node leaves, for listing it.
     pub(super) joined: Option<Joined>,
     pub(super) overloaded: BTreeSet<Resource>,
-    /// Draining or resting. Each `joined` starts without.
+    /// Whether the node is draining or backed off. A `joined` clears it.
     pub(super) restriction: Option<NodeState>,
     /// Of the latest event.
     pub(super) seq: u64,
@@ -27,7 +27,7 @@ impl Record {
         }
         self.seq = seq;
         if self.present.as_ref() != Some(&event.incarnation) {
-            // A deposed monitor's last word, about an incarnation that has since left.
+            // A deposed monitor's last event, about an incarnation that has since left.
             return;
         }
         match event.change {

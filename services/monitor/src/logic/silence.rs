@@ -1,4 +1,4 @@
-//! When silence means that a node has left. The monitor doubts itself first.
+//! When silence means that a node has left. The monitor first rules out that it missed the heartbeats.
 
 use std::time::Duration;
 
@@ -6,26 +6,26 @@ use plimsoll_flow::Moment;
 
 use super::{
     Monitor,
-    agent::{Agent, Hearing},
+    agent::{Agent, Liveness},
 };
 
-/// What nodes get to be heard after the monitor starts, wakes or reconnects.
+/// How long nodes have to be heard after the monitor starts, wakes or reconnects.
 const GRACE: Duration = Duration::from_secs(10);
 /// A longer gap between echoes means that the monitor was asleep, cut off or not leading.
 const LONGEST_GAP: Duration = Duration::from_secs(1);
 /// When most nodes fall silent together, the network is the likelier cause.
 const OUTAGE_WAIT: Duration = Duration::from_secs(30);
 const OUTAGE_NODES: usize = 3;
-/// Heartbeats are not in step, so when the first node times out, those that fell silent with it
-/// have only been so for this share of the timeout.
+/// A node counts as part of an outage after this share of the timeout. Heartbeats are not in step,
+/// so when the first node times out, the others have been silent for less.
 const TOGETHER: f64 = 0.6;
 
 impl Monitor {
-    pub(super) fn doubt(&mut self, now: Moment) {
+    pub(super) fn grant_grace(&mut self, now: Moment) {
         for agent in self.live_agents() {
-            agent.hearing = match agent.hearing {
-                Hearing::Outage(until) => Hearing::Outage(until.max(now + GRACE)),
-                _ => Hearing::Doubted(now + GRACE),
+            agent.liveness = match agent.liveness {
+                Liveness::Outage(until) => Liveness::Outage(until.max(now + GRACE)),
+                _ => Liveness::Grace(now + GRACE),
             };
         }
     }
@@ -36,15 +36,15 @@ impl Monitor {
             .last_echo
             .is_none_or(|last| heard_to.since(last) > LONGEST_GAP)
         {
-            self.doubt(now);
+            self.grant_grace(now);
         }
         self.last_echo = self.last_echo.max(Some(heard_to));
         let timeout = self.node_timeout;
         let is_overdue = |agent: &Agent| {
-            let excused = match agent.hearing {
-                Hearing::Normal => false,
-                Hearing::Doubted(until) | Hearing::Outage(until) => heard_to < until,
-                Hearing::TimedOut => true,
+            let excused = match agent.liveness {
+                Liveness::Normal => false,
+                Liveness::Grace(until) | Liveness::Outage(until) => heard_to < until,
+                Liveness::TimedOut => true,
             };
             !excused && heard_to.since(agent.last_heard) >= timeout
         };
@@ -57,8 +57,8 @@ impl Monitor {
         let quiet: Vec<_> = self.live_agents().filter(is_quiet).collect();
         if quiet.len() >= OUTAGE_NODES && 2 * quiet.len() > live {
             for agent in quiet {
-                if !matches!(agent.hearing, Hearing::Outage(_)) {
-                    agent.hearing = Hearing::Outage(heard_to + OUTAGE_WAIT);
+                if !matches!(agent.liveness, Liveness::Outage(_)) {
+                    agent.liveness = Liveness::Outage(heard_to + OUTAGE_WAIT);
                 }
             }
         }

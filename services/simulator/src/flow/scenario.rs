@@ -80,7 +80,7 @@ impl Scenario {
             length,
             seed,
         };
-        // Together the flows fill nine tenths of the trunk, so only a fault can hold one back.
+        // Together the flows fill nine tenths of the trunk, so only a fault can slow one down.
         let shared = |flows: usize, fault: f64| Setup {
             senders: flows,
             receivers: flows,

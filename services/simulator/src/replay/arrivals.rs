@@ -29,7 +29,7 @@ impl Graph {
             .collect()
     }
 
-    /// Returns the jobs that waited for this one last.
+    /// Returns the jobs for which this was the last unfinished parent.
     pub(super) fn finish(&mut self, job: usize) -> Vec<usize> {
         let mut children = std::mem::take(&mut self.children[job]);
         children.retain(|child| {

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use crate::{
     figures::{Spread, at_least},
-    swarm::{Aside, pretend_job, swarm},
+    swarm::{Background, pretend_job, swarm},
     traffic::Results,
 };
 
@@ -53,7 +53,7 @@ async fn measure(replicas: u8, through_plimsoll: bool) -> f64 {
         cluster.query("status", json!({})).await;
         swarm(&cluster, NODES).await
     } else {
-        Aside::run(async move || carry_jobs(connect).await)
+        Background::run(async move || carry_jobs(connect).await)
     };
     let (mut results, job) = (Results::listen(&cluster).await, pretend_job(0.0));
     results.rate(&cluster, &job, 1).await;

@@ -151,7 +151,7 @@ pub(crate) async fn million() -> bool {
     tokio::time::sleep(watched).await;
     let idle = 100.0 * (cpu_seconds(distributor()) - cpu) / watched.as_secs_f64();
     let nats = cluster.process("nats").pid();
-    println!("NATS holds {:.0} MiB", resident_mib(nats));
+    println!("NATS uses {:.0} MiB", resident_mib(nats));
 
     let mut results = Results::listen(&cluster).await;
     let (_swarm, mut memory) = (start_swarm(&cluster, 10), Vec::new());

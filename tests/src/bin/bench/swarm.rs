@@ -26,9 +26,9 @@ pub(crate) fn pretend_job(seconds: f64) -> JobSpec {
 }
 
 /// A thread with a runtime of its own, which ends when this is dropped.
-pub(crate) struct Aside(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
+pub(crate) struct Background(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
 
-impl Aside {
+impl Background {
     pub(crate) fn run(work: impl AsyncFnOnce() + Send + 'static) -> Self {
         let (stop, stopped) = oneshot::channel();
         let thread = std::thread::spawn(move || {
@@ -41,7 +41,7 @@ impl Aside {
     }
 }
 
-impl Drop for Aside {
+impl Drop for Background {
     fn drop(&mut self) {
         if let Some((stop, thread)) = self.0.take() {
             drop(stop);
@@ -51,14 +51,14 @@ impl Drop for Aside {
 }
 
 /// Returns once the distributor knows every node.
-pub(crate) async fn swarm(cluster: &Cluster, nodes: usize) -> Aside {
+pub(crate) async fn swarm(cluster: &Cluster, nodes: usize) -> Background {
     let swarm = start_swarm(cluster, nodes);
     let joined = async || cluster.client().status().await.unwrap().nodes as usize == nodes;
     until("the swarm to join", joined).await;
     swarm
 }
 
-pub(crate) fn start_swarm(cluster: &Cluster, nodes: usize) -> Aside {
+pub(crate) fn start_swarm(cluster: &Cluster, nodes: usize) -> Background {
     let files = getrlimit(Resource::Nofile);
     let raised = Rlimit {
         current: files.maximum,
@@ -66,7 +66,7 @@ pub(crate) fn start_swarm(cluster: &Cluster, nodes: usize) -> Aside {
     };
     setrlimit(Resource::Nofile, raised).unwrap();
     let settings = Settings::new(cluster.url(), cluster.namespace());
-    Aside::run(async move || {
+    Background::run(async move || {
         for number in 0..nodes {
             let name: NodeName = format!("swarm-{number}").parse().unwrap();
             let bus = Bus::connect_patiently(&settings, Role::Node(name.clone())).await;
@@ -83,13 +83,13 @@ async fn serve(bus: Bus, name: NodeName) {
         ..Offer::default()
     };
     let incarnation = format!("{:016x}", fastrand::u64(..)).parse().unwrap();
-    let (agent, mut host) = (Agent::new(incarnation, None, offer), Pretence::default());
+    let (agent, mut host) = (Agent::new(incarnation, None, offer), FakeHost::default());
     let served = plimsoll_agent::drive(&bus, &name, agent, &mut host, std::future::pending());
     served.await.unwrap();
 }
 
 #[derive(Default)]
-struct Pretence {
+struct FakeHost {
     /// When each attempt began, by when it ends.
     running: BTreeMap<(Instant, AttemptId), Instant>,
     events: Vec<Event>,
@@ -111,7 +111,7 @@ fn used(age: Duration) -> TreeUse {
     }
 }
 
-impl Pretence {
+impl FakeHost {
     fn exit(&mut self, attempt: AttemptId, end: End, age: Duration) {
         let exit = Exit {
             exit_code: (end == End::ByItself).then_some(0),
@@ -123,7 +123,7 @@ impl Pretence {
     }
 }
 
-impl Host for Pretence {
+impl Host for FakeHost {
     fn send(&mut self, command: Command) {
         let now = Instant::now();
         match command {

@@ -88,7 +88,7 @@ impl Deck {
     }
 }
 
-/// The host of the process that holds a service's lease.
+/// The host of the process that owns a service's lease.
 async fn leader(nats: &async_nats::Client, service: &str) -> String {
     let field = if service == "monitor" {
         "monitor"

@@ -12,7 +12,7 @@ const SUBMIT_EVERY: Duration = Duration::from_millis(200);
 
 fn job(number: u64) -> Value {
     let (id, kind, work) = match number % 10 {
-        // The kernel holds the lock for exactly as long as the attempt's processes live. Early
+        // The kernel keeps the lock for exactly as long as the attempt's processes live. Early
         // attempts outlast the lease, so one that is not killed in time meets its replacement.
         0 => {
             let long = 3 * LEASE.as_secs();

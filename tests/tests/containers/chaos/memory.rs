@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use crate::site::Site;
 
-/// In KiB. Taking office costs a standby about half of this, and it keeps what it once needed.
+/// In KiB. Becoming leader costs a standby about half of this, and it keeps what it once needed.
 const SLACK: u64 = 1024;
 
 #[derive(Default)]
@@ -22,7 +22,7 @@ impl Readings {
         println!("{line}");
     }
 
-    /// Compares the most that each held in the first third and in the last. NATS is left out: it
+    /// Compares the most that each used in the first third and in the last. NATS is left out: it
     /// indexes the events that it keeps.
     pub(super) fn assert_flat(&self) {
         assert!(!self.0.is_empty(), "Docker is not on this machine");

@@ -88,7 +88,7 @@ async fn a_bad_request_names_its_cause_and_starts_nothing() {
     web.get("/nothing").await.is(404);
     assert!(cluster.job_events().await.is_empty());
 
-    // Neither a float nor 64 bits could hold it.
+    // Neither a float nor 64 bits could represent it.
     let long = post(r#"{"inputs": {"n": {"value": 18446744073709551617}}}"#).await;
     long.is(200)
         .says("18446744073709551617: 274177 67280421310721");

@@ -4,14 +4,18 @@ use plimsoll_protocol::FinalState;
 use plimsoll_tests::Cluster;
 use serde_json::{Value, json};
 
-use super::{start, with_held};
+use super::{start, with_latched};
 
 #[tokio::test]
 async fn a_second_gateway_has_the_result_after_the_node_and_the_first_are_killed() {
     let cluster = Cluster::start(2).await;
     let latch = cluster.latch("latch");
-    let first = cluster.add_gateway("first", &with_held(&latch), &[]).await;
-    let id = first.start("held", json!({"response": "document"})).await;
+    let first = cluster
+        .add_gateway("first", &with_latched(&latch), &[])
+        .await;
+    let id = first
+        .start("latched", json!({"response": "document"}))
+        .await;
     let node = cluster.started(&id.parse().unwrap(), 1).await;
     latch.reached(1).await;
     first.until_job_is(&id, "running").await;
@@ -20,7 +24,9 @@ async fn a_second_gateway_has_the_result_after_the_node_and_the_first_are_killed
     cluster.kill("first");
     cluster.kill(&node);
 
-    let second = cluster.add_gateway("second", &with_held(&latch), &[]).await;
+    let second = cluster
+        .add_gateway("second", &with_latched(&latch), &[])
+        .await;
     latch.reached(2).await;
     latch.open();
     second.until_job_is(&id, "successful").await;
@@ -28,7 +34,7 @@ async fn a_second_gateway_has_the_result_after_the_node_and_the_first_are_killed
     let result = second.get(&results).await.is(200);
     assert_eq!(result.json(), json!({"stdout": other}));
     let done = cluster.finished(&id.parse().unwrap()).await;
-    assert_eq!((done.kind.as_str(), done.attempts), ("held", 2));
+    assert_eq!((done.kind.as_str(), done.attempts), ("latched", 2));
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::{EXAMPLES, start, with_held};
+use super::{EXAMPLES, start, with_latched};
 
 /// Sends the start of a call, and keeps its connection.
 async fn begin(web: &Web, service: &str, length: usize, body: &str) -> TcpStream {
@@ -34,9 +34,9 @@ async fn no_work_is_done_for_a_caller_who_has_gone() {
     let latch = cluster.latch("latch");
     let flags = ["--max-waiting", "1"];
     let web = cluster
-        .add_gateway("gateway", &with_held(&latch), &flags)
+        .add_gateway("gateway", &with_latched(&latch), &flags)
         .await;
-    let caller = begin(&web, "held", 2, "{}").await;
+    let caller = begin(&web, "latched", 2, "{}").await;
     latch.reached(1).await;
     let second = web.call("factor", json!({"n": 4})).await;
     second.is(503).says("--max-waiting");
@@ -48,7 +48,7 @@ async fn no_work_is_done_for_a_caller_who_has_gone() {
 }
 
 #[tokio::test]
-async fn a_waiting_call_has_a_deadline_that_holds_without_its_gateway() {
+async fn a_waiting_call_has_a_deadline_that_applies_without_its_gateway() {
     let (cluster, web) = start(0, &["--max-wait", "5s"]).await;
     let (request, brief) = (json!({"inputs": {"n": 4}}), [("prefer", "wait=1")]);
     let late = web.execute("factor", request, &brief).await;
@@ -68,7 +68,7 @@ async fn a_waiting_call_has_a_deadline_that_holds_without_its_gateway() {
 }
 
 #[tokio::test]
-async fn slow_and_large_callers_hold_up_no_one() {
+async fn slow_and_large_callers_delay_no_one() {
     let (_cluster, web) = start(1, &["--max-waiting", "1", "--max-body", "64KiB"]).await;
     let mut slow = Vec::new();
     for _ in 0..100 {
@@ -162,9 +162,9 @@ async fn a_gateway_that_is_told_to_stop_answers_its_callers_first() {
     let cluster = Cluster::start(1).await;
     let latch = cluster.latch("latch");
     let web = cluster
-        .add_gateway("gateway", &with_held(&latch), &[])
+        .add_gateway("gateway", &with_latched(&latch), &[])
         .await;
-    let mut caller = begin(&web, "held", 2, "{}").await;
+    let mut caller = begin(&web, "latched", 2, "{}").await;
     latch.reached(1).await;
     cluster.process("gateway").signal(Signal::TERM);
     until("its port to close", async || {

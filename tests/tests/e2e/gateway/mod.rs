@@ -19,8 +19,8 @@ async fn start(nodes: usize, flags: &[&str]) -> (Cluster, Web) {
     (cluster, web)
 }
 
-/// The examples, and the service `held`, which waits at a latch and then names its node.
-fn with_held(latch: &Latch) -> String {
+/// The examples, and the service `latched`, which waits at a latch and then names its node.
+fn with_latched(latch: &Latch) -> String {
     let script = serde_json::json!(format!("{}; echo $PLIMSOLL_NODE", latch.command()));
-    format!("{EXAMPLES}\n[services.held]\ncommand = ['sh', '-c', {script}]")
+    format!("{EXAMPLES}\n[services.latched]\ncommand = ['sh', '-c', {script}]")
 }

@@ -60,11 +60,17 @@ fn a_new_session_gets_the_inventory_and_fences_the_old_one() {
     rig.reports.clear();
 
     rig.open(3);
-    let [Report::Inventory(held), Report::Ended(ended)] = &rig.reports[..] else {
+    let [Report::Inventory(inventory), Report::Ended(ended)] = &rig.reports[..] else {
         panic!("{:?}", rig.reports);
     };
-    let held: Vec<_> = held.iter().map(|h| (h.attempt.job(), h.ending)).collect();
-    assert_eq!((held, ended.attempt), (vec![(3, false), (2, true)], id(2)));
+    let inventory: Vec<_> = inventory
+        .iter()
+        .map(|h| (h.attempt.job(), h.ending))
+        .collect();
+    assert_eq!(
+        (inventory, ended.attempt),
+        (vec![(3, false), (2, true)], id(2))
+    );
     rig.end(3, End::ByItself);
 
     rig.open(2);

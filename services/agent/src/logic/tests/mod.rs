@@ -39,7 +39,7 @@ struct Rig {
     link: Link<Order, Report>,
     /// Whether the distributor hears the node.
     connected: bool,
-    /// The machine: what each job holds, and since when it runs.
+    /// The machine: what each job uses, and since when it runs.
     jobs: BTreeMap<u64, (TreeUse, Moment)>,
     foreign: Resources,
     samples: usize,

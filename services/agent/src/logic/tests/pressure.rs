@@ -3,7 +3,7 @@
 use super::*;
 
 /// Job 1 is the oldest. None is growing any more.
-fn holding(units: &[u64]) -> Rig {
+fn using(units: &[u64]) -> Rig {
     let mut rig = Rig::new();
     for (n, units) in (1..).zip(units) {
         rig.start(job(n));
@@ -38,7 +38,7 @@ fn the_recheck_refuses_only_what_measurements_rule_out() {
 
 #[test]
 fn a_pause_is_repeated_and_ends_a_little_under_its_mark() {
-    let mut rig = holding(&[86]);
+    let mut rig = using(&[86]);
     rig.start(job(2));
     assert!(rig.returned(2, ReturnReason::NoRoom));
     rig.tree(1).memory = 84 * UNIT;
@@ -60,7 +60,7 @@ fn a_pause_is_repeated_and_ends_a_little_under_its_mark() {
 
 #[test]
 fn the_young_grower_is_frozen_at_once_and_evicted_after_two_seconds() {
-    let mut rig = holding(&[40, 20, 20]);
+    let mut rig = using(&[40, 20, 20]);
     rig.tree(1).memory += UNIT;
     rig.tree(3).memory += 13 * UNIT;
     rig.wait(100);
@@ -79,7 +79,7 @@ fn the_young_grower_is_frozen_at_once_and_evicted_after_two_seconds() {
 
 #[test]
 fn recovery_thaws_and_time_frozen_does_not_count_towards_the_timeout() {
-    let mut rig = holding(&[50]);
+    let mut rig = using(&[50]);
     let mut assignment = job(2);
     assignment.launch.timeout = Some(Seconds(Duration::from_secs(1)));
     rig.start(assignment);
@@ -97,7 +97,7 @@ fn recovery_thaws_and_time_frozen_does_not_count_towards_the_timeout() {
 
 #[test]
 fn passing_the_budget_evicts_without_waiting() {
-    let mut rig = holding(&[40, 40]);
+    let mut rig = using(&[40, 40]);
     rig.tree(1).memory = 61 * UNIT;
     rig.wait(100);
     assert_eq!(rig.signals, [(2, Signal::Kill)]);
@@ -105,7 +105,7 @@ fn passing_the_budget_evicts_without_waiting() {
 
 #[test]
 fn disk_is_guarded_too_but_with_sigterm() {
-    let mut rig = holding(&[1, 1]);
+    let mut rig = using(&[1, 1]);
     (rig.tree(1).disk, rig.tree(2).disk) = (50 * UNIT, 45 * UNIT);
     rig.wait(3000);
     assert_eq!(rig.signals, [(2, Signal::Freeze), (2, Signal::Terminate)]);
@@ -115,7 +115,7 @@ fn disk_is_guarded_too_but_with_sigterm() {
 
 #[test]
 fn a_lone_job_may_use_the_whole_budget_and_no_more() {
-    let mut rig = holding(&[1, 10]);
+    let mut rig = using(&[1, 10]);
     rig.tree(2).memory = 99 * UNIT;
     rig.wait(10_000);
     assert_eq!(rig.signals, []);
@@ -135,8 +135,8 @@ fn a_lone_job_may_use_the_whole_budget_and_no_more() {
 }
 
 #[test]
-fn small_jobs_make_way_for_a_large_one_only_at_the_brink() {
-    let mut rig = holding(&[4, 2, 88]);
+fn small_jobs_are_evicted_for_a_large_one_only_when_the_node_is_nearly_full() {
+    let mut rig = using(&[4, 2, 88]);
     rig.wait(5000);
     assert_eq!(rig.signals, []);
     rig.tree(3).memory = 91 * UNIT;
@@ -146,32 +146,32 @@ fn small_jobs_make_way_for_a_large_one_only_at_the_brink() {
 
 #[test]
 fn a_job_that_is_killed_beside_others_has_not_outgrown_the_node() {
-    let mut rig = holding(&[5, 90]);
+    let mut rig = using(&[5, 90]);
     rig.end(2, End::OutOfMemory);
     assert_eq!(rig.cause(2), evicted(Resource::Memory));
 }
 
 #[test]
 fn a_kill_by_the_kernel_is_the_jobs_fault_only_if_it_had_the_node_to_itself() {
-    for (own, foreign, blamed) in [
+    for (own, foreign, outgrew) in [
         (95, 2, true),
         (40, 55, false),
         (85, 14, false),
         (10, 0, false),
     ] {
-        let mut rig = holding(&[own]);
+        let mut rig = using(&[own]);
         rig.foreign.memory = foreign * UNIT;
         rig.wait(5000);
         assert_eq!(rig.signals, []);
         rig.end(1, End::OutOfMemory);
-        assert_eq!(rig.cause(1) != evicted(Resource::Memory), blamed);
+        assert_eq!(rig.cause(1) != evicted(Resource::Memory), outgrew);
     }
 }
 
 #[test]
 fn sampling_quickens_as_memory_fills() {
     let samples_in_a_second = |units| {
-        let mut rig = holding(units);
+        let mut rig = using(units);
         let before = rig.samples;
         rig.wait(1000);
         rig.samples - before

@@ -12,7 +12,7 @@ use plimsoll_protocol::api::Stream;
 use plimsoll_wire::AttemptId;
 use rustix::event::epoll;
 
-use super::{Letter, Watch};
+use super::{Completion, Watch};
 use crate::{
     logic::{End, Event, Exit},
     measure::{Pid, is_full},
@@ -77,7 +77,7 @@ impl Watch {
             .any(|job| job.exit.is_some() || overdue(job))
         {
             let left = self.sweep(now);
-            let is_clear = |job: &Job| match job.birth.pid() {
+            let is_clear = |job: &Job| match job.startup.pid() {
                 Some(pid) => !left.unclaimed && !left.owners.contains(&pid),
                 None => true,
             };
@@ -92,7 +92,7 @@ impl Watch {
                         job.assignment.id
                     ));
                     self.abandoned
-                        .extend(left.owners.iter().copied().chain(job.birth.pid()));
+                        .extend(left.owners.iter().copied().chain(job.startup.pid()));
                 }
                 self.finish(now, id, job);
             }
@@ -112,7 +112,7 @@ impl Watch {
         }
         let census = self.census.take();
         let jobs = self.jobs.values();
-        let jobs: HashMap<_, _> = jobs.filter_map(|j| Some((j.birth.pid()?, j))).collect();
+        let jobs: HashMap<_, _> = jobs.filter_map(|j| Some((j.startup.pid()?, j))).collect();
         let mut found = false;
         for &(pid, owner) in &census {
             let job = jobs.get(&owner);
@@ -145,7 +145,7 @@ impl Watch {
             for pipe in outputs.iter().filter_map(|output| output.pipe.as_ref()) {
                 let _ = epoll::delete(&self.epoll, pipe);
             }
-        } else if job.birth.pid().is_some() && job.birth.failure().is_none() {
+        } else if job.startup.pid().is_some() && job.startup.failure().is_none() {
             self.lines.push(&Notice::Event(Event::Started(id)));
         }
         let drained = (outputs.iter_mut()).all(|output| output.drain(self.lines.chunk()));
@@ -190,7 +190,7 @@ impl Watch {
                     (exit.discarded_files, exit.used.disk) = (removed.files, removed.bytes);
                 }
             }
-            mailbox.post(Letter::Cleared(id, exit, spooled));
+            mailbox.post(Completion::Cleared(id, exit, spooled));
         });
     }
 

@@ -7,7 +7,7 @@ use plimsoll_protocol::api::Stream;
 use plimsoll_wire::AttemptId;
 use rustix::event::epoll::{self, EventData, EventFlags};
 
-use super::{Letter, Watch};
+use super::{Completion, Watch};
 use crate::{
     measure::Pid,
     warden::{Notice, capture::Capture, job::Job},
@@ -22,13 +22,14 @@ impl Watch {
         let mut to_spool = Vec::new();
         for (id, job) in &mut self.jobs {
             let output = job.outputs[stream as usize].as_mut();
-            let Some(output) = output.filter(|_| job.birth.pid() == pid) else {
+            let Some(output) = output.filter(|_| job.startup.pid() == pid) else {
                 continue;
             };
             if output.needs_disk() {
                 to_spool.push(*id);
             } else if output.read(self.lines.chunk()) == Some(0) {
-                // Closing is not enough while a process that is being started has a copy.
+                // Closing a pipe does not remove it from `epoll` while a starting process has a
+                // copy of it.
                 if let Some(pipe) = output.pipe.take() {
                     let _ = epoll::delete(&self.epoll, pipe);
                 }
@@ -41,7 +42,7 @@ impl Watch {
         }
     }
 
-    /// Lends an output to a worker, which sends it back as [`Letter::Spooled`].
+    /// Lends an output to a worker, which sends it back as [`Completion::Spooled`].
     fn spool(&mut self, now: Moment, id: AttemptId, stream: Stream) {
         let Some(job) = self.jobs.get_mut(&id) else {
             return;
@@ -56,7 +57,7 @@ impl Watch {
         let (limit, mailbox) = (job.assignment.launch.log_limit(), self.mailbox.clone());
         self.workers.run(now, move || {
             output.spool(&path, limit);
-            mailbox.post(Letter::Spooled(id, stream, output));
+            mailbox.post(Completion::Spooled(id, stream, output));
         });
     }
 
@@ -69,7 +70,7 @@ impl Watch {
         let Some(job) = self.jobs.get_mut(&id) else {
             return Ok(());
         };
-        if let Some((pipe, pid)) = output.pipe.as_ref().zip(job.birth.pid()) {
+        if let Some((pipe, pid)) = output.pipe.as_ref().zip(job.startup.pid()) {
             let key = EventData::new_u64(2 * pid as u64 + stream as u64);
             epoll::add(&self.epoll, pipe, key, EventFlags::IN)?;
         }

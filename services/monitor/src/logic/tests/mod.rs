@@ -44,7 +44,7 @@ fn a_restart_in_place_is_told_at_once() {
 }
 
 #[test]
-fn a_name_is_refused_while_its_holder_beats_and_passes_on_when_it_does_not() {
+fn a_name_is_refused_while_its_owner_beats_and_passes_on_when_it_does_not() {
     let mut world = World::with(&["a1"]);
     world.start("a2");
     world.expect(2.0, &[]);
@@ -138,7 +138,7 @@ fn a_write_without_an_answer_is_stored_once_and_before_the_next() {
 }
 
 #[test]
-fn a_deposed_twins_event_is_adopted_and_put_right() {
+fn a_deposed_monitors_event_is_adopted_and_put_right() {
     let mut world = World::with(&["a1"]);
     let mut event = world.stream[&1].clone();
     event.change = NodeChange::Left(Left::new(LeaveReason::Timeout, false));

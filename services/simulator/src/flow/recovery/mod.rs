@@ -1,4 +1,4 @@
-//! Ways to repair loss. Each holds both ends of one flow, which talk only through the network.
+//! Ways to repair loss. Each has both ends of one flow, which talk only through the network.
 
 mod go_back_n;
 mod production;

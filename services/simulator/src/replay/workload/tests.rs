@@ -38,7 +38,7 @@ fn reads_a_trace_with_any_separator_raw_or_with_units() {
 }
 
 #[test]
-fn a_tag_may_hold_the_separator() {
+fn a_tag_may_contain_the_separator() {
     let file = "tag,name,realtime,%cpu,peak_rss\n[a, b],CAT ([a, b]),2s,100%,1 KB\n";
     check(file, &[("CAT", 2.0, 1.0, 1024.0)]);
 }

@@ -31,7 +31,7 @@ struct Job {
     memory: u64,
 }
 
-/// How long some jobs took, and the most memory that they held together.
+/// How long some jobs took, and the most memory that they used together.
 struct Figures {
     time: Duration,
     peak: u64,
@@ -54,12 +54,12 @@ fn workload(folder: &Path) -> Vec<Job> {
         };
         vec![job; count]
     };
-    let (hold, compute) = (program(folder, "hold"), program(folder, "compute"));
+    let (large, compute) = (program(folder, "large"), program(folder, "compute"));
     [
         jobs(240, &["sleep", "1"], 0, MIB / 4),
         jobs(
             24,
-            &[&hold, "take=256", "sleep=1.5"],
+            &[&large, "take=256", "sleep=1.5"],
             0,
             256 * MIB + MIB / 4,
         ),

@@ -27,7 +27,7 @@ impl Watch {
         Self { stop, peak }
     }
 
-    /// The most bytes that they held together.
+    /// The most bytes that they used together.
     pub(super) fn peak(self) -> u64 {
         drop(self.stop);
         let peak = self.peak.join().unwrap();

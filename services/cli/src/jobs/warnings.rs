@@ -1,4 +1,4 @@
-//! Command lines that are valid, and seldom what was meant.
+//! Warnings about command lines that are valid, but seldom what was meant.
 
 use std::env;
 

@@ -1,4 +1,4 @@
-//! Drops what one subject sends beyond its ration, before it costs any parsing.
+//! Drops what one subject sends beyond its rate limit, before it costs any parsing.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -13,12 +13,12 @@ const MESSAGES: usize = 16;
 const BYTES: usize = 1 << 20;
 
 #[derive(Default)]
-pub(crate) struct Rations {
+pub(crate) struct RateLimiter {
     since: Moment,
     spent: BTreeMap<Subject, usize>,
 }
 
-impl Rations {
+impl RateLimiter {
     pub(crate) fn admit(&mut self, now: Moment, message: &Message) -> bool {
         if now.since(self.since) >= PERIOD || self.spent.len() >= 2 * MAX_NODES {
             self.since = now;
