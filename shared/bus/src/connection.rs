@@ -34,17 +34,17 @@ impl Bus {
     }
 
     /// Publishes without waiting, and says whether the message was taken. While disconnected it is
-    /// dropped: queued, it would arrive stale.
+    /// dropped, since it would be stale by the time it could be sent.
     pub fn publish_lossy(&self, subject: impl ToSubject, payload: impl Into<Bytes>) -> bool {
-        // Unconstrained, or tokio's fairness budget would pass for a full outbox.
+        // Unconstrained, so that a yield for tokio's fairness is not mistaken for a full outbox.
         let send = tokio::task::unconstrained(self.client().publish(subject, payload.into()));
         self.is_connected() && matches!(send.now_or_never(), Some(Ok(())))
     }
 
-    /// Answers a request, as lossily as [`Bus::publish_lossy`].
+    /// Answers a request. The answer may be dropped, as by [`Bus::publish_lossy`].
     ///
-    /// NATS lets a requester name any reply subject, so one of ours is refused: the answer would
-    /// be published there with a service's permissions.
+    /// NATS lets a requester name any reply subject, so Plimsoll's own subjects are refused: the
+    /// answer would be published there with a service's permissions.
     pub fn reply(&self, request: &Message, payload: impl Into<Bytes>) -> bool {
         let inbox = request.reply.as_ref().filter(|to| !is_reserved(to));
         inbox.is_some_and(|inbox| self.publish_lossy(inbox.clone(), payload))

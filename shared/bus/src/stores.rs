@@ -18,9 +18,9 @@ const MAX_FILE_MESSAGES: i64 = 2_000_000;
 
 const MIB: i64 = 1 << 20;
 const DAY: Duration = Duration::from_secs(24 * 3600);
-/// Holds the largest message.
+/// Room for the largest message.
 const SMALLEST: i64 = 2 * MIB;
-/// A quarter of it does: that is what the distributor keeps free for outcomes.
+/// The distributor keeps a quarter of the queue free for outcomes, and the largest must fit there.
 const SMALLEST_QUEUE: i64 = 4 * SMALLEST;
 
 /// The least room that a store is given.

@@ -1,4 +1,4 @@
-//! Waiting for one job that is about to be submitted, at the cost of its one event.
+//! Waiting for one job that is about to be submitted, by listening for its `finished` alone.
 
 use std::{fmt, time::Duration};
 
@@ -12,7 +12,7 @@ use tokio::time::sleep;
 
 use crate::{Client, Error, request::ANSWER};
 
-/// An event can be dropped without a sign, so the job is also asked about, ever less often.
+/// An event can be lost unnoticed, so the job is also asked about, ever less often.
 const CHECKS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(4));
 
 /// The end of one job. Unlike a [`crate::Waiter`], it is sent no other job's result.

@@ -106,7 +106,7 @@ impl Client {
         let reader = Reader {
             client: self.clone(),
             stream,
-            bell: self.subscribe(subject).await?,
+            wakeups: self.subscribe(subject).await?,
             read: match since {
                 Since::Oldest => 0,
                 Since::Now => info.state.last_seq,
@@ -155,7 +155,7 @@ impl Client {
 struct Reader {
     client: Client,
     stream: String,
-    bell: async_nats::Subscriber,
+    wakeups: async_nats::Subscriber,
     info: StreamInfo,
     /// The last sequence that has been read.
     read: u64,
@@ -164,7 +164,7 @@ struct Reader {
 
 impl Reader {
     async fn page<T: DeserializeOwned>(&mut self) -> Vec<Option<T>> {
-        // Also when every event has expired, and the first sequence lies beyond the last.
+        // Skips expired events. If all have expired, the first sequence is beyond the last.
         self.read = self.read.max(self.info.state.first_seq.saturating_sub(1));
         if self.read >= self.info.state.last_seq && std::mem::take(&mut self.in_the_past) {
             return vec![None];
@@ -178,8 +178,8 @@ impl Reader {
             client.persist(Duration::MAX, get)
         });
         let stored = futures_util::future::join_all(reads).await;
-        self.silence_bell();
-        // What is no event of a release that we know is skipped, like an unknown field.
+        self.discard_wakeups();
+        // A message that cannot be read as an event is skipped.
         let events = stored.into_iter().filter_map(|stored| {
             let json = STANDARD.decode(stored.ok()??.message.data).ok()?;
             serde_json::from_slice(&json).ok()
@@ -190,12 +190,12 @@ impl Reader {
     async fn wait_for_more(&mut self) {
         let mut pause = LOOKS.0;
         while self.read >= self.info.state.last_seq {
-            match timeout(pause, self.bell.next()).await {
+            match timeout(pause, self.wakeups.next()).await {
                 Ok(Some(_)) => pause = LOOKS.0,
                 Ok(None) => sleep(LOOKS.1).await,
                 Err(_) => pause = (pause * 2).min(LOOKS.1),
             }
-            self.silence_bell();
+            self.discard_wakeups();
             if let Ok(info) = self.client.info(&self.stream).await {
                 // A stream that was deleted and made again counts from 1.
                 if info.created != self.info.created && info.state.last_seq < self.read {
@@ -206,8 +206,8 @@ impl Reader {
         }
     }
 
-    fn silence_bell(&mut self) {
-        let mut ring = || tokio::task::unconstrained(self.bell.next()).now_or_never();
-        while let Some(Some(_)) = ring() {}
+    fn discard_wakeups(&mut self) {
+        let mut waiting = || tokio::task::unconstrained(self.wakeups.next()).now_or_never();
+        while let Some(Some(_)) = waiting() {}
     }
 }

@@ -149,14 +149,14 @@ impl fmt::Debug for Download {
     }
 }
 
-/// Full, unless it is the last.
+/// Reads a full chunk, or less at the end of the file.
 async fn read_chunk(from: &mut (impl AsyncRead + Unpin)) -> io::Result<Bytes> {
     let mut chunk = Vec::with_capacity(PIECE_BYTES).limit(PIECE_BYTES);
     while chunk.has_remaining_mut() && from.read_buf(&mut chunk).await? > 0 {}
     Ok(chunk.into_inner().into())
 }
 
-/// From the system, since two clients that chose one name would mix their files.
+/// Uses the system's generator, since two clients that chose one name would mix their files.
 fn random() -> Result<[u8; 16], Error> {
     let random = ring::rand::generate(&ring::rand::SystemRandom::new());
     let none = |_| Error::new(ErrorKind::Unexpected, "the system has no random numbers");

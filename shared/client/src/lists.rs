@@ -14,7 +14,7 @@ const READING: Duration = Duration::from_secs(120);
 const LARGEST_PAGE: usize = 1000;
 /// Jobs cancelled by one request. If its reply is lost, they are not counted.
 const CANCELS: u64 = 2000;
-/// A slow store must not pass for a lost reply.
+/// Long, so that a slow store is not mistaken for a lost reply.
 const CANCEL_ANSWER: Duration = Duration::from_secs(30);
 
 impl Client {
@@ -22,7 +22,7 @@ impl Client {
     pub async fn jobs(&self, request: &ListRequest) -> Result<Jobs, Error> {
         let ask = || self.query_once("jobs.list", request, 2 * ANSWER);
         match ask().await {
-            // A distributor that is there at all is worth waiting for.
+            // If the distributor answers `status`, it is still reading the results: wait for it.
             Err(error) if error.kind() == ErrorKind::Unavailable => {
                 self.status().await?;
                 self.persist(self.patience.max(READING), ask).await
@@ -88,7 +88,7 @@ impl Client {
         self.query("queue", &Map::new()).await
     }
 
-    /// Totals since the active distributor took office.
+    /// Totals since the distributor became the active one.
     pub async fn counters(&self) -> Result<Counters, Error> {
         self.query("counters", &Map::new()).await
     }

@@ -13,7 +13,7 @@ use crate::{
     request::ANSWER,
 };
 
-/// A place in one output of one job. It holds one piece at a time, of 256 KiB at most.
+/// A position in a job's stdout or stderr. It reads one piece at a time, of 256 KiB at most.
 #[derive(Debug, Clone)]
 #[must_use = "nothing is read until `next` is called"]
 pub struct Logs {

@@ -58,7 +58,7 @@ impl Options {
         self
     }
 
-    /// A file that holds an NKey seed.
+    /// A file with an NKey seed.
     pub fn nkey_file(mut self, path: impl Into<PathBuf>) -> Self {
         self.settings.nkey = Some(path.into());
         self

@@ -17,7 +17,7 @@ use crate::{
     request::{ANSWER, Failure, decode, encode, repeatable},
 };
 
-/// How long one `job.wait` lasts. One that a failover swallowed is noticed no sooner.
+/// How long one `job.wait` lasts. Short, since a request lost in a failover is noticed only then.
 pub(crate) const LONG_POLL: Duration = Duration::from_secs(2);
 
 impl Client {
@@ -70,7 +70,7 @@ impl Client {
         Ok(self.query::<Nodes>("nodes", &request).await?.nodes)
     }
 
-    /// Starts or ends the draining of a node. Ask again to learn how many jobs it still holds.
+    /// Starts or ends the draining of a node. Ask again to learn how many jobs it still has.
     pub async fn drain(&self, request: &DrainRequest) -> Result<Drained, Error> {
         self.query("node.drain", request).await
     }

@@ -24,7 +24,7 @@ impl Client {
         responder: &str,
     ) -> Result<Bytes, Error> {
         let (namespace, address) = (self.nats.namespace(), self.nats.address());
-        // Queued now, it would go out after the reconnect, when its caller has long given up.
+        // A request queued now would be sent after the reconnect, when its caller has given up.
         if !self.nats.is_connected() {
             let message = format!("lost the connection to NATS at {address}");
             return Err(Error::new(ErrorKind::Unavailable, message));

@@ -14,7 +14,7 @@ use crate::{
     request::{ANSWER, StreamError, decode, encode, repeatable},
 };
 
-/// A job without an id cannot be sent again, so a slow disk or an election must not lose its reply.
+/// A job without an id cannot be sent again, so its wait outlasts a slow disk or an election.
 const ONLY_ANSWER: Duration = Duration::from_secs(15);
 /// JetStream's code for a message that it did not store, as when the stream is full.
 const NOT_STORED: u32 = 10077;
@@ -188,7 +188,7 @@ impl Submissions<'_> {
                 Err(_) => self.stop(),
             }
             let submit = async move { client.send(job?).await };
-            // Made to yield by tokio's fairness budget, a job would be overtaken by the next.
+            // If tokio's fairness budget made this job yield, the next would overtake it.
             self.sent
                 .push_back(Box::pin(tokio::task::unconstrained(submit)));
         }

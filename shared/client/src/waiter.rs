@@ -23,10 +23,10 @@ use crate::{Client, Error, request::ANSWER};
 
 /// Queries in flight, so that one waiter never crowds the distributor.
 const ASKING: usize = 32;
-/// An event can be dropped without a sign, so each tick checks this many jobs, in turn.
+/// An event can be lost unnoticed, so each tick checks this many jobs, in turn.
 const SPOT_CHECKS: usize = 16;
 const TICK: Duration = Duration::from_secs(1);
-/// This many ended jobs in one spot check are no coincidence, and every job is asked about.
+/// If one spot check finds this many ended jobs, events were lost, so every job is asked about.
 const MISSES: usize = 4;
 
 /// Waits for any number of jobs, through any outage, at a cost of about one message each.
@@ -133,7 +133,7 @@ impl Waiter {
         if !self.pending.contains(&id) {
             return None;
         }
-        // A rejected or duplicate message may have borrowed the id of a job that is still to end.
+        // A `rejected` or `duplicate` may carry the id of another job, which has not ended: ask.
         if ending == "finished"
             && let Ok(Some(job)) = serde_json::from_slice(&event.payload).map(Job::from_event)
         {

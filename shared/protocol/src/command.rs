@@ -27,7 +27,7 @@ impl Command {
         Self::Shell(line.into())
     }
 
-    /// Its start as one would type it, for people. It may still hold control characters.
+    /// The start of the command as one would type it, for people. Control characters are kept.
     pub fn summary(&self) -> String {
         let bare = |c: char| c.is_alphanumeric() || "-_./:=,+@%".contains(c);
         let mut text = String::new();

@@ -4,14 +4,14 @@ use std::{collections::BTreeSet, ops::Bound};
 
 use crate::{JobId, JobSpec, Size, extensible::fields};
 
-/// For a job's inputs, and again for its outputs, which `finished` must be able to list.
+/// The most inputs, and the most outputs, of one job. `finished` must be able to list the outputs.
 pub const MAX_FILES: usize = 256;
-/// The names of a job's outputs, added up, for the same reason.
+/// The most bytes in all the names of a job's outputs, which `finished` lists too.
 pub const MAX_FILE_NAMES_BYTES: usize = 16 << 10;
 /// Linux allows no longer name within one folder.
 const MAX_PART_BYTES: usize = 255;
 const MAX_PATH_BYTES: usize = 1024;
-/// An object's name becomes part of a subject, a third longer.
+/// An object's name goes into a subject as base64, which makes it a third longer.
 const MAX_OBJECT_BYTES: usize = 1200;
 
 fields! {
@@ -31,7 +31,7 @@ pub fn check_file_name(name: &str) -> Result<(), &'static str> {
     if name.starts_with('/') || parts().any(|part| part == "..") {
         Err("would leave the job's folder: give a relative path without `..`")
     } else if name.contains('\0') {
-        Err("holds a NUL character")
+        Err("contains a NUL character")
     } else if parts().any(|part| part.is_empty() || part == ".") {
         Err("has an empty part or a `.`: write it as `file` or `folder/file`")
     } else if name.len() > MAX_PATH_BYTES || parts().any(|part| part.len() > MAX_PART_BYTES) {

@@ -24,7 +24,7 @@ const MAX_REQUIRES_BYTES: usize = 1024;
 /// An error may quote the caller's text, which can be as long as the message.
 const MAX_MESSAGE_CHARS: usize = 600;
 
-/// A floor under what Plimsoll estimates that a job needs.
+/// Lower bounds for Plimsoll's estimate of what a job needs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(
@@ -136,8 +136,8 @@ pub struct JobSpec {
     /// A name for a group of jobs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch: Option<String>,
-    /// Names its work within its batch: it takes the place of a failed job with the same. If unset,
-    /// jobs do the same work if their command, folder, variables, input and files are the same.
+    /// Within a batch, a job replaces a failed job that has the same `work`. If unset, it is
+    /// derived from the job's command, folder, variables, input and files.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub work: Option<String>,
     /// Earlier jobs that must succeed first.
@@ -217,7 +217,7 @@ impl JobSpec {
             true => Ok(()),
             false => Err(InvalidJob(format!("`{field}` {rule}"))),
         };
-        let no_nul = "must not hold a NUL character";
+        let no_nul = "must not contain a NUL character";
         let words = self.command.words();
         let named = words.first().is_some_and(|w| !w.trim().is_empty());
         check(named, "command", "is empty: name a program to run")?;
@@ -271,7 +271,7 @@ impl JobSpec {
             check(
                 sound,
                 "env",
-                "has a name that is empty, or holds `=` or a NUL character",
+                "has a name that is empty, or contains `=` or a NUL character",
             )?;
             check(!value.contains('\0'), "env", no_nul)?;
         }
@@ -316,8 +316,8 @@ impl JobSpec {
         )
     }
 
-    /// `work`, with its default applied, which is the same in every release. Limits are left out of
-    /// it, since a resubmission may well raise them.
+    /// `work`, or else a default that every release derives alike. The default ignores limits such
+    /// as `timeout`, since a resubmission may raise them.
     pub fn work_name(&self) -> String {
         self.work.clone().unwrap_or_else(|| {
             let input = (&self.stdin, &self.stdin_file, &self.inputs);
@@ -329,7 +329,7 @@ impl JobSpec {
         })
     }
 
-    /// Stands for [`Self::work_name`], in every release.
+    /// A hash of [`Self::work_name`]. Every release gives the same.
     pub fn digest(&self) -> u64 {
         fnv(self.work_name().as_bytes())
     }

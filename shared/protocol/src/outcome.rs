@@ -82,10 +82,11 @@ pub struct Finished {
     /// `reason`, for people.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
-    /// Where `attempt` ran, or else the last.
+    /// Where `attempt` ran. If that is unset, where the last attempt ran.
     pub node: Option<NodeName>,
     pub attempts: u32,
-    /// The one whose result this is: the last, unless an earlier one came back from a silent node.
+    /// The attempt that gave this result. It is the last, unless a node that was thought lost
+    /// reported an earlier one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub attempt: Option<u32>,
     pub stdout: Output,
@@ -129,11 +130,12 @@ fn job_if_readable<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Box<JobS
 }
 
 fields! {
-    /// What tells a resubmission in a batch from a twin that was there all along.
+    /// Tells a resubmission of a job from an identical job that was already in the batch.
     Work {
         /// The same for jobs that do the same work.
         digest: String,
-        /// The last message that had been read when the job ended. A resubmission comes later.
+        /// The sequence of the last job that had been read when this one ended. A resubmission
+        /// has a higher one.
         last_seq: u64,
     }
 }

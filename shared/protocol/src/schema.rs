@@ -64,7 +64,7 @@ by_hand!(Output, {
     "oneOf": [{"required": ["text"]}, {"required": ["base64"]}],
 });
 
-/// Bytes as one of two fields of the message that holds them.
+/// Bytes that a message carries in either its `text` or its `base64` field.
 pub(crate) enum TextOrBase64 {}
 
 by_hand!(TextOrBase64, {

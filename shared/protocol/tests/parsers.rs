@@ -134,7 +134,7 @@ fn a_digest_follows_the_work_and_not_its_limits() {
 
     let name = JobSpec::new(Command::argv(["a", "b"])).work_name();
     assert_eq!(plain, digest(json!({"command": "mended", "work": name})));
-    // Stored events hold digests.
+    // Stored events contain digests.
     assert_eq!(
         format!("{name} {plain:016x}"),
         "01bde62d6a981d2c 61ab16edd6dc859f"

@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer};
 
 /// 64 PiB. Hundreds of these can be added up.
 const MOST_BYTES: u64 = 1 << 56;
-/// Of seconds, or of CPUs. It fits a `Duration`, and so does its square an `f64`.
+/// The most seconds or CPUs. It fits a `Duration`, and its square fits an `f64`.
 const MOST: f64 = 1e12;
 
 pub(crate) fn bytes<'de, D: Deserializer<'de>>(from: D) -> Result<u64, D::Error> {

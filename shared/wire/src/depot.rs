@@ -22,7 +22,7 @@ pub struct DepotRequest {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Transfer {
-    /// Store bytes of output, within one block. From a block's start, they replace its pieces.
+    /// Store bytes of output, within one block. If they start the block, they replace its pieces.
     Log {
         stream: Stream,
         offset: u64,
@@ -59,11 +59,11 @@ pub enum Receipt {
     },
     /// The earlier bytes of this block or file are gone: send it from its start.
     Gap,
-    /// The depot is busy, cannot reach the store, or does not know that the node holds the attempt.
+    /// The depot is busy, cannot reach the store, or does not know that the node has the attempt.
     Later,
     /// The job has ended, so nothing of this attempt is wanted.
     Over,
-    /// For good, with a reason for the job's owner.
+    /// A permanent failure, with a reason for the job's owner.
     Refused(String),
 }
 

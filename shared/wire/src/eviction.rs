@@ -2,7 +2,7 @@
 
 use crate::AttemptId;
 
-/// A running attempt, and how much of the scarce resource it holds.
+/// A running attempt, and how much of the scarce resource it uses.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Consumer {
     pub attempt: AttemptId,
@@ -11,16 +11,16 @@ pub struct Consumer {
     pub amount: f64,
 }
 
-/// A job with less than this part of what the largest holds has no real share: stopping it would
-/// waste its work and free next to nothing.
+/// A job has a real share if it uses at least this fraction of what the largest job uses. Stopping
+/// a smaller one would waste its work and free next to nothing.
 const REAL_SHARE: f64 = 0.1;
 
 /// The youngest attempts with a real share, and just enough of them to free `excess`.
 ///
 /// The oldest with a real share is always spared, so that the node makes progress.
 pub fn victims(consumers: &[Consumer], excess: f64) -> Vec<AttemptId> {
-    let largest = consumers.iter().map(|h| h.amount).fold(0.0, f64::max);
-    let real = |h: &&Consumer| h.amount > 0.0 && h.amount >= REAL_SHARE * largest;
+    let largest = consumers.iter().map(|c| c.amount).fold(0.0, f64::max);
+    let real = |c: &&Consumer| c.amount > 0.0 && c.amount >= REAL_SHARE * largest;
     let mut candidates: Vec<&Consumer> = consumers.iter().filter(real).collect();
     candidates.sort_by(|a, b| a.age.total_cmp(&b.age).then(b.attempt.cmp(&a.attempt)));
     candidates.pop();
@@ -43,7 +43,7 @@ pub fn victims(consumers: &[Consumer], excess: f64) -> Vec<AttemptId> {
         }
         needed
     });
-    chosen.iter().rev().map(|h| h.attempt).collect()
+    chosen.iter().rev().map(|c| c.attempt).collect()
 }
 
 #[cfg(test)]

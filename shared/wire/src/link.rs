@@ -14,7 +14,7 @@ use crate::{
 /// A job's sequence in the jobs stream. Unlike its id, this is never used again.
 pub type Seq = u64;
 
-/// One leader's time in office. A later leader's is higher.
+/// One leader's term. A later leader's is higher.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Epoch(pub u64);
 
@@ -36,7 +36,7 @@ impl fmt::Display for AttemptId {
     }
 }
 
-/// One life of a link, opened by a distributor with [`Order::Sync`].
+/// One run of a link, opened by a distributor with [`Order::Sync`].
 ///
 /// A node that sees a higher session drops its link, starts a new one and reports its inventory.
 /// It ignores frames of a lower session, which fences a deposed leader.
@@ -67,7 +67,7 @@ pub struct FromNode {
     pub session: Session,
     pub frame: Frame<Report>,
     pub gauge: Gauge,
-    /// Each running attempt's use, when there is a fresh sample worth telling early.
+    /// Each running attempt's use, when a fresh sample should not wait for the next load report.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<Vec<AttemptUse>>,
     /// The node's clock, when it asks for a [`LeaseGrant`].
@@ -80,7 +80,7 @@ pub struct FromNode {
 pub enum Order {
     /// The first order of a session. The answer is [`Report::Inventory`].
     Sync,
-    /// Ignored if the node already holds the attempt.
+    /// Ignored if the node already has the attempt.
     Start(Arc<Assignment>),
     /// Answered by `Ended`, or by `Returned` if it had not started.
     Stop(AttemptId, StopReason),
@@ -281,7 +281,7 @@ impl Ended {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
-    /// By itself, or by a signal that was not ours.
+    /// By itself, or by a signal that Plimsoll did not send.
     Exited,
     TimedOut,
     /// With a message for people. No `Started` came before.
@@ -290,9 +290,9 @@ pub enum Cause {
     InputFailed(String),
     /// It exited with 0, but an output is missing or could not be stored.
     OutputFailed(String),
-    /// On an order, or as `Evicted` by the agent itself or by the kernel for lack of memory.
+    /// Stopped by an order. `Evicted` may also be the agent's doing, or the kernel's OOM killer's.
     Stopped(StopReason),
-    /// Alone on the node, it needed more than the node has, and other people's load is not to blame.
+    /// It ran alone and needed more than the node has, even without other processes' load.
     Outgrew {
         resource: Resource,
         #[serde(deserialize_with = "bounded::bytes")]

@@ -23,7 +23,7 @@ pub struct Offer {
 pub struct Heartbeat {
     pub v: u32,
     pub incarnation: Incarnation,
-    /// Rises with each heartbeat, so that a late one proves nothing.
+    /// Rises with each heartbeat, so that a delayed one can be ignored.
     pub beat: u64,
     pub offer: Offer,
     /// The last agent of this name on this machine. It and its jobs are known to be dead.
@@ -34,7 +34,7 @@ pub struct Heartbeat {
     pub goodbye: bool,
 }
 
-/// The monitor's word to an agent that took the name of a live one.
+/// The monitor's refusal of an agent whose name a live agent already has.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct NameTaken {
     pub v: u32,
@@ -42,7 +42,7 @@ pub struct NameTaken {
     pub incarnation: Incarnation,
 }
 
-/// A node's load in a few figures: small enough to ride on every ack.
+/// A node's load in a few figures: small enough to send with every ack.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Gauge {
     /// Rises with each gauge of an incarnation. Of two, the higher is the fresher.
@@ -50,7 +50,7 @@ pub struct Gauge {
     pub total: Resources,
     /// Measured, `foreign` included.
     pub used: Resources,
-    /// The part of `total` that work which is not ours has taken.
+    /// The part of `total` that is used by processes other than Plimsoll's jobs.
     pub foreign: Resources,
     /// CPUs' worth of our jobs' work that is runnable but has to wait.
     #[serde(deserialize_with = "bounded::amount")]
@@ -62,7 +62,7 @@ pub struct Gauge {
     #[serde(default)]
     pub leaving: bool,
     pub running: u32,
-    /// Assignments that the node holds and has not started.
+    /// Assignments that the node has received and not started.
     pub backlog: u32,
     /// Attempts started in this incarnation.
     pub starts: u64,

@@ -17,7 +17,7 @@ pub struct Resources {
 }
 
 impl Resources {
-    /// The resources that a job holds until it ends, and that a node cannot overcommit.
+    /// The resources that a job keeps until it ends, and that a node cannot overcommit.
     pub const SPACE: [Resource; 2] = [Resource::Memory, Resource::Disk];
 
     pub fn get(&self, resource: Resource) -> f64 {

@@ -26,8 +26,9 @@ const HEAD_START: Duration = Duration::from_millis(2500);
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claim {
     pub v: u32,
-    pub holder: String,
-    /// Tells the holder's own writes from a rival's, when an acknowledgement was lost.
+    #[serde(rename = "holder")]
+    pub leader: String,
+    /// Tells the leader's own writes from a rival's, when an acknowledgement was lost.
     pub token: u64,
     pub epoch: u64,
     pub released: bool,
@@ -86,11 +87,11 @@ pub struct Lease {
 
 impl Lease {
     /// `token` must differ from that of every other `Lease`.
-    pub fn new(holder: String, token: u64) -> Self {
+    pub fn new(leader: String, token: u64) -> Self {
         Self {
             mine: Claim {
                 v: STORE_FORMAT,
-                holder,
+                leader,
                 token,
                 ..Claim::default()
             },
@@ -110,10 +111,10 @@ impl Lease {
         matches!(self.standing, Standing::Leader { valid_until, .. } if now < valid_until)
     }
 
-    /// Who else was last seen to hold it.
+    /// The other process that was last seen to lead.
     pub fn rival(&self) -> Option<&str> {
         let (claim, _) = self.rival.as_ref().filter(|(claim, _)| !claim.released)?;
-        Some(&claim.holder)
+        Some(&claim.leader)
     }
 
     pub fn next_timeout(&self) -> Option<Moment> {
@@ -146,13 +147,13 @@ impl Lease {
         self.next = match reply {
             Reply::Failed => Next::Read(now + LOOK_EVERY),
             Reply::Written(revision) => {
-                self.hold(revision, sent + VALID_FOR);
+                self.lead(revision, sent + VALID_FOR);
                 Next::Write(sent + RENEW_EVERY)
             }
             Reply::Read(Some((revision, claim))) if self.is_mine(&claim) => {
-                // Nobody knows when that write was sent, so it buys no time.
+                // It is unknown when that write was sent, so it does not extend the lease.
                 self.mine = claim;
-                self.hold(revision, Moment::ZERO);
+                self.lead(revision, Moment::ZERO);
                 Next::Write(now)
             }
             Reply::Read(_) if self.standing != Standing::Standby => {
@@ -176,10 +177,10 @@ impl Lease {
     }
 
     fn is_mine(&self, claim: &Claim) -> bool {
-        (claim.token, &claim.holder) == (self.mine.token, &self.mine.holder)
+        (claim.token, &claim.leader) == (self.mine.token, &self.mine.leader)
     }
 
-    fn hold(&mut self, revision: u64, until: Moment) {
+    fn lead(&mut self, revision: u64, until: Moment) {
         let valid_until = match self.standing {
             Standing::Leader { valid_until, .. } => valid_until.max(until),
             _ => until,

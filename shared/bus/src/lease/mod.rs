@@ -11,7 +11,7 @@ use tracing::{debug, info, warn};
 use self::logic::{Claim, Lease, Operation, Reply, Standing};
 use crate::{Bus, Error, Store, StoreError, StoreSettings, clock};
 
-/// Releasing only saves the standby a few seconds, so it may not hold up a shutdown for long.
+/// Releasing only saves the standby a few seconds, so it must not delay a shutdown for long.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A service of which one instance leads.
@@ -30,7 +30,7 @@ impl fmt::Display for Service {
     }
 }
 
-/// One time in office. A task renews the lease until this is dropped or released.
+/// One term as the leader. A task renews the lease until this is dropped or released.
 pub struct Leadership {
     bus: Bus,
     service: Service,
@@ -40,8 +40,8 @@ pub struct Leadership {
 }
 
 impl Bus {
-    /// Stands by, serves, and stands by again when deposed, until `shutdown`. `serve` returns `Ok`
-    /// once it has seen `shutdown`, and otherwise why it must start afresh.
+    /// Runs `serve` whenever this process leads, and stands by otherwise, until `shutdown`. `serve`
+    /// returns `Ok` once it has seen `shutdown`, or an error that says why it must start afresh.
     pub async fn take_turns<S: Future<Output = ()>, Why: fmt::Display>(
         &self,
         service: Service,
@@ -119,7 +119,7 @@ impl Bus {
         let record = self
             .read_last(Store::State, &self.lease_key(service))
             .await?;
-        // What cannot be read is waited out, like a rival's claim.
+        // An unreadable value counts as another process's claim, which expires in the same way.
         Ok(record.map(|r| {
             (
                 r.seq,

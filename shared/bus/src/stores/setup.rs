@@ -1,4 +1,4 @@
-//! Making the stores what the settings say. Whichever service starts first creates them all.
+//! Creating and updating the stores. Whichever service starts first creates them all.
 
 use std::time::Duration;
 
@@ -25,10 +25,10 @@ impl Bus {
             let config = loop {
                 match self.ensure(store, settings).await {
                     Ok(config) => break config,
-                    // A rival that looks for a size that fits holds more room for a moment.
+                    // Another service may have reserved extra room while it tries out sizes.
                     Err(StoreError::Refused(e)) if lacks_room(&e) && tries < TRIES_FOR_ROOM => {}
                     Err(error) => {
-                        self.fail_if_lasting(&name, &error)?;
+                        self.fail_unless_transient(&name, &error)?;
                         if tries % TRIES_PER_WARNING == 1 {
                             warn!("waiting to set up {name}: {error}");
                         }
@@ -78,7 +78,7 @@ impl Bus {
         }
     }
 
-    fn fail_if_lasting(&self, store: &str, error: &StoreError) -> Result<(), Error> {
+    fn fail_unless_transient(&self, store: &str, error: &StoreError) -> Result<(), Error> {
         let StoreError::Refused(refusal) = error else {
             // A server of a cluster may leave JetStream to its peers.
             let server = self.client().server_info();
@@ -88,9 +88,9 @@ impl Bus {
             }
             return Ok(());
         };
-        // A rival created it first; the cluster has no leader yet; not all its servers are up.
-        const PASSING: [u64; 5] = [10058, 10008, 10004, 10005, 10118];
-        if PASSING.map(ErrorCode).contains(&refusal.error_code()) {
+        // Another service created it first; the cluster has no leader yet; some servers are down.
+        const TRANSIENT: [u64; 5] = [10058, 10008, 10004, 10005, 10118];
+        if TRANSIENT.map(ErrorCode).contains(&refusal.error_code()) {
             return Ok(());
         }
         Err(Error::Store {
@@ -101,7 +101,7 @@ impl Bus {
 
     async fn ensure(&self, store: Store, settings: &StoreSettings) -> Result<Value, StoreError> {
         let stream = store.stream(self.namespace());
-        let (existing, held) = match self.describe(store).await {
+        let (existing, used) = match self.describe(store).await {
             Ok(Described { config, state }) => (config, state.bytes),
             Err(StoreError::Missing) => return self.create(store, settings).await,
             Err(error) => return Err(error),
@@ -109,9 +109,9 @@ impl Bus {
         let mut wanted = existing.clone();
         settings.apply(store, &mut wanted);
         let size = |config: &Value| config["max_bytes"].as_i64().unwrap_or_default();
-        if store == Store::Queue && size(&wanted) < size(&existing).min(2 * held) {
-            let held = Size(held.unsigned_abs());
-            warn!("--queue-size is not applied: {stream} holds {held}, and needs twice that");
+        if store == Store::Queue && size(&wanted) < size(&existing).min(2 * used) {
+            let used = Size(used.unsigned_abs());
+            warn!("--queue-size is not applied: {stream} contains {used}, and needs twice that");
             wanted["max_bytes"] = existing["max_bytes"].clone();
         }
         if wanted != existing {

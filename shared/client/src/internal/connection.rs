@@ -145,7 +145,7 @@ impl Connection {
     }
 }
 
-/// The first try is immediate. Jitter keeps a thousand nodes from knocking together.
+/// The first try is immediate. Jitter keeps a thousand nodes from reconnecting at once.
 fn retry_delay(tries: usize) -> Duration {
     let longest = Duration::from_millis(50) * tries.saturating_sub(1).min(100) as u32;
     longest

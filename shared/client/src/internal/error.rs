@@ -1,4 +1,4 @@
-//! Why NATS cannot be used, and what to do about it. No message holds a secret.
+//! Why NATS cannot be used, and what to do about it. No message contains a secret.
 
 use std::path::PathBuf;
 

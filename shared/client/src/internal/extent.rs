@@ -1,4 +1,4 @@
-//! Which messages a stream holds, as its leader tells it.
+//! Which messages a stream contains, according to its leader.
 
 use serde::Deserialize;
 use serde_json::json;

@@ -49,10 +49,10 @@ impl Object {
         }
     }
 
-    /// `None` for one that was deleted, and for anything but an object with bytes of its own.
+    /// `None` for a deleted object, a link, or a malformed description.
     pub fn decode(json: &[u8]) -> Option<Self> {
         let object: Self = serde_json::from_slice(json).ok()?;
-        // It becomes a token of the subject that is read, and of the one that is purged.
+        // The nuid goes into subjects that are read and purged, so it must be one plain token.
         let is_token = |b: u8| b.is_ascii_alphanumeric() || b"-_".contains(&b);
         let sound = (1..=64).contains(&object.nuid.len()) && object.nuid.bytes().all(is_token);
         let is_link = object.size == 0 && object.digest.as_ref().is_none_or(String::is_empty);
@@ -80,7 +80,7 @@ impl Digest {
         self.0.update(bytes);
     }
 
-    /// Of the bytes so far, as an [`Object`] has it.
+    /// The checksum of the bytes so far, in the form of [`Object::digest`].
     pub fn text(&self) -> String {
         format!("SHA-256={}", URL_SAFE.encode(self.0.clone().finish()))
     }
@@ -148,7 +148,7 @@ impl Connection {
         stored.await.map(drop)
     }
 
-    /// By purging, which works in a full store and leaves no marker.
+    /// Removes it by purging, which works in a full store and leaves no marker.
     pub async fn remove_object(&self, object: &Object) -> Result<(), StoreError> {
         let description = self.description_of(&object.name);
         self.purge(Store::Files, &description).await?;

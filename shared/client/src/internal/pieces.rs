@@ -13,12 +13,12 @@ use serde_json::json;
 
 use super::{Connection, Record, Store, StoreError};
 
-/// The most that one piece holds. Even as JSON it fits one NATS message.
+/// The size of the largest piece. Even as JSON it fits one NATS message.
 pub const PIECE_BYTES: usize = 256 << 10;
 const OFFSET: &str = "Plimsoll-Offset";
 
 impl Record {
-    /// Which of its subject's bytes this message holds.
+    /// The range of its subject's bytes that this message carries.
     pub fn span(&self) -> std::ops::Range<u64> {
         let offset = self.headers.get(OFFSET);
         let start = offset.and_then(|o| o.as_str().parse().ok()).unwrap_or(0u64);
@@ -28,7 +28,7 @@ impl Record {
 
 impl Connection {
     /// Stores bytes at an offset, and returns the `after` of the next piece; the first has 0.
-    /// A piece at offset 0 takes the place of all that the subject holds, if it is longer.
+    /// A piece at offset 0 replaces the subject's earlier pieces, if it is longer than they are.
     /// [`StoreError::Missing`] says that the earlier pieces are gone.
     pub async fn append(
         &self,

@@ -67,7 +67,7 @@ pub struct Settings {
     /// NATS token
     #[cfg_attr(feature = "_clap", arg(long, global = true, env = "NATS_TOKEN", hide_env_values = true, hide_short_help = true))]
     pub token: Option<Secret>,
-    /// File that holds an NKey seed
+    /// File with an NKey seed
     #[cfg_attr(feature = "_clap", arg(long, global = true, env = "NATS_NKEY", hide_env_values = true, value_name = "FILE", hide_short_help = true))]
     pub nkey: Option<PathBuf>,
     /// NATS .creds file
@@ -94,7 +94,7 @@ impl Default for Settings {
 type Login = (Option<String>, Option<String>);
 
 impl Settings {
-    /// Settings without credentials, unless the URL holds some.
+    /// Settings without credentials, unless the URL has some.
     pub fn new(server: impl Into<String>, namespace: Namespace) -> Self {
         Self {
             server: Secret(server.into()),
@@ -166,12 +166,12 @@ impl Settings {
         if let Some(path) = &self.nkey {
             let text = read("nkey", path)?;
             let seed = text.lines().map(str::trim).find(|l| l.starts_with("SU"));
-            let seed = seed.ok_or_else(|| unusable("nkey", path, "it holds no user's seed"))?;
+            let seed = seed.ok_or_else(|| unusable("nkey", path, "it contains no user's seed"))?;
             options = options.nkey(seed.into());
         }
         if let Some(path) = &self.creds {
             let parsed = options.credentials(&read("creds", path)?);
-            options = parsed.map_err(|_| unusable("creds", path, "it holds no JWT and seed"))?;
+            options = parsed.map_err(|_| unusable("creds", path, "it contains no JWT and seed"))?;
         }
         if let Some(path) = &self.tlsca {
             read("tlsca", path)?;

@@ -24,8 +24,8 @@ pub enum Store {
     Jobs,
     JobEvents,
     NodeEvents,
-    /// The bucket of unfinished jobs. Full, it could finish none, so the distributor stops well
-    /// short of its size. It has one so that NATS reserves the room.
+    /// The bucket of unfinished jobs. It has a size so that NATS reserves the room. The distributor
+    /// stays well below that size, because no job could finish in a full bucket.
     Queue,
     /// The bucket of leases, learned kinds and drains. Its writers cap their keys.
     State,

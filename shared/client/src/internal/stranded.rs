@@ -25,7 +25,8 @@ impl Connection {
         *self.silence().0.lock().unwrap() = None;
     }
 
-    /// Notes that such a sign is awaited. If none comes, the connection moves to another server.
+    /// Notes that an answer from the cluster is overdue. Unless [`Self::heard`] is called in time,
+    /// the connection moves to another server.
     pub fn expecting(&self) {
         let (now, connects) = (Instant::now(), self.connects());
         let mut silence = self.silence().0.lock().unwrap();

@@ -101,7 +101,7 @@ impl Node {
 #[non_exhaustive]
 pub struct DrainRequest {
     pub node: NodeName,
-    /// Requeue its jobs, where otherwise they would finish.
+    /// Requeue its jobs at once, without letting them finish.
     #[serde(default)]
     pub now: bool,
     /// Let it take jobs again.
@@ -124,7 +124,7 @@ fields! {
     Drained {
         node: NodeName,
         state: NodeState,
-        /// Jobs that the node still holds.
+        /// Jobs that are still on the node.
         jobs: u64,
     }
 }

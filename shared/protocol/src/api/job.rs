@@ -131,7 +131,7 @@ impl Running {
     }
 }
 
-/// What an unfinished job is. Nothing is known of one that has yet to enter the queue.
+/// Describes a job. It is empty for one that the distributor has not read yet.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]

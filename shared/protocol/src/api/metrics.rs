@@ -51,7 +51,7 @@ fields! {
     }
 }
 
-/// The reply of `counters`: totals since the active distributor took office.
+/// The reply of `counters`: totals since the distributor became the active one.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
