@@ -19,6 +19,8 @@ test:
 	cargo test --workspace --doc --locked $(CONTAINERS)
 	PLIMSOLL_BIN="$(TARGET)/debug/plimsoll" cargo test --workspace --tests --locked --no-fail-fast $(CONTAINERS)
 	@$(if $(CONTAINERS),:,echo "Skipped the container tests: Docker is not available.")
+	@for commit in $$(cat tests/releases/commits); do git cat-file -e $$commit 2>/dev/null || \
+		echo "Skipped the tests against the release $$commit: the git history lacks it."; done
 
 lint: $(LINTERS)/installed
 	cargo fmt --all --check

@@ -34,10 +34,7 @@ fn build() -> PathBuf {
     cargo.args(["build", "--workspace", "--bin=plimsoll"]);
     cargo.arg("--message-format=json-render-diagnostics");
     cargo.args((!cfg!(debug_assertions)).then_some("--release"));
-    // Build scripts watch these, and would run again each time that they came or went.
-    forget(&mut cargo, |name| {
-        name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
-    });
+    forget_package(&mut cargo);
     let output = cargo.output().expect("cargo runs");
     let complaint = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "cannot build:\n{complaint}");
@@ -45,6 +42,14 @@ fn build() -> PathBuf {
     let executable = |message: serde_json::Value| message["executable"].as_str().map(Into::into);
     let path = messages.flatten().find_map(executable);
     path.expect("cargo names the binary")
+}
+
+/// Removes the variables that Cargo sets for a test. Build scripts watch these, and would run again
+/// each time that they came or went.
+pub(crate) fn forget_package(command: &mut Command) {
+    forget(command, |name| {
+        name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
+    });
 }
 
 fn forget(command: &mut Command, unwanted: impl Fn(&str) -> bool) {

@@ -13,7 +13,8 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::{
-    Ended, Port, Process, Signal, history::History, plimsoll, plimsoll_path, until, until_some,
+    Build, Ended, Port, Process, Signal, history::History, plimsoll, plimsoll_path, until,
+    until_some,
 };
 
 /// Each node's budget unless a test gives its own, so that other tests' load is not its concern.
@@ -34,6 +35,8 @@ pub struct Cluster {
 struct Part {
     name: String,
     command: Box<dyn Fn() -> Command + Send>,
+    /// Set if its `plimsoll` is not the usual one.
+    build: Option<&'static Build>,
     /// The last is the current one; the others are kept for their logs.
     runs: Vec<Arc<Process>>,
 }
@@ -230,8 +233,18 @@ impl Cluster {
     pub fn restart(&self, name: &str) {
         self.with_part(name, |part| {
             part.runs.iter().for_each(|run| run.kill());
-            part.runs.push(Arc::new(Process::spawn((part.command)())));
+            let mut command = (part.command)();
+            if let Some(build) = part.build {
+                command = build.command_like(&command);
+            }
+            part.runs.push(Arc::new(Process::spawn(command)));
         });
+    }
+
+    /// As [`Cluster::restart`], and the part runs this build from now on.
+    pub fn restart_as(&self, name: &str, build: &'static Build) {
+        self.with_part(name, |part| part.build = Some(build));
+        self.restart(name);
     }
 
     /// What a part has logged, over all its runs.
@@ -272,6 +285,7 @@ impl Cluster {
             None => parts.push(Part {
                 name: name.into(),
                 command,
+                build: None,
                 runs: Vec::new(),
             }),
         }

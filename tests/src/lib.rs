@@ -12,6 +12,7 @@
 
 mod binary;
 mod browser;
+mod builds;
 mod cluster;
 mod history;
 mod jobs;
@@ -26,6 +27,7 @@ mod web;
 
 pub use binary::{plimsoll, plimsoll_path};
 pub use browser::Browser;
+pub use builds::Build;
 pub use cluster::{Builder, Cluster};
 pub use latch::Latch;
 pub use port::Port;

@@ -14,7 +14,7 @@ fn present(is: bool, tool: &str) -> bool {
     is
 }
 
-fn skip(why: &str) {
+pub(crate) fn skip(why: &str) {
     let test = std::thread::current();
     let note = format!("skipped {}: {why}\n", test.name().unwrap_or("a test"));
     // Past the capture of a test's output.
