@@ -243,3 +243,16 @@ async fn only_the_same_work_takes_the_place_of_a_failure() {
         script(&cluster, &steps).wait().await.code(code).says(tally);
     }
 }
+
+#[tokio::test]
+async fn the_jobs_of_a_file_get_their_batch_their_files_and_places_of_their_own() {
+    let cluster = Cluster::start(1).await;
+    let steps = r#"
+        echo data >in
+        job='{"command": ["cat", "in"]}'
+        own='{"command": "echo é", "batch": "own"}'
+        echo "[$own, $job, $job]" | plimsoll submit --file - --input in --print 2>told
+        plimsoll wait --batch "$(sed -n 's/.*the batch is //p' told)""#;
+    let ended = script(&cluster, steps).wait().await.code(0).says("2 of 2");
+    assert!(ended.stdout.starts_with("é\ndata\ndata\n"), "{ended:?}");
+}

@@ -1,6 +1,6 @@
 //! Many jobs from one command line. All are checked before any is submitted.
 
-use std::{collections::HashMap, path::Path, str::FromStr};
+use std::{collections::HashMap, ops::Range, path::Path, str::FromStr};
 
 use anyhow::{Context, bail, ensure};
 use plimsoll_protocol::{Command, JobSpec};
@@ -11,6 +11,35 @@ use super::{flags::JobFlags, input};
 
 /// As many as a cluster's queue takes by default; more is usually a typing mistake.
 const MAX_ARRAY: u64 = 1_000_000;
+
+/// Jobs that have passed their checks. They are made one at a time, since a parsed job takes
+/// several times the memory of its JSON.
+pub(super) struct List {
+    len: usize,
+    job: Box<dyn Fn(usize) -> JobSpec + Send + Sync>,
+}
+
+impl List {
+    pub(super) fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Each pass over a file's jobs parses them again.
+    pub(super) fn iter(&self) -> impl ExactSizeIterator<Item = JobSpec> + DoubleEndedIterator {
+        (0..self.len).map(&self.job)
+    }
+}
+
+/// Keeps the jobs whole, for those that might not come out the same twice: a flag can name a file.
+impl FromIterator<JobSpec> for List {
+    fn from_iter<I: IntoIterator<Item = JobSpec>>(jobs: I) -> Self {
+        let jobs = Vec::from_iter(jobs);
+        Self {
+            len: jobs.len(),
+            job: Box::new(move |index| jobs[index].clone()),
+        }
+    }
+}
 
 /// Numbers as Slurm writes them: `1-100`, `0-30:10` or `1,5,7-9`.
 #[derive(Debug, Clone)]
@@ -43,22 +72,14 @@ impl FromStr for Array {
 }
 
 /// One job for each number.
-pub(super) fn array(
-    flags: &JobFlags,
-    words: &[String],
-    array: &Array,
-) -> anyhow::Result<Vec<JobSpec>> {
+pub(super) fn array(flags: &JobFlags, words: &[String], array: &Array) -> anyhow::Result<List> {
     let template = flags.job(Command::argv(words))?;
     let job = |number: &u64| fill(&template, flags, words, &number.to_string());
-    checked("number", array.0.iter().map(|n| (*n as usize, job(n))))
+    checked("number", array.0.iter().map(|n| (*n as usize, job(n)))).collect()
 }
 
 /// One job for each line. If no `{}` passes the line to the job, it becomes the last argument.
-pub(super) fn each_line(
-    flags: &JobFlags,
-    words: &[String],
-    text: &str,
-) -> anyhow::Result<Vec<JobSpec>> {
+pub(super) fn each_line(flags: &JobFlags, words: &[String], text: &str) -> anyhow::Result<List> {
     let mut words = words.to_vec();
     if !words.iter().any(|word| word.contains("{}")) && !flags.carry_the_item() {
         words.push("{}".into());
@@ -73,7 +94,7 @@ pub(super) fn each_line(
         );
         fill(&template, flags, &words, line)
     };
-    checked("line", input::lines(text).map(|(n, line)| (n, job(line))))
+    checked("line", input::lines(text).map(|(n, line)| (n, job(line)))).collect()
 }
 
 /// Whether a `{}` is inside the script of something like `sh -c`.
@@ -104,7 +125,7 @@ fn fill(
 }
 
 /// One shell command for each line that is no comment.
-pub(super) fn commands(flags: &JobFlags, text: &str) -> anyhow::Result<Vec<JobSpec>> {
+pub(super) fn commands(flags: &JobFlags, text: &str) -> anyhow::Result<List> {
     let template = flags.job(Command::shell(""))?;
     let job = |number: usize, line| {
         let mut job = template.clone();
@@ -113,22 +134,33 @@ pub(super) fn commands(flags: &JobFlags, text: &str) -> anyhow::Result<Vec<JobSp
         Ok(job)
     };
     let lines = input::lines(text).filter(|(_, line)| !line.trim_start().starts_with('#'));
-    checked("line", lines.map(|(n, line)| (n, job(n, line))))
+    checked("line", lines.map(|(n, line)| (n, job(n, line)))).collect()
 }
 
 /// JSON jobs, one after another or in an array. The flags give what a job leaves out.
-pub(super) fn file(flags: &JobFlags, text: &str) -> anyhow::Result<Vec<JobSpec>> {
+pub(super) fn file(flags: &JobFlags, text: String) -> anyhow::Result<List> {
     let mut defaults = flags.job(Command::shell(""))?;
     flags.name(&mut defaults, "{}")?;
     let defaults = json!(defaults);
-    let job = |object: &str| {
-        JobSpec::parse(object.as_bytes()).map_err(unplaced)?;
+    let job = move |object: &str| {
         let mut job = defaults.clone();
         lay_over(&mut job, serde_json::from_str(object)?, true);
-        Ok(serde_json::from_value(job)?)
+        anyhow::Ok(serde_json::from_value(job)?)
     };
-    let objects = split_json(text)?.into_iter();
-    checked("line", objects.map(|(line, object)| (line, job(object))))
+    let strictly = |object: &str| {
+        JobSpec::parse(object.as_bytes()).map_err(unplaced)?;
+        job(object)
+    };
+    let objects = split_json(&text)?;
+    let jobs = (objects.iter()).map(|(line, bytes)| (*line, strictly(&text[bytes.clone()])));
+    checked("line", jobs).try_for_each(|job| job.map(drop))?;
+    Ok(List {
+        len: objects.len(),
+        job: Box::new(move |index| {
+            let (_, bytes) = &objects[index];
+            job(&text[bytes.clone()]).expect("the same text was a job when it was checked")
+        }),
+    })
 }
 
 /// Without the JSON reader's position, which counts from the job's start and not from the file's.
@@ -151,8 +183,8 @@ fn lay_over(below: &mut Value, above: Value, is_job: bool) {
     }
 }
 
-/// The text of each job, with the line that it starts on.
-fn split_json(text: &str) -> anyhow::Result<Vec<(usize, &str)>> {
+/// The line that each job starts on, and its bytes in the text.
+fn split_json(text: &str) -> anyhow::Result<Vec<(usize, Range<usize>)>> {
     let in_array = text.trim_start().starts_with('[');
     let (mut rest, mut line, mut objects) = (text, 1, Vec::new());
     if in_array {
@@ -171,7 +203,8 @@ fn split_json(text: &str) -> anyhow::Result<Vec<(usize, &str)>> {
         let invalid = || format!("line {line}: the job that starts here is not valid JSON");
         value.map_err(unplaced).with_context(invalid)?;
         let (object, after) = start.split_at(values.byte_offset());
-        objects.push((line, object));
+        let offset = object.as_ptr().addr() - text.as_ptr().addr();
+        objects.push((line, offset..offset + object.len()));
         line += object.matches('\n').count();
         rest = after;
     }
@@ -181,9 +214,9 @@ fn split_json(text: &str) -> anyhow::Result<Vec<(usize, &str)>> {
 fn checked(
     place: &str,
     jobs: impl Iterator<Item = (usize, anyhow::Result<JobSpec>)>,
-) -> anyhow::Result<Vec<JobSpec>> {
+) -> impl Iterator<Item = anyhow::Result<JobSpec>> {
     let (mut taken, mut awaited) = (HashMap::new(), HashMap::new());
-    let mut check = |number, job: JobSpec| {
+    let mut check = move |number, job: JobSpec| {
         job.validate()?;
         if let Some(id) = &job.id
             && let Some(first) = taken.insert(id.clone(), number)
@@ -198,11 +231,10 @@ fn checked(
         }
         Ok(job)
     };
-    jobs.map(|(number, job)| {
+    jobs.map(move |(number, job)| {
         let job = job.and_then(|job| check(number, job));
         job.with_context(|| format!("{place} {number}"))
     })
-    .collect()
 }
 
 #[cfg(test)]

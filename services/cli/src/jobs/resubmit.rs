@@ -113,7 +113,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
     if args.reupload {
         upload::all(&client, &mut jobs).await?;
     }
-    submit::send(&client, jobs, &args.following).await
+    submit::send(&client, jobs.into_iter(), &args.following).await
 }
 
 /// A job with unknown fields is refused and not passed on as it is: those fields may name jobs or

@@ -1,6 +1,7 @@
 //! `plimsoll submit`: queues jobs and prints their ids.
 
 use std::{
+    collections::HashMap,
     path::{Path, PathBuf},
     pin::pin,
     process::ExitCode,
@@ -17,7 +18,8 @@ use tokio::time::{Instant, sleep};
 use super::{
     batch,
     flags::JobFlags,
-    input, many,
+    input,
+    many::{self, List},
     results::{Format, Results},
     upload, wait, warnings,
 };
@@ -76,34 +78,35 @@ pub(super) struct Following {
 }
 
 impl Args {
-    fn jobs(&self) -> anyhow::Result<Vec<JobSpec>> {
+    fn jobs(&self) -> anyhow::Result<List> {
         let (flags, words) = (&self.job, &self.command);
-        let read = |path: &Path, parse: &dyn Fn(&str) -> anyhow::Result<Vec<JobSpec>>| {
-            parse(&input::text(path)?).with_context(|| input::name(path))
+        let read = |path: &Path, parse: &dyn Fn(String) -> anyhow::Result<List>| {
+            parse(input::text(path)?).with_context(|| input::name(path))
         };
         if let Some(path) = &self.file {
             read(path, &|text| many::file(flags, text))
         } else if let Some(path) = &self.commands {
-            read(path, &|text| many::commands(flags, text))
+            read(path, &|text| many::commands(flags, &text))
         } else if let Some(path) = &self.each_line {
             read(path, &|text| {
-                if let Some((n, _)) = input::lines(text).find(|(_, line)| line.trim() != *line) {
+                if let Some((n, _)) = input::lines(&text).find(|(_, line)| line.trim() != *line) {
                     show::remark(format!(
                         "line {n} starts or ends with white space, which is kept"
                     ));
                 }
-                many::each_line(flags, words, text)
+                many::each_line(flags, words, &text)
             })
         } else if let Some(array) = &self.array {
             many::array(flags, words, array)
         } else {
-            Ok(vec![flags.single(words)?])
+            Ok(List::from_iter([flags.single(words)?]))
         }
     }
 
-    fn warnings(&self, jobs: &[JobSpec]) -> impl Iterator<Item = String> {
+    fn warnings(&self, jobs: &List) -> impl Iterator<Item = String> {
         let is_template = self.array.is_some() || self.each_line.is_some();
-        let alike = matches!(jobs, [first, .., last] if first == last) && self.array.is_some();
+        let mut jobs = jobs.iter();
+        let alike = self.array.is_some() && jobs.len() > 1 && jobs.next() == jobs.next_back();
         let warnings = [
             warnings::flag_for_the_job(&self.command),
             warnings::unknown_replacement(&self.command).filter(|_| is_template),
@@ -113,12 +116,37 @@ impl Args {
     }
 }
 
+/// What must be known of all the jobs before the first is sent, gathered in one pass.
+#[derive(Default)]
+struct Survey {
+    /// The number of the first job that is over the default limit.
+    too_large: Option<usize>,
+    needs_batch: bool,
+    dependencies: batch::Dependencies,
+    files: upload::Files,
+}
+
+impl Survey {
+    fn of(jobs: &List) -> Self {
+        let mut survey = Self::default();
+        for (number, job) in (1..).zip(jobs.iter()) {
+            if serde_json::to_vec(&job).is_ok_and(|json| json.len() > MAX_JOB_BYTES) {
+                survey.too_large.get_or_insert(number);
+            }
+            survey.needs_batch |= job.batch.is_none();
+            survey.dependencies.add(&job);
+            survey.files.add(&job);
+        }
+        survey
+    }
+}
+
 pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCode> {
-    let mut jobs = args.jobs()?;
+    let jobs = args.jobs()?;
     args.warnings(&jobs).for_each(show::remark);
-    let is_large = |job| serde_json::to_vec(job).is_ok_and(|json| json.len() > MAX_JOB_BYTES);
-    if let Some(index) = jobs.iter().position(is_large) {
-        let (number, limit) = (index + 1, Size(MAX_JOB_BYTES as u64));
+    let survey = Survey::of(&jobs);
+    if let Some(number) = survey.too_large {
+        let limit = Size(MAX_JOB_BYTES as u64);
         show::remark(format!(
             "job {number} is over {limit}, which by default is rejected"
         ));
@@ -127,21 +155,27 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
         show::remark("the input has no jobs");
     }
     let client = connect::client(connect).await?;
-    batch::check_dependencies(&client, &jobs).await?;
+    survey.dependencies.check(&client).await?;
     let lists = [&args.file, &args.commands, &args.each_line];
-    if args.array.is_some() || lists.into_iter().any(Option::is_some) {
-        if let Some(name) = batch::name(&mut jobs) {
-            show::remark(format!("the batch is {name}"));
-        }
-        batch::number_copies(&mut jobs);
+    let is_many = args.array.is_some() || lists.into_iter().any(Option::is_some);
+    let new_batch = (is_many && survey.needs_batch).then(batch::new_name);
+    if let Some(name) = &new_batch {
+        show::remark(format!("the batch is {name}"));
     }
-    upload::all(&client, &mut jobs).await?;
-    send(&client, jobs, &args.following).await
+    let uploaded = survey.files.upload(&client).await?;
+    let mut copies = batch::Copies::default();
+    let ready = jobs.iter().map(|mut job| {
+        job.batch = job.batch.or_else(|| new_batch.clone());
+        copies.number(&mut job);
+        uploaded.apply(&mut job);
+        job
+    });
+    send(&client, ready, &args.following).await
 }
 
 pub(super) async fn send(
     client: &Client,
-    jobs: Vec<JobSpec>,
+    jobs: impl ExactSizeIterator<Item = JobSpec> + Send,
     following: &Following,
 ) -> anyhow::Result<ExitCode> {
     let &Following { wait, print, json } = following;
@@ -150,9 +184,12 @@ pub(super) async fn send(
         true => Some(client.waiter().await?),
         false => None,
     };
-    let named = jobs.iter().filter(|_| waiter.is_some());
-    let named = named.filter_map(|job| Some((job.id.clone()?, job.command.summary())));
-    let commands = named.collect();
+    let mut commands = HashMap::new();
+    let jobs = jobs.inspect(|job| {
+        if let Some(id) = job.id.as_ref().filter(|_| wait || print) {
+            commands.insert(id.clone(), job.command.summary());
+        }
+    });
     let mut stop = pin!(signals::stop()?);
     let mut submissions = client.submit_all(jobs);
     let (mut accepted, mut failure, mut signal, mut printed) = (0, None, None, Ok(()));
@@ -195,6 +232,7 @@ pub(super) async fn send(
             }
         }
     }
+    drop(submissions);
     let tally = format!("{accepted} of {total} jobs were submitted");
     if let Some((number, error)) = failure {
         ensure!(total > 1, error);

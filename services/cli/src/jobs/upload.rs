@@ -40,59 +40,83 @@ fn local(source: &str) -> Option<String> {
     source.strip_prefix(LOCAL).map(String::from)
 }
 
-/// Uploads each file once, however many jobs name it, and returns the new objects.
+/// Uploads the files of jobs that are all at hand, and returns the new objects.
 pub(super) async fn all(client: &Client, jobs: &mut [JobSpec]) -> anyhow::Result<Vec<String>> {
-    let mut wanted = BTreeSet::new();
-    for job in &*jobs {
-        wanted.extend(
-            job.inputs
-                .values()
-                .filter_map(|s| local(s).map(Wanted::Input)),
-        );
-        wanted.extend(job.stdin_file.as_deref().and_then(local).map(Wanted::Stdin));
-    }
-    let (mut sent, mut objects) = (BTreeMap::new(), Vec::new());
-    let one = async |file| (file, send(client, file).await);
-    let mut sending = stream::iter(&wanted).map(one).buffer_unordered(AT_ONCE);
-    while let Some((file, outcome)) = sending.next().await {
-        let outcome = match outcome {
-            Ok(outcome) => outcome,
-            Err(error) => {
-                drop(sending);
-                remove(client, &objects).await;
-                return Err(error);
-            }
-        };
-        if let Sent::Object(name) = &outcome {
-            objects.push(name.clone());
-        }
-        sent.insert(file, outcome);
-    }
-    let put_stdin = |job: &mut JobSpec| {
+    let mut files = Files::default();
+    jobs.iter().for_each(|job| files.add(job));
+    let uploaded = files.upload(client).await?;
+    jobs.iter_mut().for_each(|job| uploaded.apply(job));
+    Ok(uploaded.objects)
+}
+
+/// The caller's files that jobs name.
+#[derive(Default)]
+pub(super) struct Files(BTreeSet<Wanted>);
+
+impl Files {
+    pub(super) fn add(&mut self, job: &JobSpec) {
+        let inputs = job.inputs.values().filter_map(|source| local(source));
         let stdin = job.stdin_file.as_deref().and_then(local);
-        match stdin.map(|path| &sent[&Wanted::Stdin(path)]) {
-            Some(Sent::Object(name)) => job.stdin_file = Some(name.clone()),
-            Some(Sent::Inline(bytes)) => (job.stdin, job.stdin_file) = (Data(bytes.clone()), None),
-            None => {}
+        self.0.extend(inputs.map(Wanted::Input));
+        self.0.extend(stdin.map(Wanted::Stdin));
+    }
+
+    /// Uploads each file once, however many jobs name it.
+    pub(super) async fn upload(self, client: &Client) -> anyhow::Result<Uploaded> {
+        let (mut sent, mut objects) = (BTreeMap::new(), Vec::new());
+        let one = async |file| (send(client, &file).await, file);
+        let mut sending = stream::iter(self.0).map(one).buffer_unordered(AT_ONCE);
+        while let Some((outcome, file)) = sending.next().await {
+            let outcome = match outcome {
+                Ok(outcome) => outcome,
+                Err(error) => {
+                    drop(sending);
+                    remove(client, &objects).await;
+                    return Err(error);
+                }
+            };
+            if let Sent::Object(name) = &outcome {
+                objects.push(name.clone());
+            }
+            sent.insert(file, outcome);
         }
-    };
-    for job in jobs {
+        Ok(Uploaded { sent, objects })
+    }
+}
+
+/// What became of [`Files`].
+pub(super) struct Uploaded {
+    sent: BTreeMap<Wanted, Sent>,
+    objects: Vec<String>,
+}
+
+impl Uploaded {
+    /// Replaces the paths in a job that was given to [`Files::add`].
+    pub(super) fn apply(&self, job: &mut JobSpec) {
         // The work is named before paths become objects, so that a job with a corrected file is the
         // same work. A pipe has no path, so its content names the work.
         if job.stdin_file == Some(format!("{LOCAL}-")) {
-            put_stdin(job);
+            self.put_stdin(job);
         }
         if job.batch.is_some() && job.sources().any(|source| source.starts_with(LOCAL)) {
             job.work = Some(job.work_name());
         }
-        put_stdin(job);
+        self.put_stdin(job);
         for source in job.inputs.values_mut() {
-            if let Some(Sent::Object(name)) = local(source).map(|p| &sent[&Wanted::Input(p)]) {
+            if let Some(Sent::Object(name)) = local(source).map(|p| &self.sent[&Wanted::Input(p)]) {
                 source.clone_from(name);
             }
         }
     }
-    Ok(objects)
+
+    fn put_stdin(&self, job: &mut JobSpec) {
+        let stdin = job.stdin_file.as_deref().and_then(local);
+        match stdin.map(|path| &self.sent[&Wanted::Stdin(path)]) {
+            Some(Sent::Object(name)) => job.stdin_file = Some(name.clone()),
+            Some(Sent::Inline(bytes)) => (job.stdin, job.stdin_file) = (Data(bytes.clone()), None),
+            None => {}
+        }
+    }
 }
 
 /// Frees room early. What this fails to remove expires by itself.

@@ -2,9 +2,9 @@ use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
 
-fn outcome(jobs: anyhow::Result<Vec<JobSpec>>) -> String {
+fn outcome(jobs: anyhow::Result<List>) -> String {
     match jobs {
-        Ok(jobs) => json!(jobs.iter().map(|j| &j.command).collect::<Vec<_>>()).to_string(),
+        Ok(jobs) => json!(jobs.iter().map(|j| j.command).collect::<Vec<_>>()).to_string(),
         Err(error) => format!("{error:#}"),
     }
 }
@@ -28,7 +28,7 @@ fn a_line_stays_inside_one_argument() {
 
 #[test]
 fn json_comes_as_lines_or_as_an_array_and_a_mistake_names_its_line() {
-    let read = |text: &str| outcome(file(&JobFlags::default(), text));
+    let read = |text: &str| outcome(file(&JobFlags::default(), text.into()));
     let (a, b) = (r#"{"command": "a", "id": "x"}"#, "{\n\"command\": [\"b\"]}");
     assert_eq!(read(&format!("{a}\n\n{b}")), r#"["a",["b"]]"#);
     assert_eq!(read(&format!("\n[{a},\n{b}\n]\n")), r#"["a",["b"]]"#);
@@ -77,7 +77,7 @@ fn arrays_are_written_as_in_slurm() {
 }
 
 /// The jobs that a reader finds in a file with these bytes.
-fn jobs_in(bytes: &[u8], read: impl Fn(&str) -> anyhow::Result<Vec<JobSpec>>) -> String {
+fn jobs_in(bytes: &[u8], read: impl Fn(&str) -> anyhow::Result<List>) -> String {
     outcome(input::decode(bytes).and_then(|text| read(&text)))
 }
 
@@ -121,7 +121,7 @@ proptest! {
         let one_a_line: Vec<_> = jobs.iter().map(Value::to_string).collect();
         let array = format!("{:#}", json!(jobs)).lines().map(String::from).collect();
         for lines in [one_a_line, array] {
-            prop_assert_eq!(&jobs_in(&save(&lines, &saving), |text| file(&flags, text)), &expected);
+            prop_assert_eq!(&jobs_in(&save(&lines, &saving), |text| file(&flags, text.into())), &expected);
         }
     }
 
@@ -133,7 +133,7 @@ proptest! {
             false => format!("{job}\n{job}\n"),
         }.into_bytes();
         *at.get_mut(&mut bytes) = byte;
-        let read = jobs_in(&bytes, |text| file(&JobFlags::default(), text));
+        let read = jobs_in(&bytes, |text| file(&JobFlags::default(), text.into()));
         prop_assert!(read.starts_with("[[") || read.contains("line "), "{}", read);
     }
 }
