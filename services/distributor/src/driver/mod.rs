@@ -26,6 +26,7 @@ use tokio::{
 };
 use tracing::{debug, info, warn};
 
+use crate::logic::views;
 use crate::logic::{Action, Distributor, Input, Published, Settings, Submission, Ticket};
 use feed::{Delivery, Feed};
 use pipe::{Pending, Pipe};
@@ -50,6 +51,12 @@ struct Core {
     waiters: HashMap<JobId, Vec<oneshot::Sender<Arc<JobEvent>>>>,
     cancels: HashMap<Ticket, oneshot::Sender<()>>,
     tickets: u64,
+}
+
+impl Core {
+    fn handle(&mut self, input: Input) {
+        self.logic.handle(clock::now(), input);
+    }
 }
 
 type Visit = Box<dyn FnOnce(&mut Core) + Send>;
@@ -90,7 +97,7 @@ pub(crate) async fn serve(
         feed = recovery::recover(bus, epoch, &mut logic) => feed?,
         () = &mut shutdown => return Ok(()),
     };
-    let (jobs, took) = (logic.status().queued, clock::now().since(began));
+    let (jobs, took) = (views::status(&logic).queued, clock::now().since(began));
     info!("recovered {jobs} jobs in {:.2} s", took.as_secs_f64());
 
     let (visitor, visits) = mpsc::channel(BATCH);
@@ -132,7 +139,7 @@ pub(crate) async fn serve(
         () = &mut shutdown => {}
     }
     if lead.is_valid(clock::now()) {
-        driver.core.logic.save_kinds();
+        driver.core.logic.handle(clock::now(), Input::Resigning);
         driver.act();
         let _ = tokio::time::timeout(LAST_WRITES, driver.requests.finish()).await;
     }
@@ -147,7 +154,7 @@ impl Driver<'_> {
                 self.lead.valid().await;
             }
             let now = clock::now();
-            self.core.logic.set_wall(now, clock::wall());
+            self.core.logic.handle(now, Input::Wall(clock::wall()));
             self.core.logic.flush(now);
             self.act();
             self.bells.ring(&self.core.logic);

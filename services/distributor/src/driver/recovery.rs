@@ -57,8 +57,19 @@ pub(super) async fn recover(
         );
         if seq >= revision {
             let room = persist(bus, Store::Queue, || bus.room_in(Store::Queue)).await?;
-            if let Some((jobs, bytes)) = room.and_then(|room| logic.fit_queue_to(room)) {
-                warn!("--queue-size limits the queue to {jobs} jobs and {bytes}");
+            if let Some(room) = room {
+                let limits = |logic: &Distributor| {
+                    (
+                        logic.settings().max_queued,
+                        logic.settings().max_queued_bytes,
+                    )
+                };
+                let asked = limits(logic);
+                logic.handle(clock::now(), Input::Room(room));
+                if limits(logic) != asked {
+                    let (jobs, bytes) = (limits(logic).0, plimsoll_protocol::Size(limits(logic).1));
+                    warn!("--queue-size limits the queue to {jobs} jobs and {bytes}");
+                }
             }
             logic.handle(clock::now(), Input::Recovered { revision: seq });
             return Ok(node_events);
@@ -124,7 +135,7 @@ fn take_state(logic: &mut Distributor, Delivery { message, .. }: &Delivery) {
                 kind, max_running, ..
             }) = serde_json::from_slice(&message.payload)
             {
-                logic.set_cap(&kind, max_running);
+                logic.handle(clock::now(), Input::Cap { kind, max_running });
             }
             None
         }

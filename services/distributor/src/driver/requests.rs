@@ -65,21 +65,21 @@ async fn perform(bus: &Bus, action: Action) -> Answer {
     let input = match action {
         Action::Fetch { seq, verify } => Input::Fetched {
             seq,
-            result: calmly(fetch(bus, seq, verify)).await,
+            result: with_back_off(fetch(bus, seq, verify)).await,
         },
         Action::LookUp { id } => Input::LookedUp {
-            result: calmly(finished_seq(bus, &id)).await,
+            result: with_back_off(finished_seq(bus, &id)).await,
             id,
         },
         Action::Publish { ticket, event, .. } => {
-            let result = calmly(publish_unless_stored(bus, &event)).await;
+            let result = with_back_off(publish_unless_stored(bus, &event)).await;
             return Answer {
                 input: Some(Input::Published { ticket, result }),
                 event: Some(event),
             };
         }
         Action::ReadNext { from } => Input::Next(
-            calmly(bus.read_from(Store::Queue, from))
+            with_back_off(bus.read_from(Store::Queue, from))
                 .await
                 .map(|found| found.map(entry)),
         ),
@@ -87,12 +87,12 @@ async fn perform(bus: &Bus, action: Action) -> Answer {
             let key = keys::purged(&purge);
             Input::Purged {
                 purge,
-                result: calmly(remove(bus, Store::Queue, &key, purge.below)).await,
+                result: with_back_off(remove(bus, Store::Queue, &key, purge.below)).await,
             }
         }
         Action::AskRoster(request) => Input::Roster(ask_roster(bus, &request).await.ok_or(Failed)),
         Action::SaveKind { name, record } => {
-            let _ = calmly(save_kind(bus, &name, record.as_deref())).await;
+            let _ = with_back_off(save_kind(bus, &name, record.as_deref())).await;
             return Answer::default();
         }
         Action::Write { .. }
@@ -105,7 +105,9 @@ async fn perform(bus: &Bus, action: Action) -> Answer {
     input.into()
 }
 
-async fn calmly<T>(request: impl Future<Output = Result<T, StoreError>>) -> Result<T, Failed> {
+async fn with_back_off<T>(
+    request: impl Future<Output = Result<T, StoreError>>,
+) -> Result<T, Failed> {
     match request.await {
         Ok(value) => Ok(value),
         Err(error) => {

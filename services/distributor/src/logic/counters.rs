@@ -13,10 +13,9 @@ const WAITS: [f64; 12] = [
 ];
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Counters {
+pub(crate) struct Counters {
     pub placements: u64,
     pub evictions: u64,
-    pub retransmissions: u64,
     pub finished: FinishedCounts,
     /// The last is for waits beyond every bound.
     waits: [u64; WAITS.len() + 1],
@@ -24,7 +23,7 @@ pub struct Counters {
 }
 
 impl Counters {
-    pub(super) fn ended(&mut self, state: FinalState) {
+    pub(crate) fn ended(&mut self, state: FinalState) {
         *match state {
             FinalState::Succeeded => &mut self.finished.succeeded,
             FinalState::Failed => &mut self.finished.failed,
@@ -33,7 +32,7 @@ impl Counters {
         } += 1;
     }
 
-    pub(super) fn waited(&mut self, wait: Duration) {
+    pub(crate) fn waited(&mut self, wait: Duration) {
         let seconds = wait.as_secs_f64();
         self.waits[WAITS.partition_point(|bound| *bound < seconds)] += 1;
         self.seconds_waited += seconds;
@@ -45,7 +44,6 @@ impl From<Counters> for api::Counters {
         let mut reply = Self::default();
         reply.placements = counters.placements;
         reply.evictions = counters.evictions;
-        reply.retransmissions = counters.retransmissions;
         reply.finished = counters.finished;
         let bucket = |(index, bound): (usize, f64)| {
             Bucket::new(bound, counters.waits[..=index].iter().sum())

@@ -53,6 +53,23 @@ pub enum Input {
         node: NodeName,
         drain: Option<Drain>,
     },
+    /// The stored cap of a kind, or that it has none any more.
+    Cap {
+        kind: String,
+        max_running: Option<u32>,
+    },
+    ForgetKind(String),
+    /// Corrects the wall clock, which otherwise runs on with the monotonic one.
+    Wall(Timestamp),
+    /// The size of the bucket, while recovering.
+    Room(u64),
+    History(HistoryInput),
+    Outcome {
+        id: JobId,
+        result: Result<Option<plimsoll_protocol::FinalState>, Failed>,
+    },
+    /// This time in office is about to end, so what has been learned is to be stored now.
+    Resigning,
     /// A stored kind, while recovering.
     Kind(Box<KindRecord>),
     /// An entry of the bucket, while recovering.
@@ -85,6 +102,22 @@ pub enum Input {
         result: Result<(), Failed>,
     },
 }
+
+/// The finished jobs are read in rounds: `Begin`, each new `finished` up to the stream's end, `End`.
+#[derive(Debug, Clone)]
+pub enum HistoryInput {
+    Begin,
+    /// With its sequence in the stream.
+    Event(u64, Arc<JobEvent>),
+    /// With the oldest event that the stream still has.
+    End {
+        first_event: u64,
+    },
+    /// No query needs the finished jobs. Their index is freed, unless a job waits for a batch.
+    Unused,
+}
+
+pub(super) type Actions = std::collections::VecDeque<Action>;
 
 #[derive(Debug, Clone)]
 pub enum Action {

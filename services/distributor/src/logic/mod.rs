@@ -2,155 +2,140 @@
 //!
 //! A driver calls [`Distributor::handle`] for each input that it has, then [`Distributor::flush`]
 //! once, and carries out what [`Distributor::poll_action`] returns. Handling many inputs before a
-//! flush lets them share writes and frames.
+//! flush lets them share writes and frames. [`views`] answer questions, and change nothing.
 //!
-//! To take office: write the epoch key; feed the node events so far, the stored kinds and drains,
-//! and every record up to the epoch key; then [`Input::Recovered`].
+//! The state is in five parts: `jobs`, `journal`, `cluster`, `scheduler` and `estimator`. Each
+//! imports only `model` and `io`. The `reactor` carries one part's decisions to the next.
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
-mod batches;
+mod cluster;
 mod counters;
-mod custody;
 mod estimator;
+mod facts;
 mod io;
 mod jobs;
-mod nodes;
-mod placement;
-mod queries;
-mod seq_map;
-mod store;
+mod journal;
+mod model;
+mod reactor;
+mod scheduler;
+mod settings;
+pub mod views;
 
-use std::{collections::VecDeque, time::Duration};
+use std::time::Duration;
 
-use plimsoll_flow::{Control, Moment};
-use plimsoll_protocol::{MAX_JOB_BYTES, Timestamp};
+use plimsoll_flow::Moment;
+use plimsoll_protocol::{JobId, Timestamp};
 use plimsoll_wire::Epoch;
 
-pub use counters::Counters;
-pub(crate) use custody::{Custody, Progress};
+use cluster::Cluster;
+use counters::Counters;
+use estimator::Estimator;
 pub use estimator::KindRecord;
-pub(crate) use estimator::fnv;
-pub use io::{Action, Failed, Input, Published, Purge, Submission, Ticket};
-pub use nodes::Drain;
-pub use queries::Listed;
-pub use store::{BLOCK, Entry, FORMAT, Found, Record};
-
-#[derive(Debug, Clone)]
-pub struct Settings {
-    pub control: Control,
-    /// How long a node's exclusive attempts may run without word from a distributor.
-    pub exclusive_lease: Duration,
-    pub max_job_bytes: usize,
-    /// What is kept of an attempt's stdout, and again of its stderr.
-    pub max_log_bytes: u64,
-    /// At either of these the distributor stops reading the jobs stream.
-    pub max_queued: usize,
-    pub max_queued_bytes: u64,
-    /// Memory for the bodies of waiting jobs. The rest stay in the bucket until their turn.
-    pub cache_bytes: u64,
-    /// Past this, the kind that was used longest ago is forgotten.
-    pub max_kinds: usize,
-    /// Take a job's `needs` as the whole truth. The simulator's oracle places this way.
-    pub needs_are_exact: bool,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            control: Control::default(),
-            exclusive_lease: Duration::from_secs(60),
-            max_job_bytes: MAX_JOB_BYTES,
-            max_log_bytes: plimsoll_wire::depot::MAX_LOG_BYTES,
-            max_queued: 1_000_000,
-            max_queued_bytes: 1 << 30,
-            cache_bytes: 96 << 20,
-            max_kinds: 4096,
-            needs_are_exact: false,
-        }
-    }
-}
+use facts::Facts;
+use io::Actions;
+pub use io::{Action, Failed, HistoryInput, Input, Published, Purge, Submission, Ticket};
+use jobs::Jobs;
+use journal::Journal;
+pub(crate) use model::fnv;
+pub use model::{BLOCK, Drain, Entry, FORMAT, Found, Record};
+use reactor::{attempts, endings, nodes, placing, records, reports};
+use scheduler::Scheduler;
+pub use settings::Settings;
 
 /// How often the distributor asks for the roster and sees to whatever has no timer of its own.
 const TICK: Duration = Duration::from_millis(250);
 /// Ticks between the chores that walk all nodes or all kinds.
 const SLOW_TICKS: u64 = 4;
+/// Each class or batch takes several times the memory of a job, so their number has its own limit.
+const MAX_GROUPS: usize = 100_000;
 
 #[derive(Debug)]
 pub struct Distributor {
     settings: Settings,
-    epoch: Epoch,
     now: Moment,
     /// The wall clock, as last told. It dates events, and times nothing but deadlines.
     wall: (Moment, Timestamp),
     recovered: bool,
     next_tick: Moment,
     ticks: u64,
-    jobs: jobs::Jobs,
-    gates: jobs::Gates,
-    caps: jobs::Caps,
-    batches: batches::Batches,
-    history: Option<batches::History>,
-    store: store::Store,
-    nodes: nodes::Nodes,
-    queue: placement::Queue,
-    kinds: estimator::Kinds,
+    jobs: Jobs,
+    journal: Journal,
+    cluster: Cluster,
+    scheduler: Scheduler,
+    estimator: Estimator,
     counters: Counters,
-    actions: VecDeque<Action>,
+    actions: Actions,
 }
 
 impl Distributor {
     pub fn new(settings: Settings, epoch: Epoch, now: Moment, wall: Timestamp) -> Self {
         Self {
-            epoch,
             now,
             wall: (now, wall),
             recovered: false,
             next_tick: now,
             ticks: 0,
-            jobs: jobs::Jobs::default(),
-            gates: jobs::Gates::default(),
-            caps: jobs::Caps::new(),
-            batches: batches::Batches::default(),
-            history: None,
-            store: store::Store::default(),
-            nodes: nodes::Nodes::new(now),
-            queue: placement::Queue::default(),
-            kinds: estimator::Kinds::new(settings.max_kinds, settings.needs_are_exact),
+            jobs: Jobs::default(),
+            journal: Journal::new(epoch),
+            cluster: Cluster::new(now, epoch, settings.control),
+            scheduler: Scheduler::default(),
+            estimator: Estimator::new(settings.max_kinds, settings.needs_are_exact),
             counters: Counters::default(),
-            actions: VecDeque::new(),
+            actions: Actions::new(),
             settings,
         }
     }
 
-    /// Corrects the wall clock, which otherwise runs on with the monotonic one.
-    pub fn set_wall(&mut self, now: Moment, wall: Timestamp) {
-        self.wall = (now, wall);
-    }
-
-    fn wall(&self) -> Timestamp {
-        self.wall.1 + self.now.since(self.wall.0)
-    }
-
     pub fn handle(&mut self, now: Moment, input: Input) {
         self.now = now;
+        let out = &mut self.actions;
         match input {
-            Input::Submitted(submission) => self.on_submitted(submission),
-            Input::NodeEvent { seq, event } => self.on_node_event(seq, event),
-            Input::Frame { node, frame } => self.on_frame(&node, *frame),
-            Input::Roster(roster) => self.on_roster(roster),
-            Input::Cancel { id, ticket } => self.on_cancel(&id, ticket),
-            Input::Drain { node, drain } => self.on_drain(node, drain),
-            Input::Kind(record) => self.kinds.restore(*record),
-            Input::Replayed(entry) => self.on_replayed(entry),
-            Input::Recovered { revision } => self.on_recovered(revision),
-            Input::Written { seq, result } => self.on_written(seq, result),
-            Input::Fetched { seq, result } => self.on_fetched(seq, result),
-            Input::LookedUp { id, result } => self.on_looked_up(id, result),
-            Input::Published { ticket, result } => self.on_published(ticket, result),
-            Input::Next(result) => self.on_next(result),
-            Input::Purged { purge, result } => self.on_purged(purge, result),
+            Input::Wall(wall) => self.wall = (now, wall),
+            Input::Submitted(message) => {
+                if let Some(decision) = self.jobs.receive(message, self.settings.max_job_bytes, out)
+                {
+                    reactor::job_submitted(self, decision);
+                }
+            }
+            Input::NodeEvent { seq, event } => nodes::on_event(self, seq, event),
+            Input::Frame { node, frame } => reports::on_frame(self, &node, *frame),
+            Input::Roster(roster) => nodes::on_roster(self, roster.ok()),
+            Input::Cancel { id, ticket } => endings::cancel(self, &id, ticket),
+            Input::Drain { node, drain } => nodes::set_drain(self, &node, drain),
+            Input::Cap { kind, max_running } => placing::set_cap(self, &kind, max_running),
+            Input::ForgetKind(kind) => {
+                self.estimator.forget(&kind);
+                out.extend(self.estimator.take_changes());
+            }
+            Input::Resigning => out.extend(self.estimator.take_changes()),
+            Input::Kind(record) => self.estimator.restore(*record),
+            Input::Replayed(entry) => records::on_replayed(self, &entry),
+            Input::Room(bytes) => self.settings.fit_to(bytes),
+            Input::Recovered { revision } => {
+                self.recovered = true;
+                self.journal.on_recovered(revision, out);
+            }
+            Input::Written { seq, result } => {
+                let progress = self.journal.on_written(now, seq, result, out);
+                records::on_progress(self, seq, progress);
+            }
+            Input::Fetched { seq, result } => {
+                let progress = self.journal.on_fetched(now, seq, result, out);
+                records::on_progress(self, seq, progress);
+            }
+            Input::LookedUp { id, result } => self.jobs.intake_mut().on_looked_up(id, result, out),
+            Input::Outcome { id, result } => self.jobs.on_outcome(id, result),
+            Input::History(input) => self.jobs.on_history(input),
+            Input::Published { ticket, result } => {
+                if let Some(effect) = self.journal.on_published(ticket, result, out) {
+                    records::carry_out(self, effect);
+                }
+            }
+            Input::Next(result) => records::on_next(self, result.ok().flatten()),
+            Input::Purged { purge, result } => self.journal.on_purged(now, purge, result),
         }
+        placing::release_held(self);
     }
 
     /// Runs the timers that are due, places what can be placed, and builds writes and frames.
@@ -163,33 +148,34 @@ impl Distributor {
             self.next_tick = now + TICK;
             self.tick();
         }
-        self.run_arrivals();
-        self.run_gates();
-        self.run_deadlines();
-        self.run_node_timers();
-        self.review_caps();
-        self.place();
-        self.write_changes();
-        self.send_frames();
+        while let Some(decision) = self
+            .jobs
+            .next_decision(|seq| self.journal.is_unwritten(seq))
+        {
+            reactor::job_submitted(self, decision);
+        }
+        self.jobs.judge_batches();
+        placing::release_held(self);
+        endings::fail_dependants(self);
+        endings::enforce_deadlines(self);
+        self.cluster.links_mut().run_timers(now);
+        placing::place(self);
+        records::write_changes(self);
+        self.cluster.links_mut().send_frames(now, &mut self.actions);
     }
 
     fn tick(&mut self) {
         self.ticks += 1;
-        self.ask_roster();
-        self.give_up_on_orphans();
-        self.give_up_on_stops();
+        nodes::ask_roster(self);
+        attempts::give_up_on_orphans(self);
+        endings::give_up_on_stops(self);
         if self.ticks.is_multiple_of(SLOW_TICKS) {
-            self.look_for_foreign_writes();
-            self.sweep();
-            self.review_nodes();
-            self.fail_hopeless_jobs();
-            self.save_kinds();
+            self.journal.look_for_foreign_writes(&mut self.actions);
+            records::sweep(self);
+            nodes::review(self);
+            endings::fail_unplaceable_jobs(self);
+            self.actions.extend(self.estimator.take_changes());
         }
-    }
-
-    /// Asks for what was learned since the last time to be stored.
-    pub fn save_kinds(&mut self) {
-        self.actions.extend(self.kinds.take_changes());
     }
 
     pub fn poll_action(&mut self) -> Option<Action> {
@@ -198,10 +184,75 @@ impl Distributor {
 
     /// When to flush again if no input comes first.
     pub fn next_timeout(&self) -> Moment {
-        let timers = [self.next_deadline(), self.nodes.next_timeout()];
+        // While the store is busy its answers cause flushes, and deadlines take their turn then.
+        let deadline = self
+            .jobs
+            .next_deadline()
+            .filter(|_| !self.journal.is_busy());
+        let timers = [deadline, self.cluster.links().next_timeout()];
         timers
             .into_iter()
             .flatten()
             .fold(self.next_tick, Moment::min)
+    }
+
+    /// Whether a driver should read another message from the jobs stream.
+    pub fn wants_jobs(&self) -> bool {
+        !self.is_full() && !self.journal.is_busy() && self.jobs.intake().has_room()
+    }
+
+    /// Whether the queue is at one of its limits.
+    pub fn is_full(&self) -> bool {
+        let (queue, jobs) = (self.scheduler.queue(), &self.jobs);
+        queue.len() + jobs.dependencies().len() + jobs.intake().len() >= self.settings.max_queued
+            || jobs.bytes() >= self.settings.max_queued_bytes
+            || queue.classes().max(jobs.batches().len()) >= MAX_GROUPS
+    }
+
+    /// Whether a driver should read a round of [`HistoryInput`].
+    pub fn wants_history(&self) -> bool {
+        self.jobs.wants_history()
+    }
+
+    /// Whether a driver should call [`Self::outcomes_wanted`].
+    pub fn wants_outcomes(&self) -> bool {
+        self.jobs.dependencies().has_unasked()
+    }
+
+    /// Ids whose `finished` is to be looked up. Answer each with [`Input::Outcome`].
+    pub fn outcomes_wanted(&mut self, most: usize) -> Vec<JobId> {
+        let ids = std::iter::from_fn(|| self.jobs.next_look_up())
+            .take(most)
+            .collect();
+        placing::release_held(self);
+        ids
+    }
+
+    /// The settings, with the queue's limits as the bucket's size has left them.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    fn wall(&self) -> Timestamp {
+        self.wall.1 + self.now.since(self.wall.0)
+    }
+
+    fn facts(&self) -> Facts<'_> {
+        Facts {
+            now: self.now,
+            cluster: &self.cluster,
+            estimator: &self.estimator,
+            journal: &self.journal,
+        }
+    }
+
+    fn scheduling(&mut self) -> (&mut Scheduler, Facts<'_>) {
+        let facts = Facts {
+            now: self.now,
+            cluster: &self.cluster,
+            estimator: &self.estimator,
+            journal: &self.journal,
+        };
+        (&mut self.scheduler, facts)
     }
 }

@@ -68,7 +68,6 @@ pub(super) enum Request {
     /// All job events after the first so many.
     History {
         after: usize,
-        token: u64,
     },
     /// What the stream has about the event's job.
     Find(Ticket, Arc<JobEvent>),

@@ -17,6 +17,7 @@ use super::{
     jobs::{Place, behind},
     reply, unavailable,
 };
+use crate::logic::views;
 use crate::{
     driver::Core,
     logic::{Input, Ticket},
@@ -79,7 +80,7 @@ impl Api {
         }
         let key = id.clone();
         match self
-            .visit(move |core| core.logic.describe_cancelled(&key))
+            .visit(move |core| views::describe_cancelled(&core.logic, &key))
             .await?
         {
             Some(job) => Ok(job),
@@ -120,7 +121,7 @@ impl Api {
             let (request, most) = (request.clone(), AT_ONCE.min(limit - count) as usize);
             let step = self.visit(move |core| {
                 let (batch, kind) = (request.batch.as_deref(), request.kind.as_deref());
-                let jobs = core.logic.cancellable(batch, kind, before, most);
+                let jobs = views::cancellable(&core.logic, batch, kind, before, most);
                 Some((
                     jobs.last()?.place,
                     cancel(core, jobs.into_iter().map(|job| job.id)),

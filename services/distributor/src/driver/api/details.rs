@@ -9,6 +9,7 @@ use plimsoll_protocol::{
 };
 
 use super::Api;
+use crate::logic::views;
 use crate::{
     driver::{keys, requests::last_event},
     logic::Record,
@@ -22,7 +23,12 @@ impl Api {
     /// A job in the queue or finished, with its kind, batch and command.
     pub(super) async fn detailed(&self, id: &JobId) -> Result<Option<Job>, ApiError> {
         let key = id.clone();
-        let look = self.visit(move |core| (core.logic.describe(&key), core.logic.stored_at(&key)));
+        let look = self.visit(move |core| {
+            (
+                views::describe(&core.logic, &key, None),
+                views::stored_at(&core.logic, &key),
+            )
+        });
         let job = match look.await? {
             (Some(_), Some(seq)) => {
                 let key = Store::Queue.key(self.bus.namespace(), &keys::job(seq));
@@ -37,7 +43,7 @@ impl Api {
                     return Ok(Some(job));
                 }
                 let key = id.clone();
-                self.visit(move |core| core.logic.describe_with(&key, record.as_ref()))
+                self.visit(move |core| views::describe(&core.logic, &key, record.as_ref()))
                     .await?
             }
             (job, _) => job,

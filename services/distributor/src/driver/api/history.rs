@@ -16,7 +16,7 @@ use crate::{
         feed::Feed,
         requests::{RETRY_AFTER, last_event},
     },
-    logic::Failed,
+    logic::{Failed, HistoryInput, Input, views},
 };
 
 /// A query is answered within this time, if only to ask again.
@@ -34,7 +34,7 @@ pub(super) struct Reader {
     /// The last sequence that the logic has been told of.
     read: u64,
     /// Read, and not told yet.
-    events: Vec<(u64, JobEvent)>,
+    events: Vec<(u64, Arc<JobEvent>)>,
     used: Instant,
 }
 
@@ -56,7 +56,8 @@ impl Api {
     }
 
     async fn follow(&self, reader: &mut Reader, until: Instant) -> Result<(), ApiError> {
-        let token = self.visit(|core| core.logic.begin_history()).await?;
+        self.visit(|core| core.handle(Input::History(HistoryInput::Begin)))
+            .await?;
         let stream = self.read(self.bus.extent(Store::JobEvents)).await?;
         while stream.messages > 0 && reader.read < stream.last_seq {
             let next = timeout_at(until, reader.feed.next())
@@ -78,16 +79,19 @@ impl Api {
             }
         }
         self.tell(reader).await?;
-        self.visit(move |core| core.logic.end_history(token, stream.first_seq))
+        let end = HistoryInput::End {
+            first_event: stream.first_seq,
+        };
+        self.visit(move |core| core.handle(Input::History(end)))
             .await
     }
 
     async fn tell(&self, reader: &mut Reader) -> Result<(), ApiError> {
         let events = std::mem::take(&mut reader.events);
         self.visit(move |core| {
-            events
-                .iter()
-                .for_each(|(place, event)| core.logic.add_history(*place, event));
+            for (place, event) in events {
+                core.handle(Input::History(HistoryInput::Event(place, event)));
+            }
         })
         .await
     }
@@ -105,7 +109,13 @@ impl Api {
             let mut slot = self.history.lock().await;
             let Some(reader) = &mut *slot else { continue };
             if reader.used.elapsed() > IDLE
-                && self.visit(|core| core.logic.drop_history()).await == Ok(true)
+                && self
+                    .visit(|core| {
+                        core.handle(Input::History(HistoryInput::Unused));
+                        !views::has_history(&core.logic)
+                    })
+                    .await
+                    == Ok(true)
             {
                 *slot = None;
             } else {
@@ -135,7 +145,7 @@ impl Api {
                 .visit(|core| {
                     outcomes
                         .into_iter()
-                        .for_each(|(id, state)| core.logic.on_outcome(id, state));
+                        .for_each(|(id, result)| core.handle(Input::Outcome { id, result }));
                 })
                 .await;
         }

@@ -14,6 +14,7 @@ use tokio::{
 
 use super::{Api, unavailable};
 use crate::driver::requests::last_event;
+use crate::logic::views;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
 /// Nothing says when a caller has gone, so a wait lets go of its memory after this long.
@@ -118,7 +119,12 @@ impl Api {
         let wanted = seq.unwrap_or(held.last_seq);
         while held.messages > 0 && (held.first_seq..=held.last_seq).contains(&wanted) {
             let (taken, full) = self
-                .visit(move |core| (core.logic.has_taken_in(wanted), core.logic.is_full()))
+                .visit(move |core| {
+                    (
+                        views::has_taken_in(&core.logic, wanted),
+                        core.logic.is_full(),
+                    )
+                })
                 .await?;
             if taken {
                 break;

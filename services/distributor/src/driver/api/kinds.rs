@@ -4,7 +4,11 @@ use plimsoll_protocol::api::{ApiError, Cap, ErrorCode, ForgetKind};
 use serde_json::json;
 
 use super::{Api, bad_request};
-use crate::{driver::keys, logic::FORMAT};
+use crate::logic::views;
+use crate::{
+    driver::keys,
+    logic::{FORMAT, Input},
+};
 
 /// Every flush visits each cap.
 const MAX_CAPS: usize = 1000;
@@ -17,8 +21,11 @@ impl Api {
         }
         let _turn = self.storing.lock().await;
         let kind = cap.kind.clone();
-        let others =
-            self.visit(move |core| core.logic.capped_kinds().filter(|k| *k != kind).count());
+        let others = self.visit(move |core| {
+            views::capped_kinds(&core.logic)
+                .filter(|k| *k != kind)
+                .count()
+        });
         if others.await? >= MAX_CAPS && cap.max_running.is_some() {
             return Err(bad_request(format!(
                 "{MAX_CAPS} kinds have a cap: lift one first"
@@ -27,7 +34,10 @@ impl Api {
         let record = json!({"v": FORMAT, "kind": cap.kind, "max_running": cap.max_running});
         self.store_setting(&keys::cap(&cap.kind), &record).await?;
         self.visit(move |core| {
-            core.logic.set_cap(&cap.kind, cap.max_running);
+            core.handle(Input::Cap {
+                kind: cap.kind.clone(),
+                max_running: cap.max_running,
+            });
             cap
         })
         .await
@@ -36,7 +46,11 @@ impl Api {
     pub(super) async fn forget_kind(&self, request: ForgetKind) -> Result<ForgetKind, ApiError> {
         let kind = request.kind.clone();
         if self
-            .visit(move |core| core.logic.forget_kind(&kind))
+            .visit(move |core| {
+                let known = views::knows_kind(&core.logic, &kind);
+                core.handle(Input::ForgetKind(kind));
+                known
+            })
             .await?
         {
             return Ok(request);

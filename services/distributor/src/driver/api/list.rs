@@ -7,7 +7,8 @@ use plimsoll_protocol::api::{ApiError, JobSummary, Jobs, ListRequest};
 use plimsoll_wire::Seq;
 
 use super::{Api, bad_request, unavailable};
-use crate::{driver::encode, logic::Listed};
+use crate::logic::views;
+use crate::{driver::encode, logic::views::Listed};
 
 const DEFAULT_PAGE: usize = 100;
 const LARGEST_PAGE: usize = 1000;
@@ -25,7 +26,7 @@ pub(super) type Snapshots = VecDeque<(ListRequest, Vec<Listed>)>;
 impl Api {
     /// Just after a failover, the kinds and states of some jobs are not known yet.
     pub(super) async fn loaded(&self) -> Result<(), ApiError> {
-        let loaded = self.visit(|core| core.logic.has_loaded()).await?;
+        let loaded = self.visit(|core| views::has_loaded(&core.logic)).await?;
         loaded
             .then_some(())
             .ok_or_else(|| unavailable("the queue is still being loaded"))
@@ -89,7 +90,7 @@ impl Api {
             };
             let (request, most) = (request.clone(), limit - picked.len());
             let found = self
-                .visit(move |core| core.logic.list(&request, before, most))
+                .visit(move |core| views::list(&core.logic, &request, before, most))
                 .await?;
             picked.extend(found.0);
             next = found.1;
@@ -114,7 +115,7 @@ impl Api {
             None => {
                 self.read_history().await?;
                 let request = request.clone();
-                self.visit(move |core| core.logic.list_batch(&request, &name))
+                self.visit(move |core| views::list_batch(&core.logic, &request, &name))
                     .await?
             }
         };

@@ -13,9 +13,7 @@ use async_nats::{Message, Subscriber};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use plimsoll_bus::{Bus, Store, StoreError, clock};
-use plimsoll_protocol::api::{
-    ApiError, Counters, DrainRequest, Drained, ErrorCode, KindsRequest, Status,
-};
+use plimsoll_protocol::api::{ApiError, DrainRequest, Drained, ErrorCode, KindsRequest, Status};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::{
@@ -24,6 +22,7 @@ use tokio::{
 };
 
 use super::{Core, Visit, encode, keys};
+use crate::logic::views;
 use crate::logic::{Distributor, Drain, FORMAT, Input};
 
 /// Queries under way, most of them waits. Past this, a query is told to ask again.
@@ -121,17 +120,14 @@ impl Api {
             "job.wait" => reply(self.wait(parse(message)?).await),
             "job.cancel" => self.cancel(parse(message)?).await,
             "jobs.list" => reply(self.list(parse(message)?).await),
-            "queue" => reply(self.visit(|core| core.logic.queue()).await),
-            "counters" => reply(
-                self.visit(|core| Counters::from(core.logic.counters()))
-                    .await,
-            ),
+            "queue" => reply(self.visit(|core| views::queue(&core.logic)).await),
+            "counters" => reply(self.visit(|core| views::counters(&core.logic)).await),
             "kinds.cap" => reply(self.cap(parse(message)?).await),
             "node.drain" => reply(self.drain(parse(message)?).await),
             "kinds" => {
                 let KindsRequest { cursor, .. } = parse(message)?;
                 reply(
-                    self.visit(move |core| core.logic.kinds(cursor.as_deref()))
+                    self.visit(move |core| views::kinds(&core.logic, cursor.as_deref()))
                         .await,
                 )
             }
@@ -172,7 +168,7 @@ impl Api {
     }
 
     async fn status(&self) -> Result<Status, ApiError> {
-        let mut status = self.visit(|core| core.logic.status()).await?;
+        let mut status = self.visit(|core| views::status(&core.logic)).await?;
         status.leader = self.bus.name().into();
         status.version = env!("CARGO_PKG_VERSION").into();
         Ok(status)
@@ -191,7 +187,7 @@ impl Api {
             format!("no node named {node} has been seen in the last hour"),
         );
         let name = node.clone();
-        self.visit(move |core| core.logic.drained(&name))
+        self.visit(move |core| views::drained(&core.logic, &name))
             .await?
             .ok_or(unknown.clone())?;
 
@@ -206,7 +202,7 @@ impl Api {
                     drain,
                 },
             );
-            core.logic.drained(&node)
+            views::drained(&core.logic, &node)
         });
         drained.await?.ok_or(unknown)
     }

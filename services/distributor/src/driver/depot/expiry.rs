@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep};
 use tracing::{debug, info, warn};
 
 use super::Depot;
+use crate::logic::views;
 
 /// How often to look at how full the store is. A full one is swept as often.
 const LOOK: Duration = Duration::from_secs(5);
@@ -156,7 +157,7 @@ impl Depot {
         }
         from = 0;
         loop {
-            let page = self.consult(move |logic| logic.unfinished(from, PAGE));
+            let page = self.consult(move |logic| views::unfinished(logic, from, PAGE));
             let (page, mut stored) = (page.await?, Vec::new());
             for (seq, spec) in &page {
                 match spec {

@@ -25,9 +25,10 @@ use super::{
     Depot,
     transfers::{Declined, refused},
 };
+use crate::logic::views;
 use crate::{
     driver::{encode, requests::last_event},
-    logic::Progress,
+    logic::views::Progress,
 };
 
 const BLOCK: u64 = PIECE_BYTES as u64;
@@ -141,7 +142,7 @@ impl Depot {
         }
         let look = async || {
             let id = asked.id.clone();
-            self.consult(move |logic| logic.progress(&id)).await
+            self.consult(move |logic| views::progress(logic, &id)).await
         };
         loop {
             let progress = look().await.map_err(unavailable)?;

@@ -16,7 +16,8 @@ use tokio::task::JoinSet;
 use tracing::debug;
 
 use super::Depot;
-use crate::{driver::requests::last_event, logic::Custody};
+use crate::logic::views;
+use crate::{driver::requests::last_event, logic::views::Access};
 
 /// Transfers under way, each with a piece in memory. Past either limit a node is told to come back.
 const MAX_TRANSFERS: usize = 128;
@@ -87,12 +88,12 @@ impl Depot {
         let request = unpack::<DepotRequest>(message).filter(|(_, b)| b.len() <= PIECE_BYTES);
         let (request, bytes) = request.ok_or_else(|| refused("the request is malformed"))?;
         let (attempt, bytes, name) = (request.attempt, message.slice_ref(bytes), node.clone());
-        let custody = self.consult(move |logic| logic.custody(&name, attempt));
-        let (id, spec) = match custody.await? {
-            Custody::Held(id, spec) => (id, spec),
-            Custody::NotHeld => return Err(Declined(Receipt::Later)),
+        let access = self.consult(move |logic| views::access(logic, &name, attempt));
+        let (id, spec) = match access.await? {
+            Access::Granted(id, spec) => (id, spec),
+            Access::Denied => return Err(Declined(Receipt::Later)),
             // The bucket has the last word: a leader that was deposed knows of no newer job.
-            Custody::NoJob => {
+            Access::NoJob => {
                 let record = self.stored_record(attempt.job()).await?;
                 let open = record.is_some_and(|record| record.spec().is_some());
                 return Err(Declined(if open { Receipt::Later } else { Receipt::Over }));

@@ -2,15 +2,12 @@
 
 use std::sync::Arc;
 
-use plimsoll_protocol::{Size, api};
+use plimsoll_protocol::{Resource, Size, api};
 use plimsoll_wire::{AttemptUse, Cause, Ended, Measured, StopReason};
 use serde::{Deserialize, Serialize};
 
 use super::trend::Trend;
-use crate::logic::{
-    FORMAT,
-    placement::{Amount, Demand},
-};
+use crate::logic::model::{Amount, Demand, FORMAT, PerResource};
 
 /// Many programs allocate late, so running halves the memory guess only once in this many seconds.
 const HALVING_SECONDS: f64 = 30.0;
@@ -19,7 +16,7 @@ const HALVINGS_PER_FINISH: f64 = 2.0;
 /// Once a job has done its work, the guess is at most this many times what its kind has used.
 const WIDEST_RANGE: f64 = 64.0;
 /// How far one sample of a running attempt moves the kind's CPU figure.
-const GLIMPSE_WEIGHT: f64 = 0.3;
+const SAMPLE_WEIGHT: f64 = 0.3;
 /// A failure that took less than this share of the usual time says nothing about a job's needs.
 const EARLY_FAILURE: f64 = 0.1;
 
@@ -54,9 +51,9 @@ struct Learned {
     late_growth: Trend,
 }
 
-/// From attempts that run, or were cut short. Their peaks are yet to come, so these only raise.
+/// From attempts that still run, or were cut short. They have not peaked, so they only raise estimates.
 #[derive(Debug, Default)]
-struct Glimpsed {
+struct Sampled {
     cpus: Option<f64>,
     memory: f64,
     disk: f64,
@@ -66,19 +63,19 @@ struct Glimpsed {
 #[derive(Debug, Default)]
 pub(super) struct Kind {
     learned: Learned,
-    glimpsed: Glimpsed,
+    sampled: Sampled,
     pub used: u64,
     pub stored: bool,
 }
 
 impl Kind {
-    pub(super) fn glimpse(&mut self, used: &AttemptUse) {
+    pub(super) fn sample(&mut self, used: &AttemptUse) {
         // Most programs begin with a burst, which says less than any attempt that has finished.
         let is_early = self.seconds(None).is_some_and(|all| used.age < all / 2.0);
-        let seen = &mut self.glimpsed;
+        let seen = &mut self.sampled;
         if !is_early {
             let cpus = seen.cpus.get_or_insert(used.mean_cpus);
-            *cpus += GLIMPSE_WEIGHT * (used.mean_cpus - *cpus);
+            *cpus += SAMPLE_WEIGHT * (used.mean_cpus - *cpus);
         }
         seen.memory = seen.memory.max(used.peak_memory as f64);
         seen.disk = seen.disk.max(used.peak_disk as f64);
@@ -102,14 +99,14 @@ impl Kind {
         learned.disk.add(size, measured.peak_disk as f64);
         learned.seconds.add(size, measured.wall_seconds);
         // The next samples bring back the figures of those that still run.
-        self.glimpsed = Glimpsed {
-            longest: self.glimpsed.longest,
-            ..Glimpsed::default()
+        self.sampled = Sampled {
+            longest: self.sampled.longest,
+            ..Sampled::default()
         };
     }
 
     pub(super) fn cut_short(&mut self, ended: &Ended) {
-        let seen = &mut self.glimpsed;
+        let seen = &mut self.sampled;
         match ended.cause {
             // One giant must not make its whole kind look like one.
             Cause::Outgrew { .. } => (seen.memory, seen.disk) = (0.0, 0.0),
@@ -131,7 +128,7 @@ impl Kind {
     }
 
     pub(super) fn demand(&self, size: Option<f64>, guess: Guess) -> Demand {
-        let (learned, seen) = (&self.learned, &self.glimpsed);
+        let (learned, seen) = (&self.learned, &self.sampled);
         let halvings = HALVINGS_PER_FINISH * learned.finished as f64
             + (seen.longest / HALVING_SECONDS).floor();
         let mut least_memory = guess.memory * (-halvings).exp2();
@@ -156,9 +153,11 @@ impl Kind {
         let memory = space(&learned.memory, seen.memory);
         Demand {
             guessed: (least_memory - memory.mean).max(0.0),
-            cpus: cpus + weight * (seen.cpus.unwrap_or(unseen) - cpus),
-            memory: memory.at_least(least_memory),
-            disk: space(&learned.disk, seen.disk),
+            amounts: PerResource::from_fn(|resource| match resource {
+                Resource::Memory => memory.at_least(least_memory),
+                Resource::Disk => space(&learned.disk, seen.disk),
+                _ => Amount::exactly(cpus + weight * (seen.cpus.unwrap_or(unseen) - cpus)),
+            }),
         }
     }
 
@@ -184,9 +183,7 @@ impl Kind {
     }
 
     pub(super) fn describe(&self, name: &str) -> api::Kind {
-        let Demand {
-            cpus, memory, disk, ..
-        } = self.demand(None, Guess::default());
+        let demand = self.demand(None, Guess::default());
         let bytes = |amount: Amount| {
             (
                 Size(amount.mean as u64),
@@ -196,10 +193,10 @@ impl Kind {
         let mut kind = api::Kind::default();
         kind.kind = name.into();
         kind.finished = self.learned.finished;
-        kind.cpus = cpus;
-        (kind.memory, kind.memory_spread) = bytes(memory);
-        (kind.disk, kind.disk_spread) = bytes(disk);
-        kind.seconds = self.seconds(None).unwrap_or(self.glimpsed.longest);
+        kind.cpus = demand.cpus();
+        (kind.memory, kind.memory_spread) = bytes(demand[Resource::Memory]);
+        (kind.disk, kind.disk_spread) = bytes(demand[Resource::Disk]);
+        kind.seconds = self.seconds(None).unwrap_or(self.sampled.longest);
         kind.follows_size = self.learned.memory.follows_size();
         kind
     }

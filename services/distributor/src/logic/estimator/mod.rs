@@ -1,6 +1,5 @@
 //! What each kind of job has been seen to need, and so what its next job is expected to.
 
-mod growth;
 mod kind;
 mod naming;
 mod trend;
@@ -11,39 +10,24 @@ use std::{
     sync::Arc,
 };
 
-use plimsoll_protocol::api;
+use plimsoll_protocol::{Resource, api};
 use plimsoll_wire::{AttemptUse, Cause, Ended};
 
 use super::{
     Action,
-    nodes::Node,
-    placement::{Amount, ClassKey, Demand},
+    model::{ClassKey, Demand, Forecast, Growth, Machine, PerResource},
 };
-pub(super) use growth::Growth;
 pub use kind::KindRecord;
 use kind::{Guess, Kind};
 pub(super) use naming::default_kind;
-pub(crate) use naming::fnv;
 
 /// No job counts as less, which bounds a node's jobs at several hundred for each CPU.
 const LEAST_CPUS: f64 = 0.002;
 /// Bounds the writes of one save. The rest wait for the next.
 const MAX_SAVES: usize = 64;
 
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Forecast {
-    pub demand: Demand,
-    /// What it counts as even while it is measured to use less.
-    pub least_cpus: f64,
-    pub least_memory: f64,
-    /// What it takes beyond its first plateau, if its kind has shown that.
-    pub late_growth: Option<Amount>,
-    /// How long it runs, once one of its kind has finished.
-    pub seconds: Option<f64>,
-}
-
 #[derive(Debug)]
-pub(super) struct Kinds {
+pub(super) struct Estimator {
     all: BTreeMap<Arc<str>, Kind>,
     unsaved: BTreeSet<Arc<str>>,
     /// Counts uses, to tell which kind was used longest ago.
@@ -52,7 +36,7 @@ pub(super) struct Kinds {
     needs_are_exact: bool,
 }
 
-impl Kinds {
+impl Estimator {
     pub(super) fn new(limit: usize, needs_are_exact: bool) -> Self {
         Self {
             all: BTreeMap::new(),
@@ -63,52 +47,47 @@ impl Kinds {
         }
     }
 
-    pub(super) fn forecast(&self, key: &ClassKey, node: &Node) -> Forecast {
+    pub(super) fn forecast(&self, key: &ClassKey, machine: Machine) -> Forecast {
+        use Resource::{Cpu, Memory};
         let unknown = Kind::default();
         let kind = self.all.get(&key.kind).unwrap_or(&unknown);
-        let (total, needs) = (node.gauge.total, key.needs());
+        let total = machine.gauge.total;
         // As if each CPU ran one such job.
-        let below_pause = total.memory as f64 * node.offer.watermarks.pause;
-        let ours = (below_pause - node.gauge.foreign.memory as f64).max(0.0);
+        let below_pause = total.memory as f64 * machine.offer.watermarks.pause;
+        let ours = (below_pause - machine.gauge.foreign.memory as f64).max(0.0);
         let share = ours / total.cpus.max(1.0).ceil();
         // What a user declares is a better first guess than ours.
+        let declared = |resource| Some(key.constraints.needs(resource)).filter(|n| *n > 0.0);
         let guess = Guess {
-            cpus: if needs.cpus > 0.0 { needs.cpus } else { 1.0 },
-            memory: if needs.memory > 0 { 0.0 } else { share },
+            cpus: declared(Cpu).unwrap_or(1.0),
+            memory: declared(Memory).map_or(share, |_| 0.0),
         };
-        let learned = match self.needs_are_exact {
+        let mut learned = match self.needs_are_exact {
             true => Demand::default(),
             false => kind.demand(key.size(), guess),
         };
-        let least_cpus = needs.cpus.max(LEAST_CPUS);
-        let least_memory = needs.memory.max(key.raised.memory) as f64;
-        let memory = learned.memory.at_least(least_memory);
-        let known = (learned.memory.mean - learned.guessed).max(least_memory);
-        let demand = Demand {
-            guessed: memory.mean - known,
-            cpus: learned.cpus.min(total.cpus).max(least_cpus),
-            memory,
-            disk: learned
-                .disk
-                .at_least(needs.disk.max(key.raised.disk) as f64),
-        };
+        learned[Cpu].mean = learned.cpus().min(total.cpus);
+        let mut floor = PerResource::from_fn(|resource| key.floor(resource));
+        floor[Cpu] = floor[Cpu].max(LEAST_CPUS);
+        let amounts = PerResource::from_fn(|resource| learned[resource].at_least(floor[resource]));
+        let known = (learned[Memory].mean - learned.guessed).max(floor[Memory]);
+        let guessed = amounts[Memory].mean - known;
         Forecast {
-            demand,
-            least_cpus,
-            least_memory,
+            demand: Demand { amounts, guessed },
+            floor,
             late_growth: kind.late_growth(),
             seconds: kind.seconds(key.size()),
         }
     }
 
     /// Learns from an attempt that is still running.
-    pub(super) fn glimpse(&mut self, name: &Arc<str>, used: &AttemptUse) {
-        self.touch(name).glimpse(used);
+    pub(super) fn sample(&mut self, name: &Arc<str>, used: &AttemptUse) {
+        self.touch(name).sample(used);
     }
 
     /// Learns how much an attempt that did its work took after it had looked settled.
     pub(super) fn learn_growth(&mut self, name: &Arc<str>, growth: Growth, ended: &Ended) {
-        if let Some(plateau) = growth.plateau.filter(|_| ended.succeeded()) {
+        if let Some(plateau) = growth.plateau().filter(|_| ended.succeeded()) {
             let late = (ended.measured.peak_memory as f64 - plateau).max(0.0);
             self.touch(name).grew_late(late);
         }
@@ -194,6 +173,10 @@ impl Kinds {
             .range::<str, _>((after.map_or(Unbounded, Excluded), Unbounded));
         later.map(|(name, kind)| kind.describe(name))
     }
+
+    pub(super) fn knows(&self, name: &str) -> bool {
+        self.all.contains_key(name)
+    }
 }
 
 #[cfg(test)]
@@ -202,7 +185,7 @@ mod tests {
 
     #[test]
     fn past_the_limit_the_kinds_that_were_used_longest_ago_are_forgotten() {
-        let mut kinds = Kinds::new(16, false);
+        let mut kinds = Estimator::new(16, false);
         for number in 0..100 {
             kinds.touch(&"regular".into());
             kinds.touch(&format!("once-{number}").into());

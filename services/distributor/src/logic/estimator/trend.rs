@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::logic::placement::Amount;
+use crate::logic::model::Amount;
 
 /// Older jobs fade after about this many, so that a kind can change.
 const MEMORY: u64 = 64;

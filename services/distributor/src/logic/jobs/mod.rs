@@ -1,157 +1,408 @@
-//! Every unfinished job, and what happens to one between its submission and its outcome.
+//! Every unfinished job: its state, what it waits for, and its batch.
 
-mod attempts;
-mod caps;
-mod gates;
-mod halting;
+mod batches;
+mod dependencies;
+mod history;
 mod intake;
+mod job;
 mod outcome;
+mod runs;
 mod table;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
-use plimsoll_protocol::{JobChange, JobEvent, NodeName};
-use plimsoll_wire::{Ended, InventoryItem, Seq, Session};
+use plimsoll_flow::Moment;
+use plimsoll_protocol::{FinalState, Finished, Incarnation, JobEvent, JobId, NodeName};
+use plimsoll_wire::{AttemptId, ClassId, Seq};
 
 use super::{
-    Distributor, Ticket,
-    placement::ClassKey,
-    store::{Effect, Halt, Open, Record},
+    Actions, Failed, HistoryInput, Submission,
+    model::{Assignee, Body, Halt, Record, Stage},
 };
-pub(super) use caps::Caps;
-pub(super) use gates::Gates;
-pub(super) use table::{Body, Job, Jobs};
+use batches::Batches;
+use dependencies::Dependencies;
+use history::History;
+pub(crate) use history::Past;
+use intake::Intake;
+pub(crate) use intake::{Arrival, Decision};
+pub(crate) use job::{Job, State};
+pub(crate) use outcome::{Outcome, Report, Verdict, judge};
+use runs::Run;
+use table::Table;
 
-/// Something to do to a job. It waits if the job's record has to be fetched first.
-#[derive(Debug)]
-pub(super) enum Wish {
-    /// Give it the room that has been reserved for it.
-    Assign(NodeName, Session),
-    Halt(Halt, Option<Ticket>),
-    /// No node is left on which it could run.
-    GiveUp,
-    /// A job that it waited for did not succeed.
-    Fail(Arc<str>),
-    /// Write it again as it is, which moves it out of a purge's way.
-    Rewrite,
-    /// An inventory lists one of its attempts.
-    Held(NodeName, Session, InventoryItem),
-    Ended(NodeName, Session, Arc<Ended>),
+#[derive(Debug, Default)]
+pub(crate) struct Jobs {
+    table: Table,
+    intake: Intake,
+    dependencies: Dependencies,
+    batches: Batches,
+    history: Option<History>,
+    /// Includes every job that is `Orphaned`, or `Stopping` with a time limit.
+    timed: BTreeSet<Seq>,
 }
 
-impl Distributor {
-    pub(super) fn wish(&mut self, seq: Seq, wish: Wish) {
-        if !self.caps.is_empty()
-            && let Wish::Assign(..) | Wish::Held(..) = wish
-            && let Some(key) = self.jobs.get(seq).and_then(|job| self.queue.key(job.lane?))
-        {
-            self.count_placed(seq, &key.kind.clone());
-        }
-        match self.jobs.get_mut(seq).map(|job| &mut job.body) {
-            Some(Body::Loading(wishes)) => return wishes.push(wish),
-            Some(body @ Body::Stored) => {
-                *body = Body::Loading(Box::new(vec![wish]));
-                return self.fetch(seq);
-            }
-            // Its node keeps it, for a release that can read its record.
-            Some(Body::Unreadable) if matches!(wish, Wish::Held(..) | Wish::Ended(..)) => return,
-            _ => {}
-        }
-        match wish {
-            Wish::Assign(node, session) => self.assign(seq, &node, session),
-            Wish::Halt(halt, ticket) => self.halt(seq, halt, ticket),
-            Wish::GiveUp => self.give_up(seq),
-            Wish::Fail(why) => self.fail_dependant(seq, &why),
-            // A settled job is about to go, and must not have a write in flight when it does.
-            Wish::Rewrite if self.jobs.open(seq).is_some() => self.save(seq),
-            Wish::Rewrite => {}
-            Wish::Held(node, session, held) => self.on_held(&node, session, &held),
-            Wish::Ended(node, session, ended) => self.on_ended(&node, session, &ended),
-        }
+impl Jobs {
+    pub(crate) fn len(&self) -> usize {
+        self.table.len()
     }
 
-    /// Enters a job that is new to the table in what must know of it even before it is loaded.
-    pub(super) fn enrol(&mut self, seq: Seq, record: &Record) {
-        self.join_batch(seq, record);
-        if let Some(open) = record.open().filter(|open| open.holder.is_some()) {
-            self.count_placed(seq, &open.kind);
+    /// The messages of the open jobs and of those in intake, added up.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.table.bytes() + self.intake.bytes()
+    }
+
+    pub(crate) fn get(&self, seq: Seq) -> Option<&Job> {
+        self.table.get(seq)
+    }
+
+    /// A job that is loaded and has no outcome yet.
+    pub(crate) fn open_mut(&mut self, seq: Seq) -> Option<&mut Job> {
+        self.table.get_mut(seq).filter(|job| job.open().is_some())
+    }
+
+    pub(crate) fn body(&self, seq: Seq) -> Option<&Body> {
+        self.get(seq)?.open()
+    }
+
+    pub(crate) fn class(&self, seq: Seq) -> Option<ClassId> {
+        self.get(seq)?.class
+    }
+
+    /// Where an attempt is assigned, if it is its job's current one.
+    pub(crate) fn current(&self, attempt: AttemptId) -> Option<&Assignee> {
+        (self.get(attempt.job())?.assignee()).filter(|to| to.attempt == attempt)
+    }
+
+    pub(crate) fn find(&self, id: &JobId) -> Option<Seq> {
+        self.table.find(id)
+    }
+
+    pub(crate) fn range(&self, seqs: Range<Seq>) -> impl DoubleEndedIterator<Item = (Seq, &Job)> {
+        self.table.range(seqs)
+    }
+
+    pub(crate) fn intake(&self) -> &Intake {
+        &self.intake
+    }
+
+    pub(crate) fn intake_mut(&mut self) -> &mut Intake {
+        &mut self.intake
+    }
+
+    pub(crate) fn dependencies(&self) -> &Dependencies {
+        &self.dependencies
+    }
+
+    pub(crate) fn batches(&self) -> &Batches {
+        &self.batches
+    }
+
+    pub(crate) fn history(&self) -> Option<&History> {
+        self.history.as_ref()
+    }
+
+    /// Decides about a message at once, unless it has to wait in line.
+    pub(crate) fn receive(
+        &mut self,
+        submission: Submission,
+        max_bytes: usize,
+        out: &mut Actions,
+    ) -> Option<Decision> {
+        self.intake.receive(submission, max_bytes, &self.table, out)
+    }
+
+    /// A job is stored only after those that it waits for, or a successor might find it without them.
+    pub(crate) fn next_decision(&mut self, is_unwritten: impl Fn(Seq) -> bool) -> Option<Decision> {
+        self.intake.next(&self.table, |job| {
+            let unwritten = |id| self.table.find(id).is_some_and(&is_unwritten);
+            !job.after.iter().any(unwritten)
+                && (job.after_batch.iter()).all(|name| self.batches.is_written(name, &is_unwritten))
+        })
+    }
+
+    /// Enters a new job, as `Dequeued`.
+    pub(crate) fn admit(
+        &mut self,
+        seq: Seq,
+        id: &JobId,
+        body: Body,
+        is_unwritten: impl Fn(Seq) -> bool,
+    ) {
+        if let Some(name) = &body.job.batch {
+            self.batches.is_written(name, is_unwritten);
         }
+        let mut job = Job::new(Some(id), State::Dequeued);
+        job.body = Some(Box::new(body));
+        job.batch = job
+            .record(seq)
+            .and_then(|record| self.batches.join(seq, &record, true));
+        self.table.insert(seq, job);
     }
 
-    /// Enters an open job in the indexes that hold it whether or not its body is in memory.
-    pub(super) fn track(&mut self, seq: Seq, open: &Open) {
-        let lane = self.queue.join(ClassKey::of(open));
-        let left = |limit: Duration| (open.submitted + limit).since(self.wall());
-        let deadline = open.job.deadline.map(|limit| self.now + left(limit.0));
-        self.jobs.track(seq, lane, open.bytes, deadline);
-        self.gate(seq, lane, open);
+    /// Enters a job that was found in the bucket, without keeping its body.
+    ///
+    /// One that has only ever waited is `Dequeued`, and its body is returned. It need not be read
+    /// until its turn. Any other is `Loading` or `Unreadable`.
+    pub(crate) fn inherit(&mut self, seq: Seq, record: Option<&Record>) -> Option<Body> {
+        let Some(record) = record else {
+            self.table.insert(seq, Job::new(None, State::Unreadable));
+            return None;
+        };
+        let untouched = record.open().filter(|open| {
+            open.assignee.is_none()
+                && open.tally.last_requeue.is_none()
+                && self.find(&record.id).is_none()
+        });
+        let state = untouched.map_or(State::Loading, |_| State::Dequeued);
+        let mut job = Job::new(Some(&record.id), state);
+        job.batch = self.batches.join(seq, record, false);
+        self.table.insert(seq, job);
+        untouched.map(|open| open.body())
     }
 
-    pub(super) fn untrack(&mut self, seq: Seq) {
-        if let Some(lane) = self.jobs.untrack(seq) {
-            self.queue.leave(lane, seq);
-        }
+    /// Whether the job's id is, or now becomes, its own.
+    pub(crate) fn claim_id(&mut self, seq: Seq) -> bool {
+        self.table.claim_id(seq)
     }
 
-    pub(super) fn enqueue(&mut self, seq: Seq) {
-        if let Some(lane) = self.jobs.get(seq).and_then(|job| job.lane)
-            && !self.gates.holds(seq)
-        {
-            self.queue.push(lane, seq);
-        }
-    }
-
-    /// Removes a job from memory, and carries out what waited for its outcome to be stored.
-    pub(super) fn drop_job(&mut self, seq: Seq) {
-        self.untrack(seq);
-        let Some(job) = self.jobs.get(seq) else {
+    /// Takes in a job's record. A job that is in a class keeps its state, and gains only its body.
+    pub(crate) fn load(&mut self, seq: Seq, record: Option<&Record>) {
+        let open = record.and_then(Record::open);
+        self.table.set_body(seq, open.map(|open| open.body()));
+        let Some(job) = self.table.get_mut(seq).filter(|job| job.class.is_none()) else {
             return;
         };
-        let outcome = job.live().and_then(|live| live.record.outcome()).cloned();
-        let state = job.outcome().map(|finished| finished.state);
-        let id = outcome
-            .as_ref()
-            .map_or_else(|| job.id(seq), |event| event.id.clone());
+        job.state = match record.map(|record| &record.stage) {
+            None => State::Unreadable,
+            Some(Stage::Settled(event)) => State::Settled(event.clone()),
+            Some(Stage::Open(open)) => match open.assignee.clone() {
+                Some(assignee) => State::Assigned(Box::new(assignee)),
+                None => State::Dequeued,
+            },
+        };
+        if let Some(halt) = open.and_then(|open| open.halt) {
+            job.begin_stopping(halt);
+        }
+    }
+
+    /// Forgets all that was believed of a job, which is `Loading` again.
+    pub(crate) fn unload(&mut self, seq: Seq) {
+        self.table.set_body(seq, None);
+        self.set_state(seq, State::Loading);
+    }
+
+    fn set_state(&mut self, seq: Seq, state: State) {
+        let job = self.table.get_mut(seq).expect("a job is entered first");
+        job.state = state;
+    }
+
+    /// Leaves a waiting job's body to the bucket alone, if the bodies take more than `limit`.
+    pub(crate) fn shed_body(&mut self, seq: Seq, limit: u64) {
+        let waits = |job: &Job| job.open().is_some() && job.assignee().is_none();
+        if self.table.cached() > limit && self.get(seq).is_some_and(waits) {
+            self.table.set_body(seq, None);
+        }
+    }
+
+    /// Gives an open job its class and its deadline, and holds it if it waits for others.
+    pub(crate) fn track(
+        &mut self,
+        seq: Seq,
+        class: ClassId,
+        body: &Body,
+        deadline: Option<Moment>,
+    ) {
+        self.table.track(seq, class, body.bytes, deadline);
+        match body.assignments {
+            0 => (self.dependencies).hold(seq, class, &body.job, |id| self.table.find(id)),
+            _ => drop(self.dependencies.lift(seq)),
+        }
+    }
+
+    /// Returns the class that the job leaves.
+    pub(crate) fn untrack(&mut self, seq: Seq) -> Option<ClassId> {
+        self.table.untrack(seq)
+    }
+
+    /// `Dequeued` → `Held` or `Queued`. Returns the job's class if it is to wait in the queue.
+    pub(crate) fn enqueue(&mut self, seq: Seq) -> Option<ClassId> {
+        let held = self.dependencies.holds(seq);
+        self.set_state(seq, if held { State::Held } else { State::Queued });
+        self.class(seq).filter(|_| !held)
+    }
+
+    /// `Queued` → `Dequeued`.
+    pub(crate) fn dequeue(&mut self, seq: Seq) {
+        debug_assert_eq!(self.get(seq).map(Job::state), Some(&State::Queued));
+        self.set_state(seq, State::Dequeued);
+    }
+
+    /// `Assigned` → `Orphaned`.
+    pub(crate) fn orphan(&mut self, seq: Seq, started: bool, until: Moment) {
+        let job = self.open_mut(seq).expect("an orphan's job is open");
+        job.orphan(started, until);
+        self.timed.insert(seq);
+    }
+
+    pub(crate) fn orphans(&self) -> impl Iterator<Item = Seq> {
+        let is_orphaned = |job: &Job| matches!(job.state, State::Orphaned(_));
+        (self.timed.iter().copied()).filter(move |seq| self.get(*seq).is_some_and(is_orphaned))
+    }
+
+    /// `Orphaned` → `Assigned`, for the attempts of a node that has come back.
+    pub(crate) fn reclaim_orphans(
+        &mut self,
+        node: &NodeName,
+        incarnation: &Incarnation,
+    ) -> Vec<AttemptId> {
+        let is_back =
+            |o: &job::Orphan| o.assignee.node == *node && o.assignee.incarnation == *incarnation;
+        let reclaim = |seq: &Seq| Some(self.table.get_mut(*seq)?.unorphan(is_back)?.0);
+        self.timed.iter().filter_map(reclaim).collect()
+    }
+
+    /// The orphans to be given up, and whether each had started.
+    pub(crate) fn overdue_orphans(&mut self, now: Moment) -> Vec<(AttemptId, bool)> {
+        let overdue = |seq: &Seq| self.table.get_mut(*seq)?.unorphan(|o| o.until <= now);
+        self.timed.iter().filter_map(overdue).collect()
+    }
+
+    /// Sets how long a `Stopping` job waits for its attempt to end, unless that is set already.
+    pub(crate) fn stop_by(&mut self, seq: Seq, until: Moment) {
+        if let Some(State::Stopping(stopping)) = self.table.get_mut(seq).map(|j| &mut j.state) {
+            stopping.until.get_or_insert(until);
+            self.timed.insert(seq);
+        }
+    }
+
+    /// The `Stopping` jobs that are to end without their attempt's last output.
+    pub(crate) fn overdue_stops(&mut self, now: Moment) -> Vec<(Seq, Halt)> {
+        let mut overdue = Vec::new();
+        self.timed
+            .retain(|seq| match self.table.get(*seq).map(Job::state) {
+                Some(State::Stopping(stopping)) if stopping.until.is_some_and(|at| at <= now) => {
+                    overdue.push((*seq, stopping.halt));
+                    false
+                }
+                state => matches!(state, Some(State::Stopping(_) | State::Orphaned(_))),
+            });
+        overdue
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Moment> {
+        self.table.next_deadline()
+    }
+
+    pub(crate) fn pop_past_deadline(&mut self, now: Moment) -> Option<Seq> {
+        self.table.pop_overdue(now)
+    }
+
+    /// The `finished` that would end an open job now.
+    pub(crate) fn finished(&self, seq: Seq, outcome: Outcome, report: Option<Report>) -> Finished {
+        let job = self.get(seq).expect("only an open job finishes");
+        let mut finished = outcome::finished(seq, job, outcome, report);
+        let newest = self
+            .range(0..Seq::MAX)
+            .next_back()
+            .map_or(0, |(seq, _)| seq);
+        if let Some(body) = job.open() {
+            batches::annotate(&mut finished, &body.job, newest.max(self.intake.latest()));
+        }
+        finished
+    }
+
+    /// Any open state → `Settled`.
+    pub(crate) fn settle(&mut self, seq: Seq, event: Arc<JobEvent>) {
+        self.set_state(seq, State::Settled(event));
+    }
+
+    /// Takes a job out of the table, and tells those that wait for it. With `returns`, a later
+    /// entry of the bucket is about to bring it back, so its own conditions stand.
+    pub(crate) fn remove(&mut self, seq: Seq, returns: bool, out: &mut Actions) {
+        let Some(job) = self.table.remove(seq) else {
+            return;
+        };
+        let (id, state) = (job.id(seq), job.finished().map(|finished| finished.state));
         let batch = job.batch.and_then(|key| self.batches.leave(key, seq));
         if let Some(history) = &mut self.history {
-            history.note(outcome.as_deref());
+            history.note(job.outcome().map(|event| &**event));
         }
-        self.tell_arrivals(&id, state.map(|_| seq));
-        self.open_gates(seq, &id, batch, state);
-        for effect in self.jobs.remove(seq) {
-            self.carry_out(effect);
+        self.intake.on_left(&id, state.map(|_| seq), out);
+        if !returns {
+            self.dependencies.lift(seq);
+        }
+        self.dependencies.on_left(seq, &id, batch, state);
+    }
+
+    /// `Held` → `Queued`, for the next job whose conditions have been met.
+    pub(crate) fn pop_released(&mut self) -> Option<(Seq, ClassId)> {
+        loop {
+            let seq = self.dependencies.pop_released()?;
+            if self.get(seq).is_some_and(|job| job.state == State::Held)
+                && let Some(class) = self.enqueue(seq)
+            {
+                return Some((seq, class));
+            }
         }
     }
 
-    /// An event about an open job.
-    fn event(&self, seq: Seq, change: JobChange) -> Option<Arc<JobEvent>> {
-        let record = &self.jobs.get(seq)?.live()?.record;
-        let meta = record.open()?.job.meta.clone();
-        Some(Arc::new(JobEvent::new(
-            self.wall(),
-            record.id.clone(),
-            change,
-            meta,
-        )))
+    /// The next held job that is to fail because another did, and why.
+    pub(crate) fn pop_failed(&mut self) -> Option<(Seq, Arc<str>)> {
+        self.dependencies.pop_failed()
     }
 
-    /// Publishes an event about an open job, once the change behind it is durable.
-    pub(super) fn announce(&mut self, seq: Seq, change: JobChange, check: bool) {
-        if let (JobChange::Started(first), Some(open)) = (&change, self.jobs.open(seq))
-            && first.attempt == 1
-            && !check
-        {
-            self.counters.waited(self.wall().since(open.submitted));
+    /// Returns whether the job was held.
+    pub(crate) fn lift_hold(&mut self, seq: Seq) -> bool {
+        self.dependencies.lift(seq).is_some()
+    }
+
+    /// The next id whose `finished` a held job needs.
+    pub(crate) fn next_look_up(&mut self) -> Option<JobId> {
+        self.dependencies.next_look_up(|id| self.table.find(id))
+    }
+
+    pub(crate) fn on_outcome(&mut self, id: JobId, result: Result<Option<FinalState>, Failed>) {
+        self.dependencies.on_outcome(id, result);
+    }
+
+    /// Decides for the jobs that wait for a batch in which something has ended.
+    pub(crate) fn judge_batches(&mut self) {
+        let Some(history) = self.history.as_ref().filter(|history| history.is_whole()) else {
+            return;
+        };
+        for name in self.dependencies.take_due_batches() {
+            let Some(waiting) = self.dependencies.waiting_for(&name) else {
+                continue;
+            };
+            let is_held = |seq| self.dependencies.holds(seq);
+            for (seq, verdict) in runs::verdicts(&self.batches, history, &name, waiting, is_held) {
+                self.dependencies.on_batch_verdict(&name, seq, verdict);
+            }
         }
-        if let Some(event) = self.event(seq, change) {
-            self.once_durable(
-                seq,
-                Effect::Publish {
-                    event,
-                    check,
-                    then: Vec::new(),
-                },
-            );
+    }
+
+    /// Each job of a batch by its latest run, in the order of the first. It needs the history.
+    pub(crate) fn latest_runs(&self, batch: &str) -> Vec<Run> {
+        let runs = |history| runs::latest_runs(&self.batches, history, batch);
+        self.history.as_ref().map(runs).unwrap_or_default()
+    }
+
+    pub(crate) fn wants_history(&self) -> bool {
+        self.dependencies.awaits_batches() && !self.history().is_some_and(History::is_whole)
+    }
+
+    pub(crate) fn on_history(&mut self, input: HistoryInput) {
+        let awaited = |name: &str| self.dependencies.waiting_for(name).is_some();
+        match (input, &mut self.history) {
+            (HistoryInput::Begin, history) => history.get_or_insert_default().begin_round(),
+            (HistoryInput::Event(place, event), Some(history)) => history.add(place, &event),
+            (HistoryInput::End { first_event }, Some(history)) => {
+                history.end_round(first_event, awaited);
+            }
+            (HistoryInput::Unused, history) if !self.dependencies.awaits_batches() => {
+                *history = None
+            }
+            _ => {}
         }
     }
 }

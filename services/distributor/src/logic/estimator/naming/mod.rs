@@ -78,12 +78,5 @@ impl Namer {
     }
 }
 
-/// FNV-1a: unlike the standard library's hash, it is the same in every release.
-pub(crate) fn fnv(bytes: impl Iterator<Item = u8>) -> u64 {
-    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
-    })
-}
-
 #[cfg(test)]
 mod tests;

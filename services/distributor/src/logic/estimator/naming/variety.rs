@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::fnv;
+use crate::logic::model::fnv;
 
 /// More subcommands than most scripts have. Data makes this many needless kinds before it shows.
 pub(super) const FEW: usize = 8;

@@ -1,6 +1,6 @@
 //! Reading a command line. The released names depend on all of this, so it must not change.
 
-use super::fnv;
+use crate::logic::model::fnv;
 
 /// Words that may stand before a program in a shell line.
 const KEYWORDS: &[&str] = &[

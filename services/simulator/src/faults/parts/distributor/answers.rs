@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use plimsoll_distributor::logic::{Entry, Failed, Found, Input, Published};
+use plimsoll_distributor::logic::{Entry, Failed, Found, HistoryInput, Input, Published};
 use plimsoll_protocol::{Finished, JobChange, JobEvent};
 
 use super::DistributorDriver;
@@ -44,16 +44,19 @@ impl DistributorDriver {
             }
             (Request::Outcome(id), answer) => {
                 let state = answer.map(|response| Some(finished(&events(response))?.state));
-                return self.logic.on_outcome(id, state);
+                return self.logic.handle(now, Input::Outcome { id, result: state });
             }
-            (Request::History { token, .. }, answer) => {
+            (Request::History { .. }, answer) => {
                 self.reading_history = false;
                 let Ok(response) = answer else { return };
                 for event in events(response) {
                     self.history_read += 1;
-                    self.logic.add_history(self.history_read as u64, &event);
+                    self.logic.handle(
+                        now,
+                        Input::History(HistoryInput::Event(self.history_read as u64, event)),
+                    );
                 }
-                return self.logic.end_history(token, 1);
+                Input::History(HistoryInput::End { first_event: 1 })
             }
             (Request::SaveDrain(node, drain), Ok(_)) => Input::Drain { node, drain },
             (Request::Write { seq, .. }, answer) => {

@@ -4,7 +4,9 @@ mod answers;
 
 use std::{mem, time::Duration};
 
-use plimsoll_distributor::logic::{Action, Distributor, Failed, Input, Ticket};
+use plimsoll_distributor::logic::{
+    Action, Distributor, Failed, HistoryInput, Input, Ticket, views,
+};
 use plimsoll_flow::Moment;
 use plimsoll_protocol::JobChange;
 use plimsoll_wire::{Epoch, Seq};
@@ -80,10 +82,12 @@ impl DistributorDriver {
                 return turn.call(self.epoch, Request::SaveDrain(node, drain));
             }
             Message::Report(node, frame) => Input::Frame { node, frame },
-            Message::Cancel(id, number) if self.logic.describe(&id).is_some() => Input::Cancel {
-                id,
-                ticket: Ticket(number),
-            },
+            Message::Cancel(id, number) if views::describe(&self.logic, &id, None).is_some() => {
+                Input::Cancel {
+                    id,
+                    ticket: Ticket(number),
+                }
+            }
             Message::Roster(stamp, roster) if self.roster.is_some_and(|(s, _)| s == stamp) => {
                 self.roster = None;
                 Input::Roster(Ok(roster))
@@ -192,7 +196,13 @@ impl Term for DistributorDriver {
         turn.call(epoch, Request::WriteEpoch);
         let mut logic = Distributor::new(setup.settings.clone(), Epoch(epoch), turn.now, turn.wall);
         for (kind, most) in &setup.caps {
-            logic.set_cap(kind, Some(*most));
+            logic.handle(
+                turn.now,
+                Input::Cap {
+                    kind: kind.to_string(),
+                    max_running: Some(*most),
+                },
+            );
         }
         Self {
             epoch,
@@ -217,7 +227,7 @@ impl Term for DistributorDriver {
 
     fn act(&mut self, turn: &mut Turn) {
         let now = turn.now;
-        self.logic.set_wall(now, turn.wall);
+        self.logic.handle(now, Input::Wall(turn.wall));
         for message in mem::take(&mut self.inbox) {
             self.on_message(turn, message);
         }
@@ -246,8 +256,9 @@ impl Term for DistributorDriver {
             turn.call(self.epoch, Request::Outcome(id));
         }
         if self.logic.wants_history() && !mem::replace(&mut self.reading_history, true) {
-            let (after, token) = (self.history_read, self.logic.begin_history());
-            turn.call(self.epoch, Request::History { after, token });
+            self.logic.handle(now, Input::History(HistoryInput::Begin));
+            let after = self.history_read;
+            turn.call(self.epoch, Request::History { after });
         }
         if self.node_events.starts(now) {
             let after = self.node_events_read;
@@ -270,7 +281,7 @@ impl Term for DistributorDriver {
     }
 
     fn leftovers(&self) -> Option<String> {
-        let status = self.logic.status();
+        let status = views::status(&self.logic);
         let (queued, running) = (status.queued, status.running);
         (queued + running > 0).then(|| format!("counts {queued} jobs queued and {running} running"))
     }

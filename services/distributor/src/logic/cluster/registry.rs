@@ -1,0 +1,240 @@
+//! What is known of each node's name. It outlasts the node's incarnations.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use plimsoll_flow::Moment;
+use plimsoll_protocol::{
+    Incarnation, Labels, LeaveReason, Left, NodeName, NodeState, Resource, StateChange,
+};
+use plimsoll_wire::{Offer, Resources};
+
+use super::health::Health;
+use crate::logic::{Drain, model::Constraints};
+
+/// How long jobs wait for a node that has left, if it is the only one that suits them.
+const REMEMBERED: Duration = Duration::from_secs(3600);
+/// The same for a job that could not start on the other nodes.
+const REMEMBERED_FOR_A_START: Duration = Duration::from_secs(60);
+/// How long to wait for the roster to name a node whose events have aged out of their stream.
+const ROSTER_PATIENCE: Duration = Duration::from_secs(15);
+/// Reviews, one a second, in which the monitor answers and does not list a node, before it is given
+/// up. A monitor that finds no event of a dead node can never say that it has left.
+const UNLISTED_REVIEWS: u32 = 60;
+/// Added to a lease, for the kill itself and for clocks that run at different rates.
+const LEASE_MARGIN: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default)]
+struct Registration {
+    /// The stream sequence of its latest event.
+    event_seq: u64,
+    present: bool,
+    capacity: Resources,
+    labels: Labels,
+    left: Option<Departure>,
+    /// When it was last granted a lease.
+    granted: Moment,
+    /// Reviews since the roster last listed it, or it asked for a lease.
+    unlisted: u32,
+    health: Health,
+}
+
+#[derive(Debug)]
+struct Departure {
+    at: Moment,
+    incarnation: Incarnation,
+    left: Left,
+}
+
+impl Registration {
+    /// Whether it has been seen to join or to leave.
+    fn is_known(&self) -> bool {
+        self.present || self.left.is_some()
+    }
+
+    fn was_present_within(&self, time: Duration, now: Moment) -> bool {
+        self.present || (self.left.iter()).any(|departure| now.since(departure.at) < time)
+    }
+}
+
+/// What to make of an attempt whose node is absent.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Absence {
+    /// Until then the attempt must be taken to run.
+    pub until: Moment,
+    /// The node shut down in order, which costs its jobs nothing.
+    pub shutdown: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Registry {
+    all: BTreeMap<NodeName, Registration>,
+    /// When this leader took office. A predecessor may have granted leases until then.
+    since: Moment,
+}
+
+impl Registry {
+    pub(super) fn new(now: Moment) -> Self {
+        Self {
+            all: BTreeMap::new(),
+            since: now,
+        }
+    }
+
+    fn entry(&mut self, name: &NodeName) -> &mut Registration {
+        self.all.entry(name.clone()).or_default()
+    }
+
+    pub(crate) fn contains(&self, name: &NodeName) -> bool {
+        self.all.contains_key(name)
+    }
+
+    /// Returns whether the event is news, and not a repeat.
+    pub(super) fn note_event(&mut self, name: &NodeName, seq: u64) -> bool {
+        let latest = &mut self.entry(name).event_seq;
+        let is_news = seq > *latest;
+        *latest = seq.max(*latest);
+        is_news
+    }
+
+    /// Notes that the roster lists a node. Returns whether that is to count as its `joined`.
+    ///
+    /// Events decide who is present. The roster stands in for a `joined` that has aged out, or that
+    /// will not come again because it was this leader who gave the node up.
+    pub(super) fn note_listed(&mut self, name: &NodeName, event_seq: u64) -> bool {
+        let node = self.entry(name);
+        node.unlisted = 0;
+        let joins = !node.is_known() || !node.present && node.event_seq == event_seq;
+        if joins {
+            node.event_seq = node.event_seq.max(event_seq);
+        }
+        joins
+    }
+
+    pub(super) fn note_grant(&mut self, now: Moment, name: &NodeName) {
+        let node = self.entry(name);
+        (node.granted, node.unlisted) = (now, 0);
+    }
+
+    pub(super) fn note_capacity(&mut self, name: &NodeName, capacity: Resources) {
+        self.entry(name).capacity = capacity;
+    }
+
+    pub(super) fn join(&mut self, name: &NodeName, offer: &Offer) {
+        let node = self.entry(name);
+        (node.present, node.unlisted) = (true, 0);
+        (node.capacity, node.labels) = (offer.capacity, offer.labels.clone());
+    }
+
+    pub(super) fn leave(
+        &mut self,
+        at: Moment,
+        name: &NodeName,
+        incarnation: Incarnation,
+        left: Left,
+    ) {
+        let node = self.entry(name);
+        if left.reason != LeaveReason::Shutdown {
+            node.health.note_drop_out(at);
+        }
+        node.present = false;
+        node.left = Some(Departure {
+            at,
+            incarnation,
+            left,
+        });
+    }
+
+    /// `lease` is set for an exclusive attempt, which may run for that long after the last grant.
+    pub(crate) fn absence(
+        &self,
+        now: Moment,
+        name: &NodeName,
+        incarnation: &Incarnation,
+        lease: Option<Duration>,
+    ) -> Absence {
+        let node = self.all.get(name);
+        let departure = node.and_then(|node| node.left.as_ref());
+        let left = departure.filter(|d| d.incarnation == *incarnation);
+        let shutdown = left.is_some_and(|d| d.left.reason == LeaveReason::Shutdown);
+        let dead = shutdown || left.is_some_and(|d| d.left.jobs_stopped);
+
+        let mut until = now;
+        if let Some(lease) = lease.filter(|_| !dead) {
+            let granted = node.map_or(Moment::ZERO, |node| node.granted);
+            until = granted.max(self.since) + lease + LEASE_MARGIN;
+        }
+        if !node.is_some_and(Registration::is_known) {
+            until = until.max(now + ROSTER_PATIENCE);
+        }
+        Absence { until, shutdown }
+    }
+
+    /// Counts a review against each present node. Returns those that have been unlisted too long.
+    pub(super) fn count_unlisted(&mut self) -> Vec<NodeName> {
+        let present = self.all.iter_mut().filter(|(_, node)| node.present);
+        let overdue = present.filter_map(|(name, node)| {
+            node.unlisted += 1;
+            (node.unlisted >= UNLISTED_REVIEWS).then(|| name.clone())
+        });
+        overdue.collect()
+    }
+
+    pub(super) fn forget_absent(&mut self, now: Moment) {
+        self.all.retain(|_, node| {
+            node.health.drain.is_some() || node.was_present_within(REMEMBERED, now)
+        });
+    }
+
+    pub(super) fn set_drain(&mut self, name: &NodeName, drain: Option<Drain>) {
+        self.entry(name).health.drain = drain;
+    }
+
+    pub(crate) fn drain(&self, name: &NodeName) -> Option<Drain> {
+        self.all.get(name)?.health.drain
+    }
+
+    pub(super) fn is_flapping(&self, now: Moment, name: &NodeName) -> bool {
+        (self.all.get(name)).is_some_and(|node| node.health.is_flapping(now))
+    }
+
+    /// Returns whether a rest began. The last usable node never rests: a poor one beats none.
+    pub(super) fn rest(&mut self, now: Moment, name: &NodeName, reason: &'static str) -> bool {
+        let stands_in = |(other, node): (&NodeName, &Registration)| {
+            other != name && node.present && node.health.restriction(now).is_none()
+        };
+        self.all.iter().any(stands_in) && self.entry(name).health.rest(now, reason)
+    }
+
+    /// Whether a node drains or rests.
+    pub(crate) fn restriction(&self, now: Moment, name: &NodeName) -> Option<NodeState> {
+        let (state, _) = self.all.get(name)?.health.restriction(now)?;
+        Some(state)
+    }
+
+    pub(super) fn restricted(&self, now: Moment) -> BTreeMap<NodeName, StateChange> {
+        let restricted = self.all.iter().filter_map(|(name, node)| {
+            let (state, reason) = node.health.restriction(now)?;
+            Some((name.clone(), StateChange::new(state, reason.into())))
+        });
+        restricted.collect()
+    }
+
+    /// Whether a node that suits a job is present, or left so recently that it may return.
+    pub(crate) fn any_lately(&self, now: Moment, constraints: &Constraints) -> bool {
+        let time = match constraints.avoid_nodes() {
+            true => REMEMBERED_FOR_A_START,
+            false => REMEMBERED,
+        };
+        self.all.iter().any(|(name, node)| {
+            node.was_present_within(time, now)
+                && constraints.allow(name, &node.labels, &node.capacity)
+        })
+    }
+
+    /// The most of a resource that any known node with the right labels has.
+    pub(crate) fn largest(&self, constraints: &Constraints, resource: Resource) -> u64 {
+        let labelled = (self.all.values()).filter(|node| constraints.accepts(&node.labels));
+        let capacities = labelled.map(|node| node.capacity.get(resource) as u64);
+        capacities.max().unwrap_or(0)
+    }
+}

@@ -1,0 +1,213 @@
+//! `after` and `after_batch`: holding a job until others have succeeded.
+//!
+//! All of this follows from the jobs' own fields, so a successor simply builds it again. A job's end
+//! touches only its own dependants, and a failure moves down a chain one job at a time.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    mem,
+    sync::Arc,
+};
+
+use plimsoll_protocol::{FinalState, JobId, JobSpec};
+use plimsoll_wire::{ClassId, Seq};
+
+use super::history::ending;
+use crate::logic::{Failed, model::SeqMap};
+
+#[derive(Debug)]
+struct Hold {
+    /// Jobs and batches that are still to succeed.
+    conditions: u32,
+    class: ClassId,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Dependencies {
+    held: SeqMap<Hold>,
+    held_by_class: BTreeMap<ClassId, u64>,
+    /// The jobs that wait for each unfinished job.
+    dependants: SeqMap<Vec<Seq>>,
+    /// The jobs that wait for ids whose outcome is to be looked up, or is being looked up.
+    unasked: BTreeMap<JobId, Vec<Seq>>,
+    asked: BTreeMap<JobId, Vec<Seq>>,
+    /// The jobs that wait for each batch.
+    batches: BTreeMap<Arc<str>, BTreeSet<Seq>>,
+    /// Batches whose verdict may have changed.
+    due: BTreeSet<Arc<str>>,
+    /// Jobs whose last condition has been met.
+    released: Vec<Seq>,
+    /// Jobs that are to fail, and why.
+    failed: VecDeque<(Seq, Arc<str>)>,
+}
+
+impl Dependencies {
+    pub(crate) fn len(&self) -> usize {
+        self.held.len()
+    }
+
+    pub(crate) fn holds(&self, seq: Seq) -> bool {
+        self.held.get(seq).is_some()
+    }
+
+    pub(crate) fn by_class(&self) -> impl Iterator<Item = (ClassId, u64)> {
+        self.held_by_class.iter().map(|(class, n)| (*class, *n))
+    }
+
+    /// The jobs that wait for a batch.
+    pub(crate) fn waiting_for(&self, batch: &str) -> Option<&BTreeSet<Seq>> {
+        self.batches.get(batch)
+    }
+
+    pub(super) fn awaits_batches(&self) -> bool {
+        !self.batches.is_empty()
+    }
+
+    pub(crate) fn has_unasked(&self) -> bool {
+        !self.unasked.is_empty()
+    }
+
+    /// Holds a job if it has conditions. Doing so again changes only its class.
+    ///
+    /// `find` gives the unfinished job that has an id.
+    pub(super) fn hold(
+        &mut self,
+        seq: Seq,
+        class: ClassId,
+        job: &JobSpec,
+        find: impl Fn(&JobId) -> Option<Seq>,
+    ) {
+        if job.after.is_empty() && job.after_batch.is_none() {
+            return;
+        }
+        let earlier = self.lift(seq);
+        let ids: BTreeSet<_> = job.after.iter().collect();
+        let all = ids.len() as u32 + u32::from(job.after_batch.is_some());
+        let conditions = earlier.unwrap_or(all);
+        *self.held_by_class.entry(class).or_default() += 1;
+        self.held.insert(seq, Hold { conditions, class });
+        if earlier.is_some() {
+            return;
+        }
+        for id in ids {
+            self.wait_for(id, find(id), seq);
+        }
+        if let Some(name) = job.after_batch.as_deref() {
+            self.batches.entry(name.into()).or_default().insert(seq);
+            self.due.insert(name.into());
+        }
+    }
+
+    /// Ends a job's hold. Returns how many conditions it had left.
+    pub(super) fn lift(&mut self, seq: Seq) -> Option<u32> {
+        let Hold { conditions, class } = self.held.remove(seq)?;
+        match self.held_by_class.get_mut(&class) {
+            Some(jobs @ 2..) => *jobs -= 1,
+            _ => drop(self.held_by_class.remove(&class)),
+        }
+        Some(conditions)
+    }
+
+    fn wait_for(&mut self, id: &JobId, dependency: Option<Seq>, seq: Seq) {
+        let Some(dependency) = dependency else {
+            return self.unasked.entry(id.clone()).or_default().push(seq);
+        };
+        match self.dependants.get_mut(dependency) {
+            // The job that it meant has been forgotten, and a later one has taken the id.
+            _ if dependency >= seq => self.meet(seq),
+            Some(others) if others.last() == Some(&seq) => {}
+            Some(others) => others.push(seq),
+            None => self.dependants.insert(dependency, vec![seq]),
+        }
+    }
+
+    /// One of a job's conditions is met.
+    fn meet(&mut self, seq: Seq) {
+        let Some(hold) = self.held.get_mut(seq) else {
+            return;
+        };
+        hold.conditions = hold.conditions.saturating_sub(1);
+        if hold.conditions == 0 {
+            self.lift(seq);
+            self.released.push(seq);
+        }
+    }
+
+    fn pass_on(&mut self, id: &JobId, state: Option<FinalState>, dependants: Vec<Seq>) {
+        match state {
+            // The job existed when its dependants came, and its `finished` has aged out since. Had it
+            // failed, they would have failed with it.
+            None | Some(FinalState::Succeeded) => dependants.into_iter().for_each(|s| self.meet(s)),
+            Some(state) => {
+                let why: Arc<str> = format!("it waited for {id}, which {}", ending(state)).into();
+                let failed = dependants.into_iter().map(|seq| (seq, why.clone()));
+                self.failed.extend(failed);
+            }
+        }
+    }
+
+    /// A job leaves the table. `state` is unknown if it ended under another leader.
+    pub(super) fn on_left(
+        &mut self,
+        seq: Seq,
+        id: &JobId,
+        batch: Option<Arc<str>>,
+        state: Option<FinalState>,
+    ) {
+        let awaited = batch.filter(|name| self.batches.contains_key(name));
+        self.due.extend(awaited);
+        match (self.dependants.remove(seq), state) {
+            (None, _) => {}
+            (Some(jobs), None) => self.unasked.entry(id.clone()).or_default().extend(jobs),
+            (Some(jobs), state) => self.pass_on(id, state, jobs),
+        }
+    }
+
+    /// The next id whose `finished` is to be looked up. Answer with [`Self::on_outcome`].
+    pub(super) fn next_look_up(&mut self, find: impl Fn(&JobId) -> Option<Seq>) -> Option<JobId> {
+        while let Some((id, jobs)) = self.unasked.pop_first() {
+            let Some(dependency) = find(&id) else {
+                self.asked.entry(id.clone()).or_default().extend(jobs);
+                return Some(id);
+            };
+            for seq in jobs {
+                self.wait_for(&id, Some(dependency), seq);
+            }
+        }
+        None
+    }
+
+    pub(super) fn on_outcome(&mut self, id: JobId, result: Result<Option<FinalState>, Failed>) {
+        let jobs = self.asked.remove(&id).unwrap_or_default();
+        match result {
+            Ok(state) => self.pass_on(&id, state, jobs),
+            Err(Failed) => self.unasked.entry(id).or_default().extend(jobs),
+        }
+    }
+
+    pub(super) fn take_due_batches(&mut self) -> BTreeSet<Arc<str>> {
+        mem::take(&mut self.due)
+    }
+
+    /// A batch has succeeded as far as one job is concerned, or has not, and why not.
+    pub(super) fn on_batch_verdict(&mut self, name: &str, seq: Seq, verdict: Result<(), Arc<str>>) {
+        match verdict {
+            Ok(()) => self.meet(seq),
+            Err(why) => self.failed.push_back((seq, why)),
+        }
+        let was_last = |jobs: &mut BTreeSet<Seq>| jobs.remove(&seq) && jobs.is_empty();
+        if self.batches.get_mut(name).is_some_and(was_last) {
+            self.batches.remove(name);
+        }
+    }
+
+    pub(super) fn pop_released(&mut self) -> Option<Seq> {
+        self.released.pop()
+    }
+
+    /// The next held job that is to fail, and why.
+    pub(super) fn pop_failed(&mut self) -> Option<(Seq, Arc<str>)> {
+        std::iter::from_fn(|| self.failed.pop_front())
+            .find(|(seq, _)| self.held.get(*seq).is_some())
+    }
+}

@@ -1,0 +1,136 @@
+//! A class: jobs that placement cannot tell apart, so that only the first of them need be tried.
+
+use std::sync::Arc;
+
+use plimsoll_protocol::{Labels, NodeName, Resource};
+use plimsoll_wire::Resources;
+
+use super::{Body, Machine, PerResource, RESOURCES};
+
+/// Sizes within about 4 % of each other share a class.
+const STEPS_PER_DOUBLING: f64 = 8.0;
+/// A job that outgrew a node needs one that is at least this many times as large.
+const LARGER: f64 = 1.02;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ClassKey {
+    pub kind: Arc<str>,
+    pub priority: i32,
+    size_step: Option<i32>,
+    /// A floor under its estimate, from its evictions.
+    raised: PerResource<u64>,
+    pub constraints: Constraints,
+}
+
+/// Which nodes a job may run on at all, however empty they are.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Constraints {
+    /// In steps of [`unit`].
+    needs: PerResource<u64>,
+    outgrew: PerResource<u64>,
+    pub requires: Labels,
+    refused_by: Vec<NodeName>,
+}
+
+/// How many whole steps make one CPU or one byte. A key must be comparable, which a float is not.
+fn unit(resource: Resource) -> f64 {
+    match resource {
+        Resource::Cpu => 1000.0,
+        _ => 1.0,
+    }
+}
+
+fn step(amount: f64) -> f64 {
+    amount.max(f64::MIN_POSITIVE).log2() * STEPS_PER_DOUBLING
+}
+
+fn amount(step: f64) -> f64 {
+    (step / STEPS_PER_DOUBLING).exp2()
+}
+
+impl ClassKey {
+    pub(crate) fn of(body: &Body) -> Self {
+        let round_up = |bytes: u64| match bytes {
+            0 => 0,
+            _ => amount(step(bytes as f64).ceil()) as u64,
+        };
+        Self {
+            kind: body.kind.clone(),
+            priority: body.job.priority,
+            size_step: body.job.size.map(|size| step(size).round() as i32),
+            raised: PerResource::from_fn(|r| round_up(body.tally.raised.get(r))),
+            constraints: Constraints::of(body),
+        }
+    }
+
+    pub(crate) fn size(&self) -> Option<f64> {
+        self.size_step.map(|step| amount(step.into()))
+    }
+
+    /// The least that such a job counts as, whatever its kind is known to use.
+    pub(crate) fn floor(&self, resource: Resource) -> f64 {
+        let raised = self.raised[resource] as f64;
+        self.constraints.needs(resource).max(raised)
+    }
+}
+
+impl Constraints {
+    pub(crate) fn of(body: &Body) -> Self {
+        let (needs, tally) = (&body.job.needs, &body.tally);
+        Self {
+            needs: PerResource::from_fn(|resource| match resource {
+                Resource::Cpu => (needs.cpus.unwrap_or(0.0) * unit(resource)).round() as u64,
+                Resource::Memory => needs.memory.unwrap_or_default().0,
+                _ => needs.disk.unwrap_or_default().0,
+            }),
+            outgrew: PerResource::from_fn(|resource| tally.outgrew.get(resource)),
+            requires: body.job.requires.clone(),
+            refused_by: tally.refused_by.clone(),
+        }
+    }
+
+    /// What the job declared.
+    pub(crate) fn needs(&self, resource: Resource) -> f64 {
+        self.needs[resource] as f64 / unit(resource)
+    }
+
+    /// How much a node must have in all.
+    pub(crate) fn least_total(&self, resource: Resource) -> f64 {
+        let larger = (self.outgrew[resource] as f64 * LARGER).trunc();
+        self.needs(resource).max(larger)
+    }
+
+    pub(crate) fn accepts(&self, labels: &Labels) -> bool {
+        self.requires
+            .iter()
+            .all(|(key, value)| labels.get(key) == Some(value))
+    }
+
+    pub(crate) fn allow(&self, name: &NodeName, labels: &Labels, total: &Resources) -> bool {
+        let large_enough = |r: &Resource| total.get(*r) >= self.least_total(*r);
+        self.accepts(labels)
+            && RESOURCES.iter().all(large_enough)
+            && !self.refused_by.contains(name)
+    }
+
+    pub(crate) fn suit(&self, name: &NodeName, machine: Machine) -> bool {
+        self.allow(name, &machine.offer.labels, &machine.gauge.total)
+    }
+
+    /// Whether the job has failed to start on some node.
+    pub(crate) fn avoid_nodes(&self) -> bool {
+        !self.refused_by.is_empty()
+    }
+
+    /// Whether the job's own attempts have ruled nodes out. Such a job fails if no node is left.
+    pub(crate) fn are_learned(&self) -> bool {
+        self.avoid_nodes() || self.outgrew != PerResource::default()
+    }
+
+    pub(crate) fn ignoring_refusals(&self) -> Self {
+        Self {
+            refused_by: Vec::new(),
+            ..self.clone()
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! The values that the parts exchange. Nothing here knows of a part.
+
+mod class;
+mod demand;
+mod effect;
+mod growth;
+mod node;
+mod record;
+mod resources;
+mod seq_map;
+mod setting;
+
+pub(crate) use class::{ClassKey, Constraints};
+pub(crate) use demand::{Amount, Demand, Forecast};
+pub(crate) use effect::{Effect, Operation};
+pub(crate) use growth::Growth;
+pub(crate) use node::{Closed, Machine, QUICK};
+pub(crate) use record::{Assignee, Body, Halt, Open, Stage};
+pub use record::{BLOCK, Entry, FORMAT, Found, Record};
+pub(crate) use resources::{PerResource, RESOURCES};
+pub(crate) use seq_map::SeqMap;
+pub use setting::Drain;
+
+/// FNV-1a: unlike the standard library's hash, it is the same in every release.
+pub(crate) fn fnv(bytes: impl Iterator<Item = u8>) -> u64 {
+    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
+    })
+}

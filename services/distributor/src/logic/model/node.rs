@@ -1,0 +1,26 @@
+//! What placement needs to be told about a node.
+
+use plimsoll_protocol::{NodeState, Resource};
+use plimsoll_wire::{Gauge, Offer};
+
+/// What a node offers, and its latest load.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Machine<'a> {
+    pub offer: &'a Offer,
+    pub gauge: &'a Gauge,
+}
+
+/// Why a node takes no job of any size now.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Closed {
+    /// It is paused or overloaded.
+    Short(Resource),
+    /// It has as many unstarted jobs as it may, or has just handed one back.
+    Busy,
+    /// It drains or rests.
+    Restricted(NodeState),
+    Silent,
+}
+
+/// A job that fails within this many seconds has failed "at once", which may be its node's fault.
+pub(crate) const QUICK: f64 = 2.0;

@@ -1,0 +1,241 @@
+//! A job's record in the queue bucket. Every later release must be able to read it.
+
+use std::sync::{Arc, LazyLock};
+
+use plimsoll_protocol::{
+    Incarnation, JobEvent, JobId, JobSpec, NodeName, Requeued, Resource, Timestamp,
+};
+use plimsoll_wire::{AttemptId, Epoch, Seq};
+use serde::{Deserialize, Serialize};
+
+/// The `v` of every record that the distributor stores.
+pub const FORMAT: u32 = 1;
+
+/// A job's key is `<seq / BLOCK>.<seq>`, so that one purge can remove thousands.
+pub const BLOCK: u64 = 4096;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    v: u32,
+    /// Unique to one write, so that its writer can tell whether it landed.
+    pub(crate) writer: (Epoch, u64),
+    pub(crate) id: JobId,
+    pub(crate) stage: Stage,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Stage {
+    Open(Open),
+    /// The outcome is fixed: this event, and no other, ends the job.
+    Settled(Arc<JobEvent>),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Open {
+    pub job: Arc<JobSpec>,
+    pub kind: Arc<str>,
+    pub submitted: Timestamp,
+    /// The size of its message, which counts against the queue's limit.
+    pub bytes: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tally: Arc<Tally>,
+    /// Where its current attempt is. Without one, it waits.
+    #[serde(rename = "holder", default, skip_serializing_if = "Option::is_none")]
+    pub assignee: Option<Assignee>,
+    /// Set while its attempt is being stopped for good.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub halt: Option<Halt>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub assignments: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attempts: u32,
+}
+
+/// What memory keeps of an [`Open`] record. The rest follows from the job's state.
+#[derive(Debug, Clone)]
+pub(crate) struct Body {
+    pub job: Arc<JobSpec>,
+    pub kind: Arc<str>,
+    pub submitted: Timestamp,
+    pub bytes: u32,
+    pub tally: Arc<Tally>,
+    /// How often it has been assigned, and how many of those count as attempts.
+    pub assignments: u32,
+    pub attempts: u32,
+}
+
+impl Body {
+    pub(crate) fn new(job: JobSpec, kind: Arc<str>, submitted: Timestamp, bytes: u32) -> Self {
+        static CLEAN: LazyLock<Arc<Tally>> = LazyLock::new(Arc::default);
+        Self {
+            job: Arc::new(job),
+            kind,
+            submitted,
+            bytes,
+            tally: CLEAN.clone(),
+            assignments: 0,
+            attempts: 0,
+        }
+    }
+
+    pub(crate) fn tally_mut(&mut self) -> &mut Tally {
+        Arc::make_mut(&mut self.tally)
+    }
+}
+
+impl Open {
+    pub(crate) fn new(body: Body, assignee: Option<Assignee>, halt: Option<Halt>) -> Self {
+        Self {
+            job: body.job,
+            kind: body.kind,
+            submitted: body.submitted,
+            bytes: body.bytes,
+            tally: body.tally,
+            assignee,
+            halt,
+            assignments: body.assignments,
+            attempts: body.attempts,
+        }
+    }
+
+    pub(crate) fn body(&self) -> Body {
+        Body {
+            job: self.job.clone(),
+            kind: self.kind.clone(),
+            submitted: self.submitted,
+            bytes: self.bytes,
+            tally: self.tally.clone(),
+            assignments: self.assignments,
+            attempts: self.attempts,
+        }
+    }
+}
+
+/// What has gone wrong so far. For most jobs, nothing.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Tally {
+    pub failures: u32,
+    pub losses: u32,
+    /// A floor under its estimate, from its evictions.
+    pub raised: Space,
+    /// It needs a node with more than this.
+    pub outgrew: Space,
+    /// Nodes on which it could not start, and why not on the last of them.
+    pub refused_by: Vec<NodeName>,
+    pub refusal: String,
+    /// Kept so that a successor can publish it, should this leader die first.
+    pub last_requeue: Option<Requeued>,
+}
+
+/// Bytes of memory and of disk.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Space {
+    pub memory: u64,
+    pub disk: u64,
+}
+
+impl Space {
+    pub(crate) fn get(&self, resource: Resource) -> u64 {
+        match resource {
+            Resource::Memory => self.memory,
+            Resource::Disk => self.disk,
+            _ => 0,
+        }
+    }
+
+    pub(crate) fn raise(&mut self, resource: Resource, to: u64) {
+        match resource {
+            Resource::Memory => self.memory = self.memory.max(to),
+            Resource::Disk => self.disk = self.disk.max(to),
+            _ => {}
+        }
+    }
+}
+
+/// A job's current attempt, and the node that it is assigned to.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Assignee {
+    pub node: NodeName,
+    pub incarnation: Incarnation,
+    pub attempt: AttemptId,
+    /// The attempt's number, as users see it.
+    pub number: u32,
+}
+
+/// Why a job is ended from outside.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Halt {
+    Cancelled,
+    Deadline,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl Record {
+    pub(crate) fn new(id: JobId, stage: Stage) -> Self {
+        Self {
+            v: FORMAT,
+            writer: (Epoch(0), 0),
+            id,
+            stage,
+        }
+    }
+
+    /// `None` for anything but a record that this release understands in full.
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        serde_json::from_slice(bytes)
+            .ok()
+            .filter(|record: &Self| record.v == FORMAT)
+    }
+
+    pub(crate) fn open(&self) -> Option<&Open> {
+        match &self.stage {
+            Stage::Open(open) => Some(open),
+            Stage::Settled(_) => None,
+        }
+    }
+
+    /// The job's fields, until its outcome is fixed.
+    pub(crate) fn spec(&self) -> Option<&JobSpec> {
+        self.open().map(|open| &*open.job)
+    }
+
+    /// The attempt that the job is assigned as, and where.
+    pub fn assignment(&self) -> Option<(&NodeName, AttemptId)> {
+        self.open()?
+            .assignee
+            .as_ref()
+            .map(|to| (&to.node, to.attempt))
+    }
+
+    /// The event that ends the job, once that is fixed.
+    pub fn outcome(&self) -> Option<&Arc<JobEvent>> {
+        match &self.stage {
+            Stage::Open(_) => None,
+            Stage::Settled(event) => Some(event),
+        }
+    }
+}
+
+/// One entry of the bucket.
+#[derive(Debug, Clone)]
+pub struct Entry {
+    pub revision: u64,
+    /// The job whose key it has, if it has a job's.
+    pub seq: Option<Seq>,
+    /// `None` if this release cannot read it. Such a job is left alone, for one that can.
+    pub record: Option<Box<Record>>,
+}
+
+/// What a fetch found.
+#[derive(Debug, Clone)]
+pub struct Found {
+    pub entry: Option<Entry>,
+    /// The `seq` of the id's `finished`, if that was asked for and the stream has one.
+    pub finished: Option<Seq>,
+}

@@ -1,0 +1,124 @@
+//! The five events, and what the parts have to tell each other about them.
+//!
+//! This is the only code that changes several parts. It keeps no state of its own.
+
+pub(super) mod attempts;
+pub(super) mod endings;
+pub(super) mod nodes;
+pub(super) mod placing;
+pub(super) mod records;
+pub(super) mod reports;
+
+use std::sync::Arc;
+
+use plimsoll_protocol::{FinalState, Incarnation, JobEvent, LeaveReason, Left, NodeName};
+use plimsoll_wire::{Ended, Offer, Order, Session, StopReason};
+
+use super::{
+    Distributor,
+    estimator::default_kind,
+    jobs::{Arrival, Decision, Outcome},
+    model::{Body, Effect},
+};
+
+/// A job is submitted: queue it, and acknowledge its message once its record is stored.
+pub(super) fn job_submitted(d: &mut Distributor, decision: Decision) {
+    match decision {
+        Decision::Admit(Arrival {
+            seq,
+            id,
+            time,
+            bytes,
+            job,
+            ..
+        }) => {
+            let kind = job
+                .kind
+                .clone()
+                .unwrap_or_else(|| default_kind(&job.command));
+            let body = Body::new(job, kind.into(), time, bytes);
+            d.jobs
+                .admit(seq, &id, body.clone(), |seq| d.journal.is_unwritten(seq));
+            d.journal.enter(seq, 0, true);
+            placing::track(d, seq, &body);
+            placing::enqueue(d, seq);
+            d.journal.save(seq);
+            records::once_durable(d, seq, Effect::Ack(seq));
+        }
+        Decision::Refuse {
+            seq,
+            id,
+            change,
+            meta,
+            may_repeat,
+        } => {
+            let event = Arc::new(JobEvent::new(d.wall(), id, change, meta));
+            d.journal
+                .publish(event, may_repeat, Some(Effect::Ack(seq)), &mut d.actions);
+        }
+        Decision::Repeat(seq) if d.journal.is_unwritten(seq) => {}
+        Decision::Repeat(seq) => records::carry_out(d, Effect::Ack(seq)),
+    }
+}
+
+/// An attempt ends: learn from it, finish or requeue its job, and then release its result.
+///
+/// An attempt that was superseded changes nothing, except that its success finishes the job.
+fn attempt_ended(d: &mut Distributor, name: &NodeName, session: Session, ended: &Ended) {
+    let (seq, report) = (ended.attempt.job(), (name, ended));
+    let current = (d.jobs.current(ended.attempt)).is_some_and(|to| to.node == *name);
+    if (current || ended.succeeded()) && d.jobs.body(seq).is_some() {
+        attempts::learn(d, report);
+        match d.jobs.get(seq).and_then(|job| job.halt()) {
+            Some(halt) if current => endings::finish_halted(d, seq, halt, Some(report)),
+            Some(_) => {}
+            None if ended.succeeded() => {
+                endings::finish(d, seq, Outcome::new(FinalState::Succeeded), Some(report));
+            }
+            None => attempts::fail(d, report),
+        }
+    }
+    let release = Effect::Order(name.clone(), session, Order::Release(ended.attempt));
+    if let Some(release) = d.journal.once_published(seq, release) {
+        records::carry_out(d, release);
+    }
+}
+
+/// A node joins: take back what it ran if it was only cut off. The next pass fills it.
+fn node_joined(d: &mut Distributor, name: &NodeName, incarnation: Incarnation, offer: Offer) {
+    match d.cluster.incarnation(name).cloned() {
+        Some(present) if present == incarnation => return,
+        Some(earlier) => node_left(d, name, earlier, Left::new(LeaveReason::Restarted, false)),
+        None => {}
+    }
+    d.scheduler.add_node(name);
+    for attempt in d.jobs.reclaim_orphans(name, &incarnation) {
+        let class = d.jobs.class(attempt.job());
+        d.scheduler.presume(d.now, name, attempt, class);
+    }
+    if d.cluster.join(d.now, name, incarnation, offer) {
+        nodes::restricted(d, name);
+    }
+}
+
+/// A node leaves: requeue its jobs, each as soon as its attempt cannot be running any more.
+fn node_left(d: &mut Distributor, name: &NodeName, incarnation: Incarnation, left: Left) {
+    d.cluster.leave(d.now, name, incarnation, left);
+    let node = d.scheduler.remove_node(name).unwrap_or_default();
+    for (attempt, allocation) in node.iter() {
+        if let Some(assignee) = d.jobs.current(attempt).filter(|to| to.node == *name) {
+            attempts::orphan(d, &assignee.clone(), allocation.phase.has_started());
+        }
+    }
+}
+
+/// A node is overloaded: evict for the most pressing resource for which that helps.
+fn node_overloaded(d: &mut Distributor, name: &NodeName) {
+    let overloads = d.cluster.node(name).into_iter().flat_map(|n| n.overloads());
+    let mut plans = overloads.map(|r| (r, d.scheduler.victims(name, r, &d.facts())));
+    let plan = plans.find(|(_, victims)| !victims.is_empty());
+    drop(plans);
+    if let Some((resource, victims)) = plan {
+        nodes::stop_attempts(d, name, victims, StopReason::Evicted(resource));
+    }
+}

@@ -1,0 +1,140 @@
+//! From the queue to a node: place, assign, write, send.
+
+use std::{sync::Arc, time::Duration};
+
+use plimsoll_protocol::NodeName;
+use plimsoll_wire::{Assignment, AttemptId, Launch, Order, Seq, Session};
+
+use super::{attempts, nodes, records};
+use crate::logic::{
+    Distributor,
+    jobs::State,
+    model::{Body, ClassKey, Effect, Operation},
+    scheduler::Facts,
+};
+
+/// How long a node may keep a job that it cannot start, beyond a few round trips.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// Gives an open job its class and its deadline.
+pub(super) fn track(d: &mut Distributor, seq: Seq, body: &Body) {
+    let class = d.scheduler.join_class(ClassKey::of(body));
+    let left = |limit: Duration| (body.submitted + limit).since(d.wall());
+    let deadline = body.job.deadline.map(|limit| d.now + left(limit.0));
+    d.jobs.track(seq, class, body, deadline);
+}
+
+pub(super) fn untrack(d: &mut Distributor, seq: Seq) {
+    if let Some(class) = d.jobs.untrack(seq) {
+        d.scheduler.leave_class(class, seq);
+    }
+}
+
+/// Lets a job wait: for the jobs that it depends on, or else for a node.
+pub(super) fn enqueue(d: &mut Distributor, seq: Seq) {
+    if let Some(class) = d.jobs.enqueue(seq) {
+        d.scheduler.enqueue(class, seq);
+    }
+}
+
+/// Queues the held jobs whose conditions have been met.
+pub(crate) fn release_held(d: &mut Distributor) {
+    while let Some((seq, class)) = d.jobs.pop_released() {
+        d.scheduler.enqueue(class, seq);
+    }
+}
+
+pub(crate) fn set_cap(d: &mut Distributor, kind: &str, max_running: Option<u32>) {
+    let allocated = d.scheduler.allocations().map(|(attempt, _)| attempt.job());
+    let of_kind = |seq: &Seq| {
+        let key = d.jobs.class(*seq).and_then(|c| d.scheduler.queue().key(c));
+        key.is_some_and(|key| *key.kind == *kind)
+    };
+    let placed = allocated.chain(d.jobs.orphans()).filter(of_kind).collect();
+    d.scheduler.set_cap(kind, max_running, placed);
+}
+
+/// Places every job that fits.
+pub(crate) fn place(d: &mut Distributor) {
+    d.scheduler.review_caps(|seq| {
+        let state = d.jobs.get(seq).map(|job| job.state());
+        !matches!(state, None | Some(State::Queued | State::Settled(_)))
+    });
+    let changed = d.cluster.take_changed();
+    let (scheduler, facts) = d.scheduling();
+    let Some(mut pass) = scheduler.begin_pass(changed, &facts) else {
+        return;
+    };
+    loop {
+        let (scheduler, facts) = d.scheduling();
+        let Some((seq, name)) = pass.place_next(scheduler, &facts) else {
+            break;
+        };
+        let session = d
+            .cluster
+            .links()
+            .session(&name)
+            .expect("an open node has a link");
+        d.jobs.dequeue(seq);
+        records::apply(d, seq, Operation::Assign(name, session));
+    }
+    let (scheduler, facts) = d.scheduling();
+    for (name, attempt) in scheduler.end_pass(pass, &facts) {
+        nodes::recall(d, &name, attempt);
+    }
+}
+
+/// Turns the room that a pass allocated into an assignment.
+pub(super) fn assign(d: &mut Distributor, seq: Seq, name: &NodeName, session: Session) {
+    let waiting = d.jobs.open_mut(seq).filter(|job| job.assignee().is_none());
+    let Some((class, job)) = waiting.and_then(|job| Some((job.class()?, job))) else {
+        // It ended, or an earlier attempt came back, while its record was being read.
+        return d.scheduler.withdraw(name, seq);
+    };
+    let has_room = d.cluster.links().session(name) == Some(session)
+        && d.scheduler.node(name).is_some_and(|node| node.expects(seq));
+    let Some(incarnation) = d.cluster.incarnation(name).filter(|_| has_room) else {
+        return enqueue(d, seq);
+    };
+    let attempt = job.assign(seq, name, incarnation);
+    d.scheduler.assign(name, attempt, class);
+    d.counters.placements += 1;
+    d.journal.save(seq);
+    records::once_durable(d, seq, Effect::Start(name.clone(), session, attempt));
+}
+
+/// Sends an assignment that has become durable to its node.
+pub(super) fn send_start(
+    d: &mut Distributor,
+    name: &NodeName,
+    session: Session,
+    attempt: AttemptId,
+) {
+    let seq = attempt.job();
+    let in_session = d.cluster.links().session(name) == Some(session);
+    if !in_session || d.scheduler.allocation(name, attempt).is_none() {
+        return;
+    }
+    let number = d.jobs.current(attempt).map(|assignee| assignee.number);
+    let (scheduler, facts) = d.scheduling();
+    let round_trip = facts.round_trip(name);
+    let terms = number.and_then(|_| scheduler.send(name, attempt, &facts));
+    let (Some(number), Some(terms), Some(job)) = (number, terms, d.jobs.get(seq)) else {
+        // It was cancelled, or an earlier attempt came back, while this was being written.
+        d.scheduler.release(name, attempt);
+        return attempts::take_back(d, attempt);
+    };
+    let body = job.open().expect("an assigned job is loaded");
+    let assignment = Assignment {
+        attempt,
+        id: job.id(seq),
+        number,
+        launch: Launch::of(&body.job, d.settings.max_log_bytes),
+        estimate: terms.estimate,
+        class: terms.class,
+        slots: terms.slots,
+        patience: (PATIENCE + 4 * round_trip).into(),
+    };
+    let start = Order::Start(Arc::new(assignment));
+    d.cluster.links_mut().order(name, session, start);
+}

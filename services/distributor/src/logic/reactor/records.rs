@@ -1,0 +1,236 @@
+//! Between the jobs and the journal: operations wait for a record to be read, and effects for it
+//! to be written.
+//!
+//! A predecessor's records, a deposed leader's late write and a lost compare-and-set all take the
+//! same path: fetch the record, check that the job has not finished, and act on what it says.
+
+use std::sync::Arc;
+
+use plimsoll_protocol::{Duplicate, JobChange, JobEvent};
+use plimsoll_wire::Seq;
+
+use super::{attempt_ended, attempts, endings, placing};
+use crate::logic::{
+    Action, Distributor, Entry, Found,
+    jobs::State,
+    journal::{Chore, Foreign, Progress},
+    model::{Effect, Operation, Stage},
+};
+
+/// Applies an operation to a job, as soon as the job is loaded.
+pub(super) fn apply(d: &mut Distributor, seq: Seq, operation: Operation) {
+    if matches!(operation, Operation::Assign(..) | Operation::Listed(..))
+        && let Some(key) = d.jobs.class(seq).and_then(|c| d.scheduler.queue().key(c))
+    {
+        d.scheduler.count_against_cap(seq, &key.kind.clone());
+    }
+    match d.jobs.get(seq) {
+        Some(job) if *job.state() == State::Unreadable => {
+            // Its node keeps the attempt, for a release that can read the record.
+            if matches!(operation, Operation::Listed(..) | Operation::Ended(..)) {
+                return;
+            }
+        }
+        Some(job) if !job.is_loaded() => {
+            return d.journal.defer(seq, job.id(seq), operation, &mut d.actions);
+        }
+        _ => {}
+    }
+    match operation {
+        Operation::Assign(name, session) => placing::assign(d, seq, &name, session),
+        Operation::Halt(halt, ticket) => endings::halt(d, seq, halt, ticket),
+        Operation::FailUnplaceable => endings::fail_unplaceable(d, seq),
+        Operation::FailDependant(why) => endings::fail_dependant(d, seq, &why),
+        Operation::Rewrite if d.jobs.body(seq).is_some() => d.journal.save(seq),
+        // A settled job is about to go, and must not have a write in flight when it does.
+        Operation::Rewrite => {}
+        Operation::Listed(name, session, item) => attempts::listed(d, &name, session, &item),
+        Operation::Ended(name, session, ended) => attempt_ended(d, &name, session, &ended),
+    }
+}
+
+/// Carries out an effect as soon as the job, as it is now, is durable.
+pub(super) fn once_durable(d: &mut Distributor, seq: Seq, effect: Effect) {
+    if let Some(effect) = d.journal.once_durable(seq, effect) {
+        carry_out(d, effect);
+    }
+}
+
+pub(crate) fn carry_out(d: &mut Distributor, effect: Effect) {
+    match effect {
+        Effect::Ack(seq) => d.jobs.intake_mut().acknowledge(seq, &mut d.actions),
+        Effect::Start(name, session, attempt) => placing::send_start(d, &name, session, attempt),
+        Effect::Order(name, session, order) => d.cluster.links_mut().order(&name, session, order),
+        Effect::Publish {
+            event,
+            may_repeat,
+            then,
+        } => {
+            d.journal
+                .publish(event, may_repeat, then.map(|then| *then), &mut d.actions);
+        }
+        Effect::Forget(seq) => {
+            d.journal.discard(d.now, seq);
+            remove(d, seq);
+        }
+        Effect::Cancelled(ticket) => d.actions.push_back(Action::Cancelled { ticket }),
+    }
+}
+
+/// An event about an open job.
+pub(super) fn event(d: &Distributor, seq: Seq, change: JobChange) -> Arc<JobEvent> {
+    let meta = attempts::body(d, seq).job.meta.clone();
+    let id = d.jobs.get(seq).expect("the job is open").id(seq);
+    Arc::new(JobEvent::new(d.wall(), id, change, meta))
+}
+
+/// Publishes an event about an open job, once the change behind it is durable.
+pub(super) fn announce(d: &mut Distributor, seq: Seq, change: JobChange, may_repeat: bool) {
+    let (event, then) = (event(d, seq, change), None);
+    once_durable(
+        d,
+        seq,
+        Effect::Publish {
+            event,
+            may_repeat,
+            then,
+        },
+    );
+}
+
+/// Takes a job out of memory, and carries out what waited for its outcome to be published.
+fn remove(d: &mut Distributor, seq: Seq) {
+    placing::untrack(d, seq);
+    d.jobs.remove(seq, !d.recovered, &mut d.actions);
+    for effect in d.journal.remove(seq) {
+        carry_out(d, effect);
+    }
+}
+
+pub(crate) fn write_changes(d: &mut Distributor) {
+    let record = |seq| d.jobs.get(seq).and_then(|job| job.record(seq));
+    let record = |seq| record(seq).expect("a job that has changed is loaded");
+    d.journal.flush(d.now, record, &mut d.actions);
+}
+
+pub(crate) fn sweep(d: &mut Distributor) {
+    for chore in d.journal.sweep(d.now) {
+        match chore {
+            Chore::Purge(purge) => d.actions.push_back(Action::Purge(purge)),
+            Chore::Rewrite(seq) => apply(d, seq, Operation::Rewrite),
+        }
+    }
+}
+
+pub(crate) fn on_progress(d: &mut Distributor, seq: Seq, progress: Option<Progress>) {
+    match progress {
+        Some(Progress::Durable(effects)) => {
+            effects.into_iter().for_each(|effect| carry_out(d, effect));
+            if !d.journal.awaits_store(seq) {
+                d.jobs.shed_body(seq, d.settings.cache_bytes);
+            }
+        }
+        Some(Progress::Overwritten) => reload(d, seq),
+        Some(Progress::Loaded {
+            found,
+            unchanged,
+            operations,
+        }) => {
+            load(d, seq, found, unchanged);
+            operations.into_iter().for_each(|one| apply(d, seq, one));
+        }
+        None => {}
+    }
+}
+
+pub(crate) fn on_replayed(d: &mut Distributor, entry: &Entry) {
+    if let Some(seq) = entry.seq {
+        // A key that was overwritten during the replay comes twice.
+        remove(d, seq);
+        inherit(d, seq, entry);
+    }
+}
+
+/// Takes in the entry of the bucket that follows the last known one.
+pub(crate) fn on_next(d: &mut Distributor, entry: Option<Entry>) {
+    let foreign = d.journal.on_next(entry.as_ref());
+    let Some(entry) = entry else { return };
+    match foreign {
+        // The answer that the job waits for will show this entry.
+        Some(Foreign::Overwritten(seq)) if d.journal.awaits_store(seq) => return,
+        Some(Foreign::Overwritten(seq)) => return reload(d, seq),
+        Some(Foreign::NewJob(seq)) => {
+            inherit(d, seq, &entry);
+            if d.journal.awaits_store(seq) {
+                d.journal.fetch(seq, &mut d.actions);
+            }
+        }
+        None => {}
+    }
+    d.journal.pass(entry.revision, &mut d.actions);
+}
+
+/// Enters a job that another leader stored.
+fn inherit(d: &mut Distributor, seq: Seq, entry: &Entry) {
+    let record = entry.record.as_deref();
+    d.journal.enter(seq, entry.revision, record.is_some());
+    if let Some(body) = d.jobs.inherit(seq, record) {
+        placing::track(d, seq, &body);
+        placing::enqueue(d, seq);
+    } else if let Some(record) = record {
+        d.journal.distrust(seq, record.id.clone());
+        if let Some(open) = record.open().filter(|open| open.assignee.is_some()) {
+            d.scheduler.count_against_cap(seq, &open.kind);
+        }
+    }
+}
+
+/// Drops what this leader believed about a job, and reads it again.
+fn reload(d: &mut Distributor, seq: Seq) {
+    let id = d.jobs.get(seq).expect("the journal has only jobs").id(seq);
+    placing::untrack(d, seq);
+    d.jobs.unload(seq);
+    d.scheduler.release_job(seq);
+    // A dropped effect may have been an order. That is rare enough to simply resync every node.
+    d.cluster.links_mut().resync_all();
+    d.journal.distrust(seq, id);
+    d.journal.fetch(seq, &mut d.actions);
+}
+
+/// Acts on a record that has been read. If it is `unchanged`, a waiting job only gains its body.
+fn load(d: &mut Distributor, seq: Seq, Found { entry, finished }: Found, unchanged: bool) {
+    let Some(entry) = entry else {
+        return remove(d, seq);
+    };
+    if finished == Some(seq) {
+        return carry_out(d, Effect::Forget(seq));
+    }
+    let is_tracked = unchanged && d.jobs.class(seq).is_some();
+    if !is_tracked {
+        placing::untrack(d, seq);
+    }
+    d.jobs.load(seq, entry.record.as_deref());
+    let Some(record) = entry.record else { return };
+    let id_taken = finished.is_some() || !d.jobs.claim_id(seq);
+    match record.stage {
+        Stage::Settled(event) => {
+            if let Some(publish) = d.journal.settle(seq, event, true) {
+                carry_out(d, publish);
+            }
+        }
+        Stage::Open(_) if id_taken => {
+            endings::settle(d, seq, JobChange::Duplicate(Duplicate::new(seq)));
+        }
+        Stage::Open(_) if is_tracked => {}
+        Stage::Open(open) => {
+            placing::track(d, seq, &open.body());
+            if let Some(requeued) = open.tally.last_requeue.clone() {
+                announce(d, seq, JobChange::Requeued(requeued), true);
+            }
+            match &open.assignee {
+                Some(assignee) => attempts::adopt(d, assignee),
+                None => placing::enqueue(d, seq),
+            }
+        }
+    }
+}

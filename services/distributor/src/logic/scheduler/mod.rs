@@ -1,0 +1,356 @@
+//! Where and when each job runs: the queue's order, each node's room, reservations and caps.
+
+mod allocation;
+mod backlog;
+mod caps;
+mod checks;
+mod eviction;
+mod node;
+mod open;
+mod pass;
+mod queue;
+mod reservations;
+mod room;
+mod waiting;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    time::Duration,
+};
+
+use plimsoll_flow::Moment;
+use plimsoll_protocol::{NodeName, Resource};
+use plimsoll_wire::{AttemptId, AttemptUse, ClassId, Estimate, InventoryItem, Seq};
+
+use super::model::{ClassKey, Closed, Forecast, Machine};
+pub(crate) use allocation::{Allocation, Phase};
+use caps::Caps;
+use node::Node;
+use open::OpenNodes;
+use pass::Pass;
+use queue::Queue;
+use reservations::Reservations;
+use room::Fullness;
+use waiting::Waiting;
+
+/// Nodes are tried from the emptiest. Once one fits, only this many are compared.
+const NODES_COMPARED: usize = 8;
+
+/// What the scheduler is told when it decides. It asks only about nodes that it has been given.
+pub(crate) trait Facts {
+    fn now(&self) -> Moment;
+
+    fn machine(&self, name: &NodeName) -> Machine<'_>;
+
+    fn forecast(&self, key: &ClassKey, machine: Machine) -> Forecast;
+
+    fn closed(&self, name: &NodeName) -> Option<Closed>;
+
+    /// Whether a node drains or rests, and so will stay closed for a while.
+    fn is_restricted(&self, name: &NodeName) -> bool;
+
+    /// Set while a kind has been failing on a node: when its next job may be tried there.
+    fn backs_off_until(&self, kind: &str, name: &NodeName) -> Option<Moment>;
+
+    /// How many unstarted jobs a node may have.
+    fn window(&self, name: &NodeName) -> usize;
+
+    /// From a placement to the node's answer: the write, and the link there and back.
+    fn round_trip(&self, name: &NodeName) -> Duration;
+
+    /// Whether the store has so much to do that each further frame delays other jobs.
+    fn is_congested(&self) -> bool;
+}
+
+/// What a node is told about the room that an attempt has.
+#[derive(Debug)]
+pub(crate) struct Terms {
+    pub class: ClassId,
+    pub estimate: Estimate,
+    pub slots: u32,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Scheduler {
+    queue: Queue,
+    nodes: BTreeMap<NodeName, Node>,
+    /// Nodes whose room has to be worked out again.
+    changed: BTreeSet<NodeName>,
+    open: OpenNodes,
+    /// Includes every node that has more allocations than slots.
+    backlogged: BTreeSet<NodeName>,
+    reservations: Reservations,
+    caps: Caps,
+    /// The class of the last job to be placed, and its node, if it got a slot.
+    last_slot: Option<(ClassId, NodeName)>,
+}
+
+fn forecast(queue: &Queue, facts: &impl Facts, class: ClassId, machine: Machine) -> Forecast {
+    let key = queue.key(class);
+    key.map(|key| facts.forecast(key, machine))
+        .unwrap_or_default()
+}
+
+impl Scheduler {
+    pub(crate) fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    pub(crate) fn caps(&self) -> &Caps {
+        &self.caps
+    }
+
+    pub(crate) fn node(&self, name: &NodeName) -> Option<&Node> {
+        self.nodes.get(name)
+    }
+
+    pub(crate) fn allocation(&self, name: &NodeName, attempt: AttemptId) -> Option<&Allocation> {
+        self.node(name)?.get(attempt)
+    }
+
+    pub(crate) fn allocations(&self) -> impl Iterator<Item = (AttemptId, &Allocation)> {
+        self.nodes.values().flat_map(Node::iter)
+    }
+
+    /// Whether a node has slots for a kind.
+    pub(crate) fn runs_kind(&self, name: &NodeName, kind: &str) -> bool {
+        let of_kind = |class| self.queue.key(class).is_some_and(|key| *key.kind == *kind);
+        self.node(name)
+            .is_some_and(|node| node.classes().any(of_kind))
+    }
+
+    /// Makes a job a member of its class, which lasts for as long as it has members.
+    pub(crate) fn join_class(&mut self, key: ClassKey) -> ClassId {
+        self.queue.join(key)
+    }
+
+    pub(crate) fn leave_class(&mut self, class: ClassId, seq: Seq) {
+        self.queue.leave(class, seq);
+        if self.queue.key(class).is_none() {
+            self.reservations.forget_class(class);
+        }
+    }
+
+    pub(crate) fn enqueue(&mut self, class: ClassId, seq: Seq) {
+        if self.queue.rank(class).is_none() {
+            self.reservations.restart_clock(class);
+        }
+        self.queue.push(class, seq);
+    }
+
+    pub(crate) fn dequeue(&mut self, class: ClassId, seq: Seq) {
+        self.queue.remove(class, seq);
+    }
+
+    /// Running jobs go on. `placed` is the kind's jobs that are on a node.
+    pub(crate) fn set_cap(&mut self, kind: &str, max_running: Option<u32>, placed: BTreeSet<Seq>) {
+        self.caps.set(kind, max_running, placed);
+        self.queue.reconsider();
+    }
+
+    /// Counts a job that is on a node against its kind's cap, if there is one.
+    pub(crate) fn count_against_cap(&mut self, seq: Seq, kind: &str) {
+        self.caps.count(seq, kind);
+    }
+
+    /// Frees the places under their caps of the jobs that are no longer on a node.
+    pub(crate) fn review_caps(&mut self, is_placed: impl Fn(Seq) -> bool) {
+        if self.caps.review(is_placed) {
+            self.queue.reconsider();
+        }
+    }
+
+    fn cap_reached(&self, class: ClassId) -> Option<u32> {
+        (!self.caps.is_empty()).then_some(())?;
+        self.caps.reached(&self.queue.key(class)?.kind)
+    }
+
+    pub(crate) fn add_node(&mut self, name: &NodeName) {
+        self.nodes.insert(name.clone(), Node::default());
+    }
+
+    pub(crate) fn remove_node(&mut self, name: &NodeName) -> Option<Node> {
+        self.open.set(name, None);
+        self.backlogged.remove(name);
+        self.reservations.remove_node(name);
+        self.nodes.remove(name)
+    }
+
+    fn changing(&mut self, name: &NodeName) -> Option<&mut Node> {
+        let node = self.nodes.get_mut(name)?;
+        self.changed.insert(name.clone());
+        Some(node)
+    }
+
+    /// Measures the nodes that have changed. Returns a pass, if any job might fit that did not before.
+    pub(crate) fn begin_pass(
+        &mut self,
+        changed: impl Iterator<Item = NodeName>,
+        facts: &impl Facts,
+    ) -> Option<Pass> {
+        let mut open = OpenNodes::default();
+        self.changed.extend(changed);
+        for name in mem::take(&mut self.changed) {
+            let Some(node) = self.nodes.get_mut(&name) else {
+                continue;
+            };
+            let machine = facts.machine(&name);
+            node.measure(machine, |class| {
+                forecast(&self.queue, facts, class, machine)
+            });
+            if node.has_backlog() {
+                self.backlogged.insert(name.clone());
+            }
+            self.reservations.review(&name, node, &self.queue, facts);
+            open.set(&name, self.refile(&name, facts));
+        }
+        (self.queue.take_news() || !open.is_empty()).then(|| Pass::new(open))
+    }
+
+    /// Files a node among the open ones by how full it is, if it can be sent a job at all.
+    fn refile(&mut self, name: &NodeName, facts: &impl Facts) -> Option<Fullness> {
+        let node = &self.nodes[name];
+        let is_open = facts.closed(name).is_none() && node.unstarted() < facts.window(name);
+        let fullness = is_open.then(|| node.room().fullness());
+        self.open.set(name, fullness);
+        fullness
+    }
+
+    /// Returns the attempts to be asked back, because they wait in a backlog while a node has room.
+    pub(crate) fn end_pass(
+        &mut self,
+        pass: Pass,
+        facts: &impl Facts,
+    ) -> Vec<(NodeName, AttemptId)> {
+        // While jobs wait in the queue, room that is free is room that they could not use.
+        if pass.changed().is_empty() || self.queue.len() > self.nodes.len() {
+            return Vec::new();
+        }
+        self.backlogged
+            .retain(|name| self.nodes[name].has_backlog());
+        backlog::stuck(self, facts, pass.changed())
+    }
+
+    /// Gives the room that a pass allocated for a job to its attempt.
+    pub(crate) fn assign(&mut self, name: &NodeName, attempt: AttemptId, class: ClassId) {
+        let node = self
+            .nodes
+            .get_mut(name)
+            .expect("a job is assigned to a present node");
+        node.confirm(attempt, class);
+        // Loading the job may have put it back in the queue.
+        self.queue.remove(class, attempt.job());
+    }
+
+    /// Frees the room that a pass allocated for a job which is not to be assigned after all.
+    pub(crate) fn withdraw(&mut self, name: &NodeName, seq: Seq) {
+        self.release(name, allocation::provisional(seq));
+    }
+
+    /// Notes that an attempt is being sent to its node. `None` if it is no longer wanted there.
+    pub(crate) fn send(
+        &mut self,
+        name: &NodeName,
+        attempt: AttemptId,
+        facts: &impl Facts,
+    ) -> Option<Terms> {
+        let node = self.nodes.get_mut(name)?;
+        let class = node.get(attempt).filter(|one| !one.stopping)?.class?;
+        node.set_phase(facts.now(), attempt, Phase::Sent);
+        let forecast = forecast(&self.queue, facts, class, facts.machine(name));
+        Some(Terms {
+            class,
+            estimate: forecast.demand.estimate(),
+            slots: node.share(class).map_or(1, |share| share.slots),
+        })
+    }
+
+    /// Returns whether that is news.
+    pub(crate) fn on_started(&mut self, now: Moment, name: &NodeName, attempt: AttemptId) -> bool {
+        (self.changing(name)).is_some_and(|node| node.set_phase(now, attempt, Phase::Running))
+    }
+
+    /// Takes in a sample. Returns the attempt's class, if its kind may learn from the sample.
+    pub(crate) fn observe(&mut self, name: &NodeName, used: &AttemptUse) -> Option<&ClassKey> {
+        let class = self.nodes.get_mut(name)?.observe(used)?;
+        self.queue.key(class)
+    }
+
+    /// Returns whether the node is to be asked for the attempt back.
+    pub(crate) fn recall(&mut self, name: &NodeName, attempt: AttemptId) -> bool {
+        self.nodes
+            .get_mut(name)
+            .is_some_and(|node| node.recall(attempt))
+    }
+
+    /// Notes that an attempt is being stopped. Returns whether the node has it.
+    pub(crate) fn stop(&mut self, name: &NodeName, attempt: AttemptId) -> bool {
+        let allocation = self.changing(name).and_then(|node| node.get_mut(attempt));
+        allocation.map(|one| one.stopping = true).is_some()
+    }
+
+    /// As [`Self::stop`], for an attempt that is no longer its job's current one.
+    pub(crate) fn supersede(&mut self, name: &NodeName, attempt: AttemptId) -> Option<Phase> {
+        let allocation = self.changing(name)?.get_mut(attempt)?;
+        (allocation.class, allocation.stopping) = (None, true);
+        Some(allocation.phase)
+    }
+
+    pub(crate) fn release(&mut self, name: &NodeName, attempt: AttemptId) -> Option<Allocation> {
+        self.changing(name)?.remove(attempt)
+    }
+
+    /// Drops a job's allocations on every node.
+    pub(crate) fn release_job(&mut self, seq: Seq) {
+        self.nodes
+            .values_mut()
+            .for_each(|node| node.remove_job(seq));
+        self.changed.extend(self.nodes.keys().cloned());
+    }
+
+    /// Enters an attempt that a stored record puts on a node. Returns whether it is new.
+    pub(crate) fn presume(
+        &mut self,
+        now: Moment,
+        name: &NodeName,
+        attempt: AttemptId,
+        class: Option<ClassId>,
+    ) -> bool {
+        (self.changing(name)).is_some_and(|node| node.presume(now, attempt, class))
+    }
+
+    /// Makes a node's allocations match its inventory. Returns those that it does not list.
+    pub(crate) fn reconcile(
+        &mut self,
+        now: Moment,
+        name: &NodeName,
+        inventory: &[InventoryItem],
+    ) -> Vec<(AttemptId, Phase)> {
+        let node = self.changing(name);
+        node.map(|node| node.reconcile(now, inventory))
+            .unwrap_or_default()
+    }
+
+    /// Accepts an attempt from an inventory as its job's current one.
+    pub(crate) fn accept(&mut self, name: &NodeName, attempt: AttemptId, class: Option<ClassId>) {
+        if let Some(allocation) = self.changing(name).and_then(|node| node.get_mut(attempt)) {
+            (allocation.class, allocation.adopted) = (class, false);
+        }
+    }
+
+    /// The attempts to stop on a node that is overloaded with a resource.
+    pub(crate) fn victims(
+        &self,
+        name: &NodeName,
+        resource: Resource,
+        facts: &impl Facts,
+    ) -> Vec<AttemptId> {
+        eviction::victims(self, facts, name, resource)
+    }
+
+    /// Why a job of this class has not been placed.
+    pub(crate) fn explain(&self, class: ClassId, seq: Seq, facts: &impl Facts) -> Waiting {
+        waiting::explain(self, facts, class, seq)
+    }
+}

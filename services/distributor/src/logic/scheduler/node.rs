@@ -1,0 +1,207 @@
+//! One node's allocations, and the room that they leave.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use plimsoll_flow::Moment;
+use plimsoll_wire::{AttemptId, AttemptUse, ClassId, InventoryItem, Seq};
+
+use super::{
+    allocation::{Allocation, Phase, provisional},
+    room::Room,
+};
+use crate::logic::model::{Demand, Forecast, Machine};
+
+/// One class's allocations on one node.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Share {
+    /// How many may run at once. The rest are the backlog.
+    pub slots: u32,
+    pub allocations: u32,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Node {
+    allocations: BTreeMap<AttemptId, Allocation>,
+    /// These three follow from the allocations, as of the last [`Self::measure`].
+    shares: BTreeMap<ClassId, Share>,
+    room: Room,
+    /// What the node's window counts.
+    unstarted: usize,
+}
+
+impl Node {
+    pub(crate) fn len(&self) -> usize {
+        self.allocations.len()
+    }
+
+    pub(crate) fn get(&self, attempt: AttemptId) -> Option<&Allocation> {
+        self.allocations.get(&attempt)
+    }
+
+    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = (AttemptId, &Allocation)> {
+        self.allocations.iter().map(|(id, one)| (*id, one))
+    }
+
+    pub(super) fn room(&self) -> &Room {
+        &self.room
+    }
+
+    pub(super) fn unstarted(&self) -> usize {
+        self.unstarted
+    }
+
+    pub(super) fn share(&self, class: ClassId) -> Option<Share> {
+        self.shares.get(&class).copied()
+    }
+
+    pub(super) fn classes(&self) -> impl Iterator<Item = ClassId> {
+        self.shares.keys().copied()
+    }
+
+    pub(super) fn has_backlog(&self) -> bool {
+        (self.shares.values()).any(|share| share.slots != share.allocations)
+    }
+
+    /// Allocates room for a job: a slot of this demand, or without one, a place in the backlog.
+    pub(super) fn allocate(
+        &mut self,
+        now: Moment,
+        seq: Seq,
+        class: ClassId,
+        slot: Option<&Demand>,
+    ) {
+        let allocation = Allocation::new(now, Some(class), Phase::Writing);
+        self.allocations.insert(provisional(seq), allocation);
+        self.unstarted += 1;
+        let share = self.shares.entry(class).or_default();
+        share.allocations += 1;
+        if let Some(demand) = slot {
+            share.slots += 1;
+            self.room.add(demand);
+        }
+    }
+
+    /// Whether room is allocated for a job that has yet to be assigned.
+    pub(crate) fn expects(&self, seq: Seq) -> bool {
+        self.allocations.contains_key(&provisional(seq))
+    }
+
+    /// Gives a job's provisional allocation to its attempt.
+    pub(super) fn confirm(&mut self, attempt: AttemptId, class: ClassId) {
+        let allocation = self.allocations.remove(&provisional(attempt.job()));
+        let mut allocation = allocation.expect("room is allocated before a job is assigned");
+        allocation.class = Some(class);
+        self.allocations.insert(attempt, allocation);
+    }
+
+    /// Enters an attempt that a stored record puts here. Returns whether it is new.
+    pub(super) fn presume(
+        &mut self,
+        now: Moment,
+        attempt: AttemptId,
+        class: Option<ClassId>,
+    ) -> bool {
+        let is_new = self.get(attempt).is_none();
+        let presumed = Allocation::new(now, class, Phase::Presumed);
+        self.allocations.entry(attempt).or_insert(presumed);
+        is_new
+    }
+
+    pub(super) fn get_mut(&mut self, attempt: AttemptId) -> Option<&mut Allocation> {
+        self.allocations.get_mut(&attempt)
+    }
+
+    pub(super) fn remove(&mut self, attempt: AttemptId) -> Option<Allocation> {
+        self.allocations.remove(&attempt)
+    }
+
+    pub(super) fn remove_job(&mut self, seq: Seq) {
+        self.allocations.retain(|attempt, _| attempt.job() != seq);
+    }
+
+    /// Returns whether the attempt was in another phase.
+    pub(super) fn set_phase(&mut self, now: Moment, attempt: AttemptId, phase: Phase) -> bool {
+        let other = self.get_mut(attempt).filter(|one| one.phase != phase);
+        other
+            .map(|one| (one.phase, one.since) = (phase, now))
+            .is_some()
+    }
+
+    /// Returns whether the node is to be asked for the attempt back.
+    pub(super) fn recall(&mut self, attempt: AttemptId) -> bool {
+        let sent = self.get_mut(attempt).filter(|one| one.phase == Phase::Sent);
+        sent.map(|one| one.phase = Phase::Recalled).is_some()
+    }
+
+    /// Takes in a sample. Returns the attempt's class, if its kind may learn from the sample.
+    pub(super) fn observe(&mut self, used: &AttemptUse) -> Option<ClassId> {
+        let allocation = self.get_mut(used.attempt)?;
+        allocation.usage = Some(*used);
+        allocation.growth.observe(used);
+        allocation.class.filter(|_| !allocation.stopping)
+    }
+
+    /// Makes the allocations match the node's inventory. Returns those that it does not list.
+    pub(super) fn reconcile(
+        &mut self,
+        now: Moment,
+        inventory: &[InventoryItem],
+    ) -> Vec<(AttemptId, Phase)> {
+        let listed: BTreeSet<_> = inventory.iter().map(|item| item.attempt).collect();
+        let missing = self
+            .allocations
+            .extract_if(.., |id, _| !listed.contains(id));
+        let missing = missing.map(|(id, one)| (id, one.phase)).collect();
+        for item in inventory {
+            let unknown = || Allocation::new(now, None, Phase::Sent);
+            let one = self.allocations.entry(item.attempt).or_insert_with(unknown);
+            one.adopted |= one.phase != Phase::Running;
+            one.phase = if item.started {
+                Phase::Running
+            } else {
+                Phase::Sent
+            };
+            one.stopping = item.ending;
+        }
+        missing
+    }
+
+    /// Works out the room afresh, and gives up the slots that no job is there to use.
+    pub(super) fn measure(&mut self, machine: Machine, forecast: impl Fn(ClassId) -> Forecast) {
+        struct Tally {
+            forecast: Forecast,
+            allocations: u32,
+            started: u32,
+        }
+        (self.room, self.unstarted) = (Room::of(machine), 0);
+        let mut classes: BTreeMap<ClassId, Tally> = BTreeMap::new();
+        for one in self.allocations.values() {
+            self.unstarted += usize::from(!one.phase.has_started() && !one.hangs());
+            let Some(class) = one.class else {
+                let used = one.usage.map(|used| Demand::exactly(used.now));
+                self.room.add(&used.unwrap_or_default());
+                continue;
+            };
+            let tally = classes.entry(class).or_insert_with(|| Tally {
+                forecast: forecast(class),
+                allocations: 0,
+                started: 0,
+            });
+            tally.allocations += 1;
+            if one.hangs() {
+                tally.started += 1;
+                self.room.add(&Demand::default());
+            } else if one.phase.has_started() {
+                tally.started += 1;
+                self.room.add(&one.charge(&tally.forecast, machine));
+            }
+        }
+        self.shares.retain(|class, _| classes.contains_key(class));
+        for (class, tally) in classes {
+            let share = self.shares.entry(class).or_default();
+            share.allocations = tally.allocations;
+            share.slots = share.slots.clamp(tally.started.max(1), tally.allocations);
+            (tally.started..share.slots).for_each(|_| self.room.add(&tally.forecast.demand));
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! How full a node is expected to get, and whether one more job fits.
+
+use plimsoll_protocol::Resource;
+
+use crate::logic::model::{Demand, Machine, PerResource, RESOURCES};
+
+/// Nodes are filled to this many times their CPUs, so that a job's idle moments are used.
+const CPU_FILL: f64 = 1.25;
+/// A small node gets nearly one CPU more, or a little other load would leave a whole CPU idle.
+const SPARE_CPU: f64 = 0.9;
+/// Spreads jobs that need next to nothing, which would otherwise all follow the noise in the load.
+const CROWDING: f64 = 0.05;
+/// What is taken off all guesses on a node for its first attempt of an unknown kind.
+const FIRST_DISCOUNT: f64 = 0.5;
+
+/// How much of a resource a node is given work for, up to a watermark.
+pub(super) fn limit(machine: Machine, resource: Resource, watermark: f64) -> f64 {
+    let total = machine.gauge.total.get(resource);
+    match resource {
+        Resource::Cpu => (CPU_FILL * total).max(total + SPARE_CPU * total.min(1.0)),
+        _ => (total * watermark).trunc(),
+    }
+}
+
+/// A node's score in thousandths, by which the open nodes are ordered.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Fullness(u32);
+
+impl Fullness {
+    pub(super) fn is_mostly_empty(self) -> bool {
+        self.0 < 500
+    }
+}
+
+/// Why a job does not fit.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Full {
+    Short(Resource),
+    MaxJobs,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Room {
+    /// Of its slots, and of the load that is not ours.
+    demand: Demand,
+    /// The part of that which is not ours.
+    foreign_cpus: f64,
+    /// How far it may be filled.
+    limit: PerResource<f64>,
+    /// How far the margin on top of that may reach: to where jobs would be evicted.
+    ceiling: PerResource<f64>,
+    max_jobs: Option<u32>,
+    /// Slots, and attempts that are on their way out.
+    jobs: u32,
+}
+
+impl Room {
+    /// The room of a node that runs none of our jobs.
+    pub(super) fn of(machine: Machine) -> Self {
+        let marks = machine.offer.watermarks;
+        let up_to = |mark| PerResource::from_fn(|resource| limit(machine, resource, mark));
+        Self {
+            demand: Demand::exactly(machine.gauge.foreign),
+            foreign_cpus: machine.gauge.foreign.cpus,
+            limit: up_to(marks.pause),
+            ceiling: up_to(marks.overload),
+            max_jobs: machine.offer.max_jobs,
+            jobs: 0,
+        }
+    }
+
+    pub(super) fn demand(&self) -> Demand {
+        self.demand
+    }
+
+    pub(super) fn limit(&self, resource: Resource) -> f64 {
+        self.limit[resource]
+    }
+
+    fn score(&self, demand: &Demand) -> f64 {
+        let share = |r| demand[r].with_margin() / self.limit[r].max(f64::MIN_POSITIVE);
+        let crowding = CROWDING * f64::from(self.jobs) / self.limit[Resource::Cpu].max(1.0);
+        RESOURCES.into_iter().map(share).fold(0.0, f64::max) + crowding
+    }
+
+    pub(super) fn fullness(&self) -> Fullness {
+        // An idle node takes any job, however much of it others use.
+        let most = if self.jobs == 0 { 0.499 } else { f64::MAX };
+        Fullness((self.score(&self.demand).min(most) * 1000.0) as u32)
+    }
+
+    /// The resource that `demand` alone would overfill.
+    pub(super) fn exceeded_by(&self, demand: &Demand) -> Option<Resource> {
+        // Equal shares must add up to the whole in spite of rounding.
+        let over = |amount: f64, limit: f64| amount > limit * (1.0 + 1e-6);
+        RESOURCES.into_iter().find(|&r| {
+            over(demand[r].mean, self.limit[r]) || over(demand[r].with_margin(), self.ceiling[r])
+        })
+    }
+
+    /// Whether its jobs have turned out to need more than it has.
+    pub(super) fn is_overfull(&self) -> bool {
+        self.jobs > 1 && self.exceeded_by(&self.demand).is_some()
+    }
+
+    /// The resource that one more job would overfill.
+    pub(super) fn shortage(&self, job: &Demand) -> Option<Resource> {
+        self.exceeded_by(&(self.demand + *job))
+    }
+
+    /// How full the node would be with the job. An idle node takes one job, whatever the estimate.
+    pub(super) fn fit(&self, job: &Demand) -> Result<f64, Full> {
+        if self.max_jobs.is_some_and(|max| self.jobs >= max) {
+            return Err(Full::MaxJobs);
+        }
+        // The kernel shares CPUs between our work and other people's, so we always count on one.
+        let own_cpus = self.demand.cpus() - self.foreign_cpus + job.cpus().min(1.0);
+        let is_first_cpu = own_cpus <= CPU_FILL.min(self.limit[Resource::Cpu]);
+        match self.shortage(job) {
+            Some(Resource::Cpu) if is_first_cpu => {}
+            Some(resource) if self.jobs > 0 => return Err(Full::Short(resource)),
+            _ => {}
+        }
+        Ok(self.score(&(self.demand + *job)))
+    }
+
+    /// As [`Self::fit`], for the node's first attempt of an unknown kind, which is let in more readily.
+    ///
+    /// Otherwise one unknown kind's guesses would keep every other from being measured. That
+    /// several kinds all take what was guessed for them is unlikely.
+    pub(super) fn fit_first(&self, job: &Demand) -> Result<f64, Full> {
+        let mut discounted = *job;
+        discounted[Resource::Memory].mean -= FIRST_DISCOUNT * (self.demand.guessed + job.guessed);
+        (self.fit(&discounted)).map(|_| self.score(&(self.demand + *job)))
+    }
+
+    pub(super) fn add(&mut self, job: &Demand) {
+        self.demand = self.demand + *job;
+        self.jobs += 1;
+    }
+}

@@ -1,0 +1,62 @@
+//! What the depot asks: who has an attempt, whose output is a job's, and which files are needed.
+
+use std::sync::Arc;
+
+use plimsoll_protocol::{JobEvent, JobId, JobSpec, NodeName};
+use plimsoll_wire::{AttemptId, Seq};
+
+use crate::logic::{Distributor, jobs::Job};
+
+/// Whether a node may read and write for an attempt.
+#[derive(Debug)]
+pub(crate) enum Access {
+    /// With the job's fields, if they are in memory. Those of a job that is assigned always are.
+    Granted(JobId, Option<Arc<JobSpec>>),
+    Denied,
+    /// The job has ended, or never was.
+    NoJob,
+}
+
+/// A job whose `finished` is not in the stream yet.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Progress {
+    Waiting(Seq),
+    Assigned(AttemptId),
+    Settled(Arc<JobEvent>),
+}
+
+/// A superseded attempt has access while it is on its node, since its success may finish the job.
+pub(crate) fn access(d: &Distributor, name: &NodeName, attempt: AttemptId) -> Access {
+    let Some(job) = d.jobs.get(attempt.job()) else {
+        return Access::NoJob;
+    };
+    let is_current = d.jobs.current(attempt).is_some_and(|to| to.node == *name);
+    match is_current || d.scheduler.allocation(name, attempt).is_some() {
+        true => Access::Granted(job.id(attempt.job()), spec(job)),
+        false => Access::Denied,
+    }
+}
+
+pub(crate) fn progress(d: &Distributor, id: &JobId) -> Option<Progress> {
+    let seq = d.jobs.find(id)?;
+    let job = d.jobs.get(seq)?;
+    Some(match (job.finished().and(job.outcome()), job.assignee()) {
+        (Some(event), _) => Progress::Settled(event.clone()),
+        (None, Some(to)) => Progress::Assigned(to.attempt),
+        (None, None) => Progress::Waiting(seq),
+    })
+}
+
+/// Some unfinished jobs, from a sequence on. Without its fields, a job is only in the bucket.
+pub(crate) fn unfinished(
+    d: &Distributor,
+    from: Seq,
+    most: usize,
+) -> Vec<(Seq, Option<Arc<JobSpec>>)> {
+    let jobs = d.jobs.range(from..Seq::MAX).take(most);
+    jobs.map(|(seq, job)| (seq, spec(job))).collect()
+}
+
+fn spec(job: &Job) -> Option<Arc<JobSpec>> {
+    job.open().map(|body| body.job.clone())
+}

@@ -1,0 +1,120 @@
+//! One job whose `finished` is not in the stream yet.
+
+use plimsoll_protocol::{
+    FinalState, Finished, JobId, JobSpec,
+    api::{self, About, JobState, Queued, Running},
+};
+use plimsoll_wire::Seq;
+
+use crate::logic::{
+    Distributor, Record,
+    jobs::{Job, State},
+    model::Halt,
+};
+
+/// Whether every message up to `seq` has been read, and is a job or has had its answer stored.
+pub(crate) fn has_taken_in(d: &Distributor, seq: Seq) -> bool {
+    d.jobs.intake().has_taken_in(seq)
+}
+
+/// The job's place in the bucket, if its record is only there.
+pub(crate) fn stored_at(d: &Distributor, id: &JobId) -> Option<Seq> {
+    let seq = d.jobs.find(id)?;
+    (!d.jobs.get(seq)?.is_loaded()).then_some(seq)
+}
+
+/// `stored` is the job's record from the bucket, for what memory lacks.
+pub fn describe(d: &Distributor, id: &JobId, stored: Option<&Record>) -> Option<api::Job> {
+    let seq = d.jobs.find(id)?;
+    let job = d.jobs.get(seq)?;
+    let stored = stored.and_then(Record::open).filter(|_| !job.is_loaded());
+    let stored = stored.map(|open| open.body());
+    let body = job.open().or(stored.as_ref());
+    let mut about = About::default();
+    if let Some(body) = body {
+        (about.kind, about.batch) = (Some(body.kind.to_string()), body.job.batch.clone());
+        (about.command, about.submitted) = (Some(body.job.command.summary()), Some(body.submitted));
+    } else if let Some(done) = job.finished() {
+        (about.kind, about.batch) = (Some(done.kind.clone()), done.batch.clone());
+        (about.command, about.submitted) = (done.command.clone(), done.submitted);
+    }
+    let state = match running(d, job) {
+        Some(mut running) => {
+            running.about = about;
+            JobState::Running(running)
+        }
+        None => {
+            let mut queued = Queued::new(why_waiting(d, seq, job, body.map(|body| &*body.job)));
+            queued.about = about;
+            JobState::Queued(queued)
+        }
+    };
+    let mut answer = api::Job::new(id.clone(), state);
+    answer.meta = body.and_then(|body| body.job.meta.clone());
+    Some(answer)
+}
+
+pub(super) fn running(d: &Distributor, job: &Job) -> Option<Running> {
+    // Its outcome is told once it is in the stream, and not before.
+    if let Some(done) = job.finished() {
+        return Some(Running::new(done.node.clone()?, done.attempts));
+    }
+    let to = job.assignee()?;
+    let allocation = d.scheduler.allocation(&to.node, to.attempt)?;
+    (allocation.phase.has_started()).then(|| Running::new(to.node.clone(), to.number))
+}
+
+fn why_waiting(d: &Distributor, seq: Seq, job: &Job, spec: Option<&JobSpec>) -> String {
+    match (job.state(), job.assignee(), job.class()) {
+        (State::Unreadable, ..) => {
+            "its record is from a later release: upgrade the distributor".into()
+        }
+        (State::Held, ..) => why_held(d, seq, spec),
+        (State::Queued, _, Some(class)) => d.scheduler.explain(class, seq, &d.facts()).to_string(),
+        (State::Orphaned(orphan), ..) => {
+            let (node, seconds) = (
+                &orphan.assignee.node,
+                orphan.until.since(d.now).as_secs() + 1,
+            );
+            format!(
+                "its attempt may still run on {node}, which has left; it restarts in {seconds} s, when that one's lease is over"
+            )
+        }
+        (_, Some(to), _) => format!("it is about to start on {}", to.node),
+        _ => "its record is being read or written".into(),
+    }
+}
+
+/// Why a held job waits. Without its fields, less can be said.
+pub(super) fn why_held(d: &Distributor, seq: Seq, spec: Option<&JobSpec>) -> String {
+    let Some(job) = spec else {
+        return "it waits for other jobs to succeed".into();
+    };
+    let mut unfinished = job.after.iter().filter(|id| d.jobs.find(id).is_some());
+    let awaits =
+        |name: &&str| (d.jobs.dependencies().waiting_for(name)).is_some_and(|s| s.contains(&seq));
+    let batch = job.after_batch.as_deref().filter(awaits);
+    match (unfinished.next(), unfinished.count(), batch) {
+        (Some(id), 0, _) => format!("it waits for {id} to succeed"),
+        (Some(id), others, _) => format!("it waits for {id} and {others} more to succeed"),
+        (None, _, Some(name)) => format!("it waits for the batch {name} to succeed"),
+        (None, _, None) => "the outcomes of the jobs that it waits for are being read".into(),
+    }
+}
+
+/// What is certain about a cancelled job while its attempt is still being stopped.
+pub(crate) fn describe_cancelled(d: &Distributor, id: &JobId) -> Option<api::Job> {
+    let seq = d.jobs.find(id)?;
+    let job = d
+        .jobs
+        .get(seq)
+        .filter(|job| job.halt() == Some(Halt::Cancelled))?;
+    let body = job.open()?;
+    let mut finished = Finished::new(seq, body.kind.to_string(), FinalState::Cancelled);
+    finished.message = Some("it is being stopped: `job.wait` gives its output".into());
+    finished.attempts = body.attempts;
+    finished.node = job.assignee().map(|to| to.node.clone());
+    let mut answer = api::Job::new(id.clone(), JobState::Finished(Box::new(finished)));
+    answer.meta = body.job.meta.clone();
+    Some(answer)
+}

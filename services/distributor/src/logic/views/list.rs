@@ -1,0 +1,145 @@
+//! Picking jobs out for a list or a cancellation, a bounded number at a time.
+
+use plimsoll_protocol::{
+    JobId,
+    api::{ListRequest, State},
+};
+use plimsoll_wire::Seq;
+
+use super::job::running;
+use crate::logic::{
+    Distributor,
+    jobs::{self, Job, Past},
+};
+
+/// Jobs that one call looks at, which takes a few milliseconds.
+const MAX_SCANNED: usize = 50_000;
+
+/// A job in a list.
+#[derive(Debug, Clone)]
+pub(crate) struct Listed {
+    /// What the list is ordered by.
+    pub place: Seq,
+    pub id: JobId,
+}
+
+/// Whether every record that this leader inherited has been loaded, if it needed to be.
+pub(crate) fn has_loaded(d: &Distributor) -> bool {
+    let is_loading = |job: &Job| *job.state() == jobs::State::Loading;
+    !(d.journal.loading()).any(|seq| d.jobs.get(seq).is_some_and(is_loading))
+}
+
+/// Whether there is an index of the finished jobs.
+pub(crate) fn has_history(d: &Distributor) -> bool {
+    d.jobs.history().is_some()
+}
+
+fn is_of(d: &Distributor, job: &Job, kind: &str) -> bool {
+    let class = job.class().and_then(|id| d.scheduler.queue().key(id));
+    class.is_some_and(|class| *class.kind == *kind)
+}
+
+fn pick_open(d: &Distributor, request: &ListRequest, seq: Seq, job: &Job) -> Option<JobId> {
+    let state = || match running(d, job) {
+        Some(_) => State::Running,
+        None => State::Queued,
+    };
+    let wanted = request.state.is_none_or(|wanted| wanted == state())
+        && request.kind.iter().all(|kind| {
+            is_of(d, job, kind) || job.finished().is_some_and(|done| done.kind == *kind)
+        });
+    wanted.then(|| job.id(seq))
+}
+
+fn pick_past(d: &Distributor, request: &ListRequest, seq: Seq, past: &Past) -> Option<JobId> {
+    let wanted = request
+        .state
+        .is_none_or(|wanted| wanted == past.state.into())
+        && request.kind.iter().all(|kind| past.is_of(kind))
+        && d.jobs
+            .history()
+            .is_some_and(|history| history.is_in_stream(past));
+    wanted.then(|| past.id(seq))
+}
+
+fn pick(d: &Distributor, request: &ListRequest, seq: Seq) -> Option<JobId> {
+    match d.jobs.history().and_then(|history| history.jobs().get(seq)) {
+        Some(past) => pick_past(d, request, seq, past),
+        None => pick_open(d, request, seq, d.jobs.get(seq)?),
+    }
+}
+
+/// Matching jobs from before `before`, the newest first, and where to go on if more may follow.
+pub(crate) fn list(
+    d: &Distributor,
+    request: &ListRequest,
+    before: Seq,
+    most: usize,
+) -> (Vec<Listed>, Option<Seq>) {
+    let ended = request.state.map(State::has_ended);
+    let open = d
+        .jobs
+        .range(0..if ended == Some(true) { 0 } else { before });
+    let history = d
+        .jobs
+        .history()
+        .into_iter()
+        .filter(|_| ended != Some(false));
+    let past = history.flat_map(|history| history.jobs().range(..before));
+    let mut open = open.rev().map(|(seq, _)| seq).peekable();
+    let mut past = past.rev().map(|(seq, _)| seq).peekable();
+    let (mut found, mut scanned, mut last) = (Vec::new(), 0, before);
+    while let Some(&seq) = open.peek().max(past.peek()) {
+        if found.len() == most || scanned == MAX_SCANNED {
+            return (found, Some(last));
+        }
+        open.next_if_eq(&seq);
+        past.next_if_eq(&seq);
+        found.extend(pick(d, request, seq).map(|id| Listed { place: seq, id }));
+        (scanned, last) = (scanned + 1, seq);
+    }
+    (found, None)
+}
+
+/// All the matching jobs of a batch, each by its latest run, in the order of the first.
+pub(crate) fn list_batch(d: &Distributor, request: &ListRequest, name: &str) -> Vec<Listed> {
+    let runs = d.jobs.latest_runs(name).into_iter();
+    runs.filter_map(|run| {
+        Some(Listed {
+            place: run.first,
+            id: pick(d, request, run.seq)?,
+        })
+    })
+    .collect()
+}
+
+/// Jobs of a batch or of a kind that could still be cancelled, from before `before`. The newest
+/// come first, so that none starts in the room of another, or fails for another's sake.
+pub(crate) fn cancellable(
+    d: &Distributor,
+    batch: Option<&str>,
+    kind: Option<&str>,
+    before: Seq,
+    most: usize,
+) -> Vec<Listed> {
+    let members = batch
+        .into_iter()
+        .flat_map(move |name| d.jobs.batches().members(name, before).rev());
+    let members = members.filter_map(|(seq, _)| Some((seq, d.jobs.get(seq)?)));
+    let of_kind = kind.into_iter().flat_map(|kind| {
+        d.jobs
+            .range(0..before)
+            .rev()
+            .filter(|(_, job)| is_of(d, job, kind))
+    });
+    let open = members.chain(of_kind).filter(|(_, job)| {
+        use jobs::State::{Settled, Stopping, Unreadable};
+        !matches!(job.state(), Unreadable | Stopping(_) | Settled(_))
+    });
+    open.take(most)
+        .map(|(seq, job)| Listed {
+            place: seq,
+            id: job.id(seq),
+        })
+        .collect()
+}

@@ -1,0 +1,13 @@
+//! Answers to queries, from memory and without changing it. Finished jobs are in the event stream.
+
+mod depot;
+mod job;
+mod list;
+mod summary;
+
+pub(crate) use depot::{Access, Progress, access, progress, unfinished};
+pub use job::describe;
+pub(crate) use job::{describe_cancelled, has_taken_in, stored_at};
+pub(crate) use list::{Listed, cancellable, has_history, has_loaded, list, list_batch};
+pub use summary::status;
+pub(crate) use summary::{capped_kinds, counters, drained, kinds, knows_kind, queue};
