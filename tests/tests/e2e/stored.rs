@@ -142,11 +142,21 @@ fn take_over(record: Option<logic::Record>) {
         seq,
         record,
     };
-    distributor.handle(Moment::ZERO, Input::Replayed(entry.clone()));
-    distributor.handle(Moment::ZERO, Input::Recovered { revision: 2 });
+    use logic::RecoveryInput::{self, CaughtUp, EpochWritten, Room};
+    for input in [
+        EpochWritten(1),
+        CaughtUp,
+        CaughtUp,
+        RecoveryInput::Entry(entry.clone()),
+        EpochWritten(2),
+        Room(None),
+    ] {
+        distributor.handle(Moment::ZERO, Input::Recovery(input));
+    }
     for step in 3..9 {
         let now = Moment::ZERO + std::time::Duration::from_secs(30 * step);
         distributor.flush(now);
+        assert_eq!(distributor.check_invariants(), Ok(()));
         let actions: Vec<_> = std::iter::from_fn(|| distributor.poll_action()).collect();
         for action in actions {
             let input = match action {
@@ -154,13 +164,14 @@ fn take_over(record: Option<logic::Record>) {
                     seq,
                     result: Ok(step),
                 },
-                Action::Fetch { seq, .. } => {
-                    let (entry, finished) = (Some(entry.clone()), None);
-                    Input::Fetched {
-                        seq,
-                        result: Ok(logic::Found { entry, finished }),
-                    }
-                }
+                Action::Read { seq } => Input::Read {
+                    seq,
+                    result: Ok(Some(entry.clone())),
+                },
+                Action::ReadEvent(query) => Input::EventRead {
+                    query,
+                    result: Ok(None),
+                },
                 _ => continue,
             };
             distributor.handle(now, input);

@@ -14,20 +14,20 @@ use async_nats::{Message, Subject, SubscribeError, Subscriber};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
 use plimsoll_bus::{Bus, Guard, Leadership, Store, clock};
-use plimsoll_protocol::{JobChange, JobEvent, JobId};
+use plimsoll_protocol::{JobEvent, JobId};
 use plimsoll_wire::{
     Epoch, Seq,
     subjects::{self, Channel},
 };
 use serde::Serialize;
 use tokio::{
-    sync::{mpsc, oneshot},
+    sync::{Notify, mpsc, oneshot},
     task::JoinSet,
 };
 use tracing::{debug, info, warn};
 
 use crate::logic::views;
-use crate::logic::{Action, Distributor, Input, Published, Settings, Submission, Ticket};
+use crate::logic::{Action, Distributor, Failed, Input, Settings, Submission, Ticket};
 use feed::{Delivery, Feed};
 use pipe::{Pending, Pipe};
 
@@ -49,13 +49,26 @@ pub(crate) enum Restart {
 struct Core {
     logic: Distributor,
     waiters: HashMap<JobId, Vec<oneshot::Sender<Arc<JobEvent>>>>,
-    cancels: HashMap<Ticket, oneshot::Sender<()>>,
+    /// The queries that wait for an [`Action::Done`].
+    requests: HashMap<Ticket, oneshot::Sender<Result<(), Failed>>>,
     tickets: u64,
 }
 
 impl Core {
     fn handle(&mut self, input: Input) {
         self.logic.handle(clock::now(), input);
+    }
+
+    /// Gives the logic an input that it confirms.
+    fn request(
+        &mut self,
+        input: impl FnOnce(Ticket) -> Input,
+    ) -> oneshot::Receiver<Result<(), Failed>> {
+        let (sender, done) = oneshot::channel();
+        self.tickets += 1;
+        self.requests.insert(Ticket(self.tickets), sender);
+        self.handle(input(Ticket(self.tickets)));
+        done
     }
 }
 
@@ -66,11 +79,12 @@ struct Driver<'a> {
     lead: &'a Leadership,
     core: Core,
     pipe: Pipe,
-    /// Reads, and whatever else takes more than one write.
+    /// Every request but the writes of records and events.
     requests: requests::Requests,
     /// Where to acknowledge each message of the jobs stream.
     acks: HashMap<Seq, Subject>,
-    bells: api::Bells,
+    /// Wakes the task that reads finished jobs for the logic.
+    history_wanted: Arc<Notify>,
     was_full: bool,
 }
 
@@ -116,8 +130,13 @@ pub(crate) async fn serve(
         .open(&mut queries, visitor.clone(), max_log_bytes)
         .await?;
     let requests = bus.client().subscribe(bus.namespace().api(">")).await?;
-    let bells = api::Bells::default();
-    queries.spawn(api::answer(bus.clone(), requests, visitor, bells.clone()));
+    let history_wanted = Arc::new(Notify::new());
+    queries.spawn(api::answer(
+        bus.clone(),
+        requests,
+        visitor,
+        history_wanted.clone(),
+    ));
 
     let mut driver = Driver {
         bus,
@@ -125,13 +144,13 @@ pub(crate) async fn serve(
         core: Core {
             logic,
             waiters: HashMap::new(),
-            cancels: HashMap::new(),
+            requests: HashMap::new(),
             tickets: 0,
         },
         pipe: Pipe::open(bus).await?,
         requests: requests::Requests::new(bus),
         acks: HashMap::new(),
-        bells,
+        history_wanted,
         was_full: false,
     };
     tokio::select! {
@@ -157,7 +176,9 @@ impl Driver<'_> {
             self.core.logic.handle(now, Input::Wall(clock::wall()));
             self.core.logic.flush(now);
             self.act();
-            self.bells.ring(&self.core.logic);
+            if self.core.logic.wants_history() {
+                self.history_wanted.notify_one();
+            }
             self.warn_if_full();
 
             let timeout = self.core.logic.next_timeout();
@@ -169,7 +190,7 @@ impl Driver<'_> {
                 biased;
                 Some(reply) = self.pipe.replies.next() => self.on_reply(&reply),
                 Some(frame) = sources.frames.next() => self.on_frame(&frame),
-                Some(input) = self.requests.next() => self.on_answer(input),
+                Some(input) = self.requests.next() => input.into_iter().for_each(|input| self.core.handle(input)),
                 event = sources.node_events.next() => self.on_node_event(event?),
                 Some(visit) = sources.visits.recv() => visit(&mut self.core),
                 job = sources.jobs.next(), if self.core.logic.wants_jobs() => self.on_job(job?),
@@ -182,7 +203,7 @@ impl Driver<'_> {
                 }
             }
             while let Some(pending) = self.pipe.expire(clock::now()) {
-                self.on_answer(pending.failure());
+                self.core.handle(pending.failure());
             }
             tokio::task::consume_budget().await;
         }
@@ -201,7 +222,7 @@ impl Driver<'_> {
         }
         if let Some(input) = self.requests.try_next() {
             any = true;
-            self.on_answer(input);
+            input.into_iter().for_each(|input| self.core.handle(input));
         }
         if let Some(event) = sources.node_events.try_next() {
             any = true;
@@ -244,12 +265,11 @@ impl Driver<'_> {
                 Action::Publish {
                     ticket,
                     event,
-                    check: false,
+                    guard,
                 } => {
                     let (subject, payload) = (event.subject(namespace), encode(&event));
-                    let guard = requests::guard(&event);
                     self.pipe
-                        .write(subject, payload, guard, Pending::Publish(ticket, event));
+                        .write(subject, payload, guard, Pending::Publish(ticket));
                 }
                 Action::Ack { seq } => {
                     // A lost acknowledgement only brings the message again.
@@ -260,9 +280,14 @@ impl Driver<'_> {
                 Action::Send { node, frame } => {
                     bus.publish_lossy(Channel::Orders.of(namespace, &node), encode(&frame));
                 }
-                Action::Cancelled { ticket } => {
-                    if let Some(query) = self.core.cancels.remove(&ticket) {
-                        let _ = query.send(());
+                Action::Done { ticket, result } => {
+                    if let Some(query) = self.core.requests.remove(&ticket) {
+                        let _ = query.send(result);
+                    }
+                }
+                Action::Ended(event) => {
+                    for waiter in self.core.waiters.remove(&event.id).unwrap_or_default() {
+                        let _ = waiter.send(event.clone());
                     }
                 }
                 other => self.requests.start(other),
@@ -272,31 +297,7 @@ impl Driver<'_> {
 
     fn on_reply(&mut self, reply: &Message) {
         if let Some(answer) = self.pipe.on_reply(reply) {
-            self.on_answer(answer);
-        }
-    }
-
-    fn on_answer(&mut self, Answer { input, event }: Answer) {
-        let stored = matches!(
-            input,
-            Some(Input::Published {
-                result: Ok(Published::Stored),
-                ..
-            })
-        );
-        let ends = |event: &Arc<JobEvent>| {
-            matches!(
-                event.change,
-                JobChange::Finished(_) | JobChange::Rejected(_)
-            )
-        };
-        if let Some(event) = event.filter(|event| stored && ends(event)) {
-            for waiter in self.core.waiters.remove(&event.id).unwrap_or_default() {
-                let _ = waiter.send(event.clone());
-            }
-        }
-        if let Some(input) = input {
-            self.core.logic.handle(clock::now(), input);
+            self.core.handle(answer);
         }
     }
 
@@ -344,23 +345,6 @@ impl Driver<'_> {
             warn!(
                 "the queue has reached --max-queued or --max-queued-size: new jobs wait in the submit buffer, and are refused once that is full"
             );
-        }
-    }
-}
-
-/// The end of a request.
-#[derive(Default)]
-struct Answer {
-    input: Option<Input>,
-    /// The event that the request published.
-    event: Option<Arc<JobEvent>>,
-}
-
-impl From<Input> for Answer {
-    fn from(input: Input) -> Self {
-        Self {
-            input: Some(input),
-            event: None,
         }
     }
 }

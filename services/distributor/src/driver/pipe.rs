@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::Arc,
     time::Duration,
 };
 
@@ -10,13 +9,13 @@ use async_nats::{Message, SubscribeError, Subscriber};
 use bytes::Bytes;
 use plimsoll_bus::{Bus, Guard, clock};
 use plimsoll_flow::Moment;
-use plimsoll_protocol::JobEvent;
+
 use plimsoll_wire::Seq;
 use serde::Deserialize;
 use tracing::{debug, warn};
 
-use super::{Answer, ready, requests::RETRY_AFTER};
-use crate::logic::{Failed, Input, Published, Ticket};
+use super::{ready, requests::RETRY_AFTER};
+use crate::logic::{Failed, Input, Ticket};
 
 /// A write takes about a millisecond. One that takes this long has probably met an election.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -27,24 +26,21 @@ const MISMATCH: [u64; 2] = [10071, 10164];
 
 pub(super) enum Pending {
     Write(Seq),
-    Publish(Ticket, Arc<JobEvent>),
+    Publish(Ticket),
 }
 
 impl Pending {
-    fn answer(self, result: Result<u64, Failed>) -> Answer {
+    fn answer(self, result: Result<u64, Failed>) -> Input {
         match self {
-            Self::Write(seq) => Input::Written { seq, result }.into(),
-            Self::Publish(ticket, event) => {
-                let result = result.map(|_| Published::Stored);
-                Answer {
-                    input: Some(Input::Published { ticket, result }),
-                    event: Some(event),
-                }
-            }
+            Self::Write(seq) => Input::Written { seq, result },
+            Self::Publish(ticket) => Input::Published {
+                ticket,
+                result: result.map(drop),
+            },
         }
     }
 
-    pub(super) fn failure(self) -> Answer {
+    pub(super) fn failure(self) -> Input {
         self.answer(Err(Failed))
     }
 }
@@ -102,7 +98,7 @@ impl Pipe {
         }
     }
 
-    pub(super) fn on_reply(&mut self, reply: &Message) -> Option<Answer> {
+    pub(super) fn on_reply(&mut self, reply: &Message) -> Option<Input> {
         #[derive(Deserialize)]
         struct Ack {
             #[serde(default)]

@@ -1,9 +1,9 @@
-//! Taking office: rebuilding the logic's state from JetStream.
+//! Taking office: reading the stores in the steps that the logic asks for.
 
 use std::time::Duration;
 
 use plimsoll_bus::{Bus, Store, StoreError, clock};
-use plimsoll_protocol::api::Cap;
+use plimsoll_protocol::{Size, api::Cap};
 use plimsoll_wire::Epoch;
 use serde_json::json;
 use tracing::{debug, warn};
@@ -13,7 +13,7 @@ use super::{
     feed::{Delivery, Feed},
     keys,
 };
-use crate::logic::{Distributor, FORMAT, Input};
+use crate::logic::{Action, Distributor, FORMAT, Input, RecoveryInput, RecoveryStep, Setting};
 
 const RETRY: Duration = Duration::from_millis(250);
 /// A replay that brings nothing for this long looks whether its last message has aged out.
@@ -25,56 +25,82 @@ pub(super) async fn recover(
     epoch: Epoch,
     logic: &mut Distributor,
 ) -> Result<Feed, Restart> {
-    // A replay cannot tell when it has caught up, unless there is a known last entry to wait for.
-    let key = Store::Queue.key(bus.namespace(), keys::EPOCH);
-    let mark = || {
-        bus.write(
-            key.clone(),
-            encode(&json!({ "v": FORMAT, "epoch": epoch })),
-            None,
+    let tell = |logic: &mut Distributor, input| logic.handle(clock::now(), Input::Recovery(input));
+    let limits = |logic: &Distributor| {
+        (
+            logic.settings().max_queued,
+            logic.settings().max_queued_bytes,
         )
     };
-    let revision = persist(bus, Store::Queue, mark).await?;
-
-    let mut node_events = Feed::node_events(bus);
-    let (mut state, mut queue) = (
-        Feed::bucket(bus, Store::State),
-        Feed::bucket(bus, Store::Queue),
-    );
-    replay(bus, Store::NodeEvents, &mut node_events, |d| {
-        take_node_event(logic, d)
-    })
-    .await?;
-    replay(bus, Store::State, &mut state, |delivery| {
-        take_state(logic, delivery)
-    })
-    .await?;
-    loop {
-        let Delivery { seq, message, .. } = queue.next().await?;
-        logic.handle(
-            clock::now(),
-            Input::Replayed(keys::entry(seq, &message.subject, &message.payload)),
-        );
-        if seq >= revision {
-            let room = persist(bus, Store::Queue, || bus.room_in(Store::Queue)).await?;
-            if let Some(room) = room {
-                let limits = |logic: &Distributor| {
-                    (
-                        logic.settings().max_queued,
-                        logic.settings().max_queued_bytes,
-                    )
+    let (asked, mut next) = (limits(logic), logic.poll_action());
+    let (mut node_events, mut queue) = (None, None);
+    while let Some(Action::Recover(step)) = next.take() {
+        match step {
+            RecoveryStep::WriteEpoch => {
+                let key = Store::Queue.key(bus.namespace(), keys::EPOCH);
+                let record = encode(&json!({ "v": FORMAT, "epoch": epoch }));
+                let write = || bus.write(key.clone(), record.clone(), None);
+                tell(
+                    logic,
+                    RecoveryInput::EpochWritten(persist(bus, Store::Queue, write).await?),
+                );
+            }
+            RecoveryStep::ReplayNodeEvents => {
+                let feed = node_events.insert(Feed::node_events(bus));
+                replay(bus, Store::NodeEvents, feed, |event| {
+                    take_node_event(logic, event)
+                })
+                .await?;
+                tell(logic, RecoveryInput::CaughtUp);
+            }
+            RecoveryStep::ReplayState => {
+                let take = |stored: &Delivery| {
+                    read_state(stored)
+                        .into_iter()
+                        .for_each(|input| tell(logic, input))
                 };
-                let asked = limits(logic);
-                logic.handle(clock::now(), Input::Room(room));
-                if limits(logic) != asked {
-                    let (jobs, bytes) = (limits(logic).0, plimsoll_protocol::Size(limits(logic).1));
-                    warn!("--queue-size limits the queue to {jobs} jobs and {bytes}");
+                replay(
+                    bus,
+                    Store::State,
+                    &mut Feed::bucket(bus, Store::State),
+                    take,
+                )
+                .await?;
+                tell(logic, RecoveryInput::CaughtUp);
+            }
+            RecoveryStep::ReplayQueue { .. } => {
+                // A later replay goes on where the last one stopped.
+                let feed = queue.get_or_insert_with(|| Feed::bucket(bus, Store::Queue));
+                while next.is_none() {
+                    let Delivery { seq, message, .. } = feed.next().await?;
+                    tell(
+                        logic,
+                        RecoveryInput::Entry(keys::entry(seq, &message.subject, &message.payload)),
+                    );
+                    next = logic.poll_action();
                 }
             }
-            logic.handle(clock::now(), Input::Recovered { revision: seq });
-            return Ok(node_events);
+            RecoveryStep::ReadRoom => {
+                let room = persist(bus, Store::Queue, || bus.room_in(Store::Queue)).await?;
+                tell(logic, RecoveryInput::Room(room));
+            }
+        }
+        if next.is_none() && !logic.has_recovered() {
+            next = logic.poll_action();
         }
     }
+    let (jobs, bytes) = limits(logic);
+    if (jobs, bytes) != asked {
+        warn!(
+            "--queue-size limits the queue to {jobs} jobs and {}",
+            Size(bytes)
+        );
+    }
+    assert!(
+        logic.has_recovered(),
+        "the logic asks for nothing else until it has recovered"
+    );
+    Ok(node_events.expect("the node events have been replayed"))
 }
 
 async fn persist<T, F: Future<Output = Result<T, StoreError>>>(
@@ -125,28 +151,23 @@ pub(super) fn take_node_event(logic: &mut Distributor, Delivery { seq, message, 
     }
 }
 
-fn take_state(logic: &mut Distributor, Delivery { message, .. }: &Delivery) {
-    let input = match keys::split(&message.subject) {
-        Some(("kind", _)) => serde_json::from_slice(&message.payload)
-            .ok()
-            .map(Input::Kind),
-        Some(("cap", _)) => {
-            if let Ok(Cap {
-                kind, max_running, ..
-            }) = serde_json::from_slice(&message.payload)
-            {
-                logic.handle(clock::now(), Input::Cap { kind, max_running });
-            }
-            None
+fn read_state(Delivery { message, .. }: &Delivery) -> Option<RecoveryInput> {
+    let setting = match keys::split(&message.subject)? {
+        ("kind", _) => {
+            return serde_json::from_slice(&message.payload)
+                .ok()
+                .map(RecoveryInput::Kind);
         }
-        Some(("drain", node)) => {
-            // The record of an undo is no `Drain`.
-            let drain = serde_json::from_slice(&message.payload).ok();
-            node.parse().ok().map(|node| Input::Drain { node, drain })
+        ("cap", _) => {
+            let cap: Cap = serde_json::from_slice(&message.payload).ok()?;
+            Setting::Cap(cap.kind, cap.max_running)
         }
-        _ => None,
+        // The record of an undo is no `Drain`.
+        ("drain", node) => Setting::Drain(
+            node.parse().ok()?,
+            serde_json::from_slice(&message.payload).ok(),
+        ),
+        _ => return None,
     };
-    if let Some(input) = input {
-        logic.handle(clock::now(), input);
-    }
+    Some(RecoveryInput::Setting(setting))
 }

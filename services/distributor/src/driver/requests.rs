@@ -1,29 +1,29 @@
-//! The actions that read, or take more than one step. Each runs as a task of its own.
+//! The actions that are not pipelined writes. Each runs as a task of its own.
 
 use std::{sync::Arc, time::Duration};
 
 use async_nats::Request;
-use plimsoll_bus::{Bus, Guard, Store, StoreError};
-use plimsoll_protocol::{JobChange, JobEvent, JobId};
-use plimsoll_wire::{Roster, RosterRequest, Seq, subjects};
+use plimsoll_bus::{Bus, Store, StoreError};
+use plimsoll_protocol::{JobEvent, JobId};
+use plimsoll_wire::{Roster, RosterRequest, subjects};
 use serde_json::json;
 use tokio::{sync::Semaphore, task::JoinSet};
 use tracing::debug;
 
-use super::{Answer, encode, keys};
-use crate::logic::{Action, Entry, Failed, Found, Input, KindRecord, Published};
+use super::{encode, keys};
+use crate::logic::{
+    Action, Entry, EventQuery, FORMAT, Failed, Input, KindRecord, Setting, StoredEvent,
+};
 
 /// The logic tries again as soon as it hears of a failure.
 pub(super) const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// Well below the server's limit on queued API calls.
 const MAX_AT_ONCE: usize = 512;
 const ROSTER_PATIENCE: Duration = Duration::from_secs(1);
-/// How many earlier `rejected` or `duplicate` events of one id are searched for a repeat.
-const MAX_SEARCHED: usize = 10_000;
 
 pub(super) struct Requests {
     bus: Bus,
-    tasks: JoinSet<Answer>,
+    tasks: JoinSet<Option<Input>>,
     turns: Arc<Semaphore>,
 }
 
@@ -48,11 +48,11 @@ impl Requests {
         });
     }
 
-    pub(super) async fn next(&mut self) -> Option<Answer> {
+    pub(super) async fn next(&mut self) -> Option<Option<Input>> {
         self.tasks.join_next().await?.ok()
     }
 
-    pub(super) fn try_next(&mut self) -> Option<Answer> {
+    pub(super) fn try_next(&mut self) -> Option<Option<Input>> {
         self.tasks.try_join_next()?.ok()
     }
 
@@ -61,22 +61,23 @@ impl Requests {
     }
 }
 
-async fn perform(bus: &Bus, action: Action) -> Answer {
-    let input = match action {
-        Action::Fetch { seq, verify } => Input::Fetched {
-            seq,
-            result: with_back_off(fetch(bus, seq, verify)).await,
+/// Returns the action's answer, if it has one.
+async fn perform(bus: &Bus, action: Action) -> Option<Input> {
+    Some(match action {
+        Action::Read { seq } => {
+            let key = Store::Queue.key(bus.namespace(), &keys::job(seq));
+            let found = with_back_off(bus.read_last(Store::Queue, &key)).await;
+            Input::Read {
+                seq,
+                result: found.map(|found| found.map(entry)),
+            }
+        }
+        Action::ReadEvent(query) => Input::EventRead {
+            result: with_back_off(read_event(bus, &query)).await,
+            query,
         },
-        Action::LookUp { id } => Input::LookedUp {
-            result: with_back_off(finished_seq(bus, &id)).await,
-            id,
-        },
-        Action::Publish { ticket, event, .. } => {
-            let result = with_back_off(publish_unless_stored(bus, &event)).await;
-            return Answer {
-                input: Some(Input::Published { ticket, result }),
-                event: Some(event),
-            };
+        Action::SaveSetting(setting) => {
+            Input::SettingSaved(with_back_off(save_setting(bus, &setting)).await)
         }
         Action::ReadNext { from } => Input::Next(
             with_back_off(bus.read_from(Store::Queue, from))
@@ -93,16 +94,10 @@ async fn perform(bus: &Bus, action: Action) -> Answer {
         Action::AskRoster(request) => Input::Roster(ask_roster(bus, &request).await.ok_or(Failed)),
         Action::SaveKind { name, record } => {
             let _ = with_back_off(save_kind(bus, &name, record.as_deref())).await;
-            return Answer::default();
+            return None;
         }
-        Action::Write { .. }
-        | Action::Ack { .. }
-        | Action::Send { .. }
-        | Action::Cancelled { .. } => {
-            unreachable!("the driver's loop carries these out itself")
-        }
-    };
-    input.into()
+        other => unreachable!("{other:?} is carried out by the driver's loop"),
+    })
 }
 
 async fn with_back_off<T>(
@@ -122,14 +117,13 @@ fn entry(found: plimsoll_bus::Record) -> Entry {
     keys::entry(found.seq, &found.subject, &found.payload)
 }
 
-async fn fetch(bus: &Bus, seq: Seq, verify: Option<JobId>) -> Result<Found, StoreError> {
-    let key = Store::Queue.key(bus.namespace(), &keys::job(seq));
-    let entry = bus.read_last(Store::Queue, &key).await?.map(entry);
-    let finished = match verify {
-        Some(id) => finished_seq(bus, &id).await?,
-        None => None,
+async fn read_event(bus: &Bus, query: &EventQuery) -> Result<Option<StoredEvent>, StoreError> {
+    let subject = bus.namespace().job_event(&query.id, query.event_type);
+    let found = match query.from {
+        Some(from) => bus.read_matching(Store::JobEvents, &subject, from).await?,
+        None => bus.read_last(Store::JobEvents, &subject).await?,
     };
-    Ok(Found { entry, finished })
+    Ok(found.map(|found| StoredEvent::decode(found.seq, &found.payload)))
 }
 
 /// The latest event of one type about a job.
@@ -144,75 +138,19 @@ pub(super) async fn last_event(
     Ok(found.and_then(|found| serde_json::from_slice(&found.payload).ok()))
 }
 
-async fn finished_seq(bus: &Bus, id: &JobId) -> Result<Option<Seq>, StoreError> {
-    Ok(last_event(bus, id, "finished")
-        .await?
-        .and_then(|event| event.settles()))
-}
-
-/// What lets an id have one `finished`, and a message one `rejected` or `duplicate`.
-pub(super) fn guard(event: &JobEvent) -> Option<Guard> {
-    let seq = event.settles()?;
-    Some(match event.change {
-        JobChange::Finished(_) => Guard::After(0),
-        _ => Guard::Once(format!("{}.{seq}", event.id)),
-    })
-}
-
-async fn publish_unless_stored(bus: &Bus, event: &JobEvent) -> Result<Published, StoreError> {
-    let subject = event.subject(bus.namespace());
-    let stored = bus.read_last(Store::JobEvents, &subject).await?;
-    if let Some(stored) = &stored {
-        let last = serde_json::from_slice::<JobEvent>(&stored.payload).ok();
-        let repeat = match (&event.change, last.as_ref().map(|last| &last.change)) {
-            (JobChange::Finished(ours), Some(JobChange::Finished(last)))
-                if ours.seq == last.seq =>
-            {
-                true
-            }
-            (JobChange::Finished(_), _) => return Ok(Published::IdTaken),
-            (JobChange::Started(ours), Some(JobChange::Started(last))) => {
-                ours.attempt <= last.attempt
-            }
-            (JobChange::Requeued(ours), Some(JobChange::Requeued(last))) => {
-                ours.attempt <= last.attempt
-            }
-            _ => answered_before(bus, &subject, event.settles()).await?,
-        };
-        if repeat {
-            return Ok(Published::Stored);
-        }
-    }
-    // News of an attempt that comes after the outcome would only confuse.
-    if event.settles().is_none() && finished_seq(bus, &event.id).await?.is_some() {
-        return Ok(Published::Stored);
-    }
-    // An earlier try may land only now.
-    let guard = guard(event).unwrap_or(Guard::After(stored.map_or(0, |stored| stored.seq)));
-    bus.write_guarded(subject, encode(event), Some(guard))
-        .await?;
-    Ok(Published::Stored)
-}
-
-/// Whether any event on the subject settles this message.
-async fn answered_before(
-    bus: &Bus,
-    subject: &str,
-    message: Option<Seq>,
-) -> Result<bool, StoreError> {
-    let mut from = 1;
-    for _ in 0..MAX_SEARCHED {
-        let Some(found) = bus.read_matching(Store::JobEvents, subject, from).await? else {
-            break;
-        };
-        if serde_json::from_slice::<JobEvent>(&found.payload)
-            .is_ok_and(|event| event.settles() == message)
-        {
-            return Ok(true);
-        }
-        from = found.seq + 1;
-    }
-    Ok(false)
+/// A setting is lifted by a record that says so, never by a purge: after a crash, NATS can bring
+/// back an older value of a key that was purged.
+async fn save_setting(bus: &Bus, setting: &Setting) -> Result<(), StoreError> {
+    let (key, record) = match setting {
+        Setting::Drain(node, Some(drain)) => (keys::drain(node), json!(drain)),
+        Setting::Drain(node, None) => (keys::drain(node), json!({"v": FORMAT, "undone": true})),
+        Setting::Cap(kind, most) => (
+            keys::cap(kind),
+            json!({"v": FORMAT, "kind": kind, "max_running": most}),
+        ),
+    };
+    let subject = Store::State.key(bus.namespace(), &key);
+    bus.write(subject, encode(&record), None).await.map(drop)
 }
 
 /// Purges the matching keys' entries under a revision; with 0, all of them.

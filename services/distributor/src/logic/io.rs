@@ -1,15 +1,16 @@
-//! What the logic is told, and what it asks for.
+//! What the logic is told, and what it asks for. An action is one request to NATS.
 //!
 //! Each action that names an answer must get exactly one, if only [`Failed`]. The logic tries again
 //! at once, so a driver lets a moment pass before it reports a failure.
 
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc};
 
 use bytes::Bytes;
+use plimsoll_bus::Guard;
 use plimsoll_protocol::{JobEvent, JobId, NodeEvent, NodeName, Timestamp};
 use plimsoll_wire::{FromNode, Roster, RosterRequest, Seq, ToNode};
 
-use super::{Drain, Entry, Found, KindRecord, Record};
+use super::{Entry, KindRecord, Record, Setting, StoredEvent};
 
 /// Refused, or not answered in time. A write that failed may have landed, or may land yet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -32,6 +33,8 @@ pub struct Submission {
 
 #[derive(Debug, Clone)]
 pub enum Input {
+    /// Corrects the wall clock, which otherwise runs on with the monotonic one.
+    Wall(Timestamp),
     Submitted(Submission),
     /// In the stream's order. A repeat is harmless.
     NodeEvent {
@@ -43,81 +46,46 @@ pub enum Input {
         frame: Box<FromNode>,
     },
     Roster(Result<Roster, Failed>),
-    /// Answered by [`Action::Cancelled`], unless another leader's write gets in the way.
+    History(HistoryInput),
+    Recovery(RecoveryInput),
+    /// Answered by [`Action::Done`], unless another leader's write gets in the way.
     Cancel {
         id: JobId,
         ticket: Ticket,
     },
-    /// The stored drain of a node, or that it has none any more.
-    Drain {
-        node: NodeName,
-        drain: Option<Drain>,
-    },
-    /// The stored cap of a kind, or that it has none any more.
-    Cap {
-        kind: String,
-        max_running: Option<u32>,
+    /// Answered by [`Action::Done`].
+    Set {
+        setting: Setting,
+        ticket: Ticket,
     },
     ForgetKind(String),
-    /// Corrects the wall clock, which otherwise runs on with the monotonic one.
-    Wall(Timestamp),
-    /// The size of the bucket, while recovering.
-    Room(u64),
-    History(HistoryInput),
-    Outcome {
-        id: JobId,
-        result: Result<Option<plimsoll_protocol::FinalState>, Failed>,
-    },
     /// This time in office is about to end, so what has been learned is to be stored now.
     Resigning,
-    /// A stored kind, while recovering.
-    Kind(Box<KindRecord>),
-    /// An entry of the bucket, while recovering.
-    Replayed(Entry),
-    /// Every entry up to this revision has been replayed.
-    Recovered {
-        revision: u64,
-    },
+
     /// With the record's new revision.
     Written {
         seq: Seq,
         result: Result<u64, Failed>,
     },
-    Fetched {
+    Read {
         seq: Seq,
-        result: Result<Found, Failed>,
-    },
-    /// With the `seq` of the id's `finished`, if the stream has one.
-    LookedUp {
-        id: JobId,
-        result: Result<Option<Seq>, Failed>,
-    },
-    Published {
-        ticket: Ticket,
-        result: Result<Published, Failed>,
+        result: Result<Option<Entry>, Failed>,
     },
     Next(Result<Option<Entry>, Failed>),
     Purged {
         purge: Purge,
         result: Result<(), Failed>,
     },
-}
-
-/// The finished jobs are read in rounds: `Begin`, each new `finished` up to the stream's end, `End`.
-#[derive(Debug, Clone)]
-pub enum HistoryInput {
-    Begin,
-    /// With its sequence in the stream.
-    Event(u64, Arc<JobEvent>),
-    /// With the oldest event that the stream still has.
-    End {
-        first_event: u64,
+    Published {
+        ticket: Ticket,
+        result: Result<(), Failed>,
     },
-    /// No query needs the finished jobs. Their index is freed, unless a job waits for a batch.
-    Unused,
+    EventRead {
+        query: EventQuery,
+        result: Result<Option<StoredEvent>, Failed>,
+    },
+    SettingSaved(Result<(), Failed>),
 }
-
-pub(super) type Actions = std::collections::VecDeque<Action>;
 
 #[derive(Debug, Clone)]
 pub enum Action {
@@ -128,26 +96,8 @@ pub enum Action {
         expected: u64,
         record: Record,
     },
-    /// Read a job's record from the bucket's leader. With `verify`, then look up that id's
-    /// `finished` too. Answer with [`Input::Fetched`].
-    Fetch {
-        seq: Seq,
-        verify: Option<JobId>,
-    },
-    /// Look up an id's `finished`. Answer with [`Input::LookedUp`].
-    LookUp {
-        id: JobId,
-    },
-    /// Store an event; a `finished` only if its subject is empty. With `check`, first see whether
-    /// the stream has it: plain subscribers get even a publish that the stream refuses.
-    /// Answer with [`Input::Published`].
-    Publish {
-        ticket: Ticket,
-        event: Arc<JobEvent>,
-        check: bool,
-    },
-    /// Let the jobs stream drop this message.
-    Ack {
+    /// Read a job's record from the bucket's leader. Answer with [`Input::Read`].
+    Read {
         seq: Seq,
     },
     /// Read the bucket's first entry at or after a revision. Answer with [`Input::Next`].
@@ -156,30 +106,44 @@ pub enum Action {
     },
     /// Answer with [`Input::Purged`].
     Purge(Purge),
+    /// Answer with [`Input::Published`].
+    Publish {
+        ticket: Ticket,
+        event: Arc<JobEvent>,
+        guard: Option<Guard>,
+    },
+    /// Answer with [`Input::EventRead`].
+    ReadEvent(EventQuery),
+    /// Let the jobs stream drop this message.
+    Ack {
+        seq: Seq,
+    },
+    /// Answer with [`Input::SettingSaved`].
+    SaveSetting(Setting),
+    /// Store what is known about a kind, or remove it. Losing this costs only some learning.
+    SaveKind {
+        name: Arc<str>,
+        record: Option<Box<KindRecord>>,
+    },
+    /// Keep trying until it is done.
+    Recover(RecoveryStep),
     Send {
         node: NodeName,
         frame: ToNode,
     },
     /// Answer with [`Input::Roster`].
     AskRoster(RosterRequest),
-    /// Store what is known about a kind, or remove it. Losing this costs only some learning.
-    SaveKind {
-        name: Arc<str>,
-        record: Option<Box<KindRecord>>,
-    },
-    /// The cancellation is durable, or there was nothing to cancel.
-    Cancelled {
+
+    /// A cancellation or a setting is durable, or there was nothing to cancel.
+    Done {
         ticket: Ticket,
+        result: Result<(), Failed>,
     },
+    /// This `finished` or `rejected` is in the stream: tell those who wait for its id.
+    Ended(Arc<JobEvent>),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Published {
-    /// Now or earlier.
-    Stored,
-    /// The stream has a `finished` of another message under this id.
-    IdTaken,
-}
+pub(super) type Actions = VecDeque<Action>;
 
 /// Removes entries with a revision under `below`: a whole block's, or one job's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -187,4 +151,76 @@ pub struct Purge {
     pub block: u64,
     pub only: Option<Seq>,
     pub below: u64,
+}
+
+/// Asks the stream's leader for one event of one type about one id.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct EventQuery {
+    pub id: JobId,
+    pub event_type: &'static str,
+    /// The first at or after this position. Without one, the last.
+    pub from: Option<u64>,
+    pub(super) asker: Asker,
+}
+
+/// Who is to get the answer to an [`EventQuery`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Asker {
+    Outbox(Ticket),
+    /// The journal, which has read this job's record.
+    Journal(Seq),
+    Intake,
+    Dependencies,
+}
+
+impl Asker {
+    /// Asks how the job with this id has ended.
+    pub(super) fn look_up(self, id: JobId) -> Action {
+        Action::ReadEvent(EventQuery {
+            id,
+            event_type: "finished",
+            from: None,
+            asker: self,
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RecoveryStep {
+    /// Write the epoch key of the queue bucket. Answer with [`RecoveryInput::EpochWritten`].
+    WriteEpoch,
+    /// Feed the latest [`Input::NodeEvent`] of each subject, then [`RecoveryInput::CaughtUp`].
+    ReplayNodeEvents,
+    /// Feed each stored kind and setting, then [`RecoveryInput::CaughtUp`].
+    ReplayState,
+    /// Feed each [`RecoveryInput::Entry`] from a revision on, until the next step is asked for.
+    ReplayQueue { from: u64 },
+    /// Answer with [`RecoveryInput::Room`].
+    ReadRoom,
+}
+
+#[derive(Debug, Clone)]
+pub enum RecoveryInput {
+    /// With its revision.
+    EpochWritten(u64),
+    Kind(Box<KindRecord>),
+    Setting(Setting),
+    CaughtUp,
+    Entry(Entry),
+    /// The size of the queue bucket, if it has a limit.
+    Room(Option<u64>),
+}
+
+/// The finished jobs are read in rounds: `Begin`, each new `finished` up to the stream's end, `End`.
+#[derive(Debug, Clone)]
+pub enum HistoryInput {
+    Begin,
+    /// With its position in the stream.
+    Event(u64, Arc<JobEvent>),
+    /// With the oldest position that the stream still has.
+    End {
+        first_event: u64,
+    },
+    /// No query needs the finished jobs. Their index is freed, unless a job waits for a batch.
+    Unused,
 }

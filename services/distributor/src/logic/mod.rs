@@ -25,7 +25,7 @@ pub mod views;
 use std::time::Duration;
 
 use plimsoll_flow::Moment;
-use plimsoll_protocol::{JobId, Timestamp};
+use plimsoll_protocol::Timestamp;
 use plimsoll_wire::Epoch;
 
 use cluster::Cluster;
@@ -33,12 +33,15 @@ use counters::Counters;
 use estimator::Estimator;
 pub use estimator::KindRecord;
 use facts::Facts;
-use io::Actions;
-pub use io::{Action, Failed, HistoryInput, Input, Published, Purge, Submission, Ticket};
+pub use io::{
+    Action, EventQuery, Failed, HistoryInput, Input, Purge, RecoveryInput, RecoveryStep,
+    Submission, Ticket,
+};
+use io::{Actions, Asker};
 use jobs::Jobs;
 use journal::Journal;
 pub(crate) use model::fnv;
-pub use model::{BLOCK, Drain, Entry, FORMAT, Found, Record};
+pub use model::{BLOCK, Checked, Drain, Entry, FORMAT, Record, Setting, StoredEvent};
 use reactor::{attempts, endings, nodes, placing, records, reports};
 use scheduler::Scheduler;
 pub use settings::Settings;
@@ -56,7 +59,7 @@ pub struct Distributor {
     now: Moment,
     /// The wall clock, as last told. It dates events, and times nothing but deadlines.
     wall: (Moment, Timestamp),
-    recovered: bool,
+
     next_tick: Moment,
     ticks: u64,
     jobs: Jobs,
@@ -70,19 +73,20 @@ pub struct Distributor {
 
 impl Distributor {
     pub fn new(settings: Settings, epoch: Epoch, now: Moment, wall: Timestamp) -> Self {
+        let mut actions = Actions::new();
         Self {
             now,
             wall: (now, wall),
-            recovered: false,
+
             next_tick: now,
             ticks: 0,
             jobs: Jobs::default(),
-            journal: Journal::new(epoch),
+            journal: Journal::new(epoch, &mut actions),
             cluster: Cluster::new(now, epoch, settings.control),
             scheduler: Scheduler::default(),
             estimator: Estimator::new(settings.max_kinds, settings.needs_are_exact),
             counters: Counters::default(),
-            actions: Actions::new(),
+            actions,
             settings,
         }
     }
@@ -102,30 +106,25 @@ impl Distributor {
             Input::Frame { node, frame } => reports::on_frame(self, &node, *frame),
             Input::Roster(roster) => nodes::on_roster(self, roster.ok()),
             Input::Cancel { id, ticket } => endings::cancel(self, &id, ticket),
-            Input::Drain { node, drain } => nodes::set_drain(self, &node, drain),
-            Input::Cap { kind, max_running } => placing::set_cap(self, &kind, max_running),
+            Input::Set { setting, ticket } => {
+                self.journal.settings_mut().push(setting, Some(ticket), out)
+            }
+            Input::SettingSaved(result) => reactor::settings::on_saved(self, result),
             Input::ForgetKind(kind) => {
                 self.estimator.forget(&kind);
                 out.extend(self.estimator.take_changes());
             }
             Input::Resigning => out.extend(self.estimator.take_changes()),
-            Input::Kind(record) => self.estimator.restore(*record),
-            Input::Replayed(entry) => records::on_replayed(self, &entry),
-            Input::Room(bytes) => self.settings.fit_to(bytes),
-            Input::Recovered { revision } => {
-                self.recovered = true;
-                self.journal.on_recovered(revision, out);
-            }
+            Input::Recovery(input) => records::on_recovery(self, input),
             Input::Written { seq, result } => {
                 let progress = self.journal.on_written(now, seq, result, out);
                 records::on_progress(self, seq, progress);
             }
-            Input::Fetched { seq, result } => {
-                let progress = self.journal.on_fetched(now, seq, result, out);
+            Input::Read { seq, result } => {
+                let progress = self.journal.on_read(now, seq, result, out);
                 records::on_progress(self, seq, progress);
             }
-            Input::LookedUp { id, result } => self.jobs.intake_mut().on_looked_up(id, result, out),
-            Input::Outcome { id, result } => self.jobs.on_outcome(id, result),
+            Input::EventRead { query, result } => records::on_event_read(self, query, result),
             Input::History(input) => self.jobs.on_history(input),
             Input::Published { ticket, result } => {
                 if let Some(effect) = self.journal.on_published(ticket, result, out) {
@@ -135,13 +134,12 @@ impl Distributor {
             Input::Next(result) => records::on_next(self, result.ok().flatten()),
             Input::Purged { purge, result } => self.journal.on_purged(now, purge, result),
         }
-        placing::release_held(self);
     }
 
     /// Runs the timers that are due, places what can be placed, and builds writes and frames.
     pub fn flush(&mut self, now: Moment) {
         self.now = now;
-        if !self.recovered {
+        if !self.has_recovered() {
             return;
         }
         if now >= self.next_tick {
@@ -154,6 +152,7 @@ impl Distributor {
         {
             reactor::job_submitted(self, decision);
         }
+        self.jobs.look_up_outcomes(&mut self.actions);
         self.jobs.judge_batches();
         placing::release_held(self);
         endings::fail_dependants(self);
@@ -214,18 +213,19 @@ impl Distributor {
         self.jobs.wants_history()
     }
 
-    /// Whether a driver should call [`Self::outcomes_wanted`].
-    pub fn wants_outcomes(&self) -> bool {
-        self.jobs.dependencies().has_unasked()
+    /// Whether the last [`RecoveryStep`] is done. Until then a flush does nothing.
+    pub fn has_recovered(&self) -> bool {
+        self.journal.has_recovered()
     }
 
-    /// Ids whose `finished` is to be looked up. Answer each with [`Input::Outcome`].
-    pub fn outcomes_wanted(&mut self, most: usize) -> Vec<JobId> {
-        let ids = std::iter::from_fn(|| self.jobs.next_look_up())
-            .take(most)
-            .collect();
-        placing::release_held(self);
-        ids
+    /// Checks each part, and then what they must agree on. It is meant for after a flush.
+    pub fn check_invariants(&self) -> Checked {
+        self.jobs.check_invariants()?;
+        self.journal.check_invariants()?;
+        self.cluster.check_invariants()?;
+        self.scheduler.check_invariants()?;
+        self.estimator.check_invariants()?;
+        reactor::invariants::check(self)
     }
 
     /// The settings, with the queue's limits as the bucket's size has left them.

@@ -3,14 +3,22 @@
 //! Each request takes effect at one instant, and nothing that was stored is ever lost. Whether and
 //! when a request arrives, and its answer, is the network's business.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
-use plimsoll_bus::lease::logic::{Claim, Operation};
+use plimsoll_bus::{
+    Guard,
+    lease::logic::{Claim, Operation},
+};
 use plimsoll_distributor::logic::{
-    BLOCK, Drain, Entry, KindRecord, Purge, Record, Submission, Ticket,
+    BLOCK, Entry, EventQuery, Failed, KindRecord, Purge, Record, Setting, StoredEvent, Submission,
+    Ticket,
 };
 use plimsoll_monitor::logic::Write;
-use plimsoll_protocol::{JobEvent, JobId, NodeEvent, NodeName};
+use plimsoll_protocol::{JobEvent, JobId, NodeEvent};
 use plimsoll_wire::Seq;
 
 use super::{clock::Clock, message::Role};
@@ -32,7 +40,7 @@ pub(super) enum Request {
     Lease(Role, Operation),
     ReadState,
     SaveKind(Arc<str>, Option<Box<KindRecord>>),
-    SaveDrain(NodeName, Option<Drain>),
+    SaveSetting(Setting),
 
     /// The messages that have not been acknowledged, in order.
     Take {
@@ -41,6 +49,7 @@ pub(super) enum Request {
     Ack(Seq),
 
     WriteEpoch,
+    ReadRoom,
     Replay {
         from: u64,
     },
@@ -52,27 +61,15 @@ pub(super) enum Request {
         expected: u64,
         record: Record,
     },
-    Read {
-        seq: Seq,
-        verify: Option<JobId>,
-    },
+    Read(Seq),
     Purge(Purge),
 
-    /// An id's `finished`, for itself or as the second half of a job's fetch.
-    LookUp {
-        id: JobId,
-        fetched: Option<(Seq, Option<Entry>)>,
-    },
-    /// The same, for jobs that wait for it.
-    Outcome(JobId),
+    ReadEvent(EventQuery),
     /// All job events after the first so many.
     History {
         after: usize,
     },
-    /// What the stream has about the event's job.
-    Find(Ticket, Arc<JobEvent>),
-    /// With a number, only if the event's subject has so many messages.
-    Publish(Ticket, Arc<JobEvent>, Option<usize>),
+    Publish(Ticket, Arc<JobEvent>, Option<Guard>),
 
     NodeEvents {
         after: u64,
@@ -99,21 +96,18 @@ impl Request {
 
     pub(super) fn store(&self) -> Store {
         match self {
-            Self::Lease(..) | Self::ReadState | Self::SaveKind(..) | Self::SaveDrain(..) => {
+            Self::Lease(..) | Self::ReadState | Self::SaveKind(..) | Self::SaveSetting(_) => {
                 Store::State
             }
             Self::Take { .. } | Self::Ack(_) => Store::Jobs,
             Self::WriteEpoch
+            | Self::ReadRoom
             | Self::Replay { .. }
             | Self::Next { .. }
             | Self::Write { .. }
             | Self::Read { .. }
             | Self::Purge(_) => Store::Queue,
-            Self::LookUp { .. }
-            | Self::Outcome(_)
-            | Self::History { .. }
-            | Self::Find(..)
-            | Self::Publish(..) => Store::JobEvents,
+            Self::ReadEvent(_) | Self::History { .. } | Self::Publish(..) => Store::JobEvents,
             Self::NodeEvents { .. }
             | Self::LatestNodeEvents
             | Self::StoreNodeEvent(..)
@@ -133,16 +127,41 @@ pub(super) enum Response {
     State(Box<State>),
     Taken(Vec<Submission>),
     Entries(Vec<Entry>),
+    Event(Option<StoredEvent>),
     Events(Vec<Arc<JobEvent>>),
     NodeEvents(Vec<(u64, NodeEvent)>),
     Last(u64),
     Purged(Vec<Seq>),
 }
 
+impl Response {
+    pub(super) fn stored(self) -> Result<u64, Failed> {
+        match self {
+            Self::Stored(seq) => Ok(seq),
+            _ => Err(Failed),
+        }
+    }
+
+    pub(super) fn entry(self) -> Option<Entry> {
+        match self {
+            Self::Entries(mut entries) => entries.pop(),
+            _ => None,
+        }
+    }
+
+    pub(super) fn event(self) -> Option<StoredEvent> {
+        match self {
+            Self::Event(event) => event,
+            _ => None,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub(super) struct State {
     pub kinds: BTreeMap<Arc<str>, Box<KindRecord>>,
-    pub drains: BTreeMap<NodeName, Drain>,
+    /// In the order of their writes, so the last for a node or a kind counts.
+    pub settings: Vec<Setting>,
 }
 
 #[derive(Debug, Default)]
@@ -154,9 +173,10 @@ pub(super) struct JetStream {
     revision: u64,
     leases: BTreeMap<Role, (u64, Claim)>,
     pub state: State,
-    job_events: BTreeMap<JobId, Vec<Arc<JobEvent>>>,
-    /// The same events, in order.
+    /// Each id's positions in `job_log`, counted from 1.
+    job_events: BTreeMap<JobId, Vec<u64>>,
     pub job_log: Vec<Arc<JobEvent>>,
+    message_ids: BTreeSet<String>,
     pub node_events: Vec<NodeEvent>,
     /// So many of them have aged out.
     pub aged: usize,
@@ -180,7 +200,11 @@ impl JetStream {
             Request::Lease(role, operation) => self.lease(*role, operation),
             Request::ReadState => Response::State(Box::new(self.state.clone())),
             Request::SaveKind(name, kind) => set(&mut self.state.kinds, name, kind),
-            Request::SaveDrain(node, drain) => set(&mut self.state.drains, node, drain),
+            Request::SaveSetting(setting) => {
+                self.state.settings.push(setting.clone());
+                Response::Done
+            }
+            Request::ReadRoom => Response::Done,
             Request::Take { after } => self.take(*after),
             Request::Ack(seq) => set(&mut self.jobs, seq, &None),
             Request::WriteEpoch => self.put(None, Vec::new()),
@@ -194,14 +218,18 @@ impl JetStream {
                 true => self.put(Some(*seq), serde_json::to_vec(record).expect("plain data")),
                 false => Response::Conflict,
             },
-            Request::Read { seq, .. } => {
-                Response::Entries(self.entry(Some(*seq)).into_iter().collect())
-            }
+            Request::Read(seq) => Response::Entries(self.entry(Some(*seq)).into_iter().collect()),
             Request::Purge(purge) => self.purge(purge),
             Request::History { after, .. } => Response::Events(self.job_log[*after..].to_vec()),
-            Request::LookUp { id, .. } | Request::Outcome(id) => self.events_of(id),
-            Request::Find(_, event) => self.events_of(&event.id),
-            Request::Publish(_, event, expected) => self.publish(event, *expected),
+            Request::ReadEvent(query) => {
+                let mut events = self.on_subject(&query.id, query.event_type);
+                let found = match query.from {
+                    Some(from) => events.find(|(position, _)| *position >= from),
+                    None => events.last(),
+                };
+                Response::Event(found.map(|(position, event)| StoredEvent::of(position, event)))
+            }
+            Request::Publish(_, event, guard) => self.publish(event, guard.as_ref()),
             Request::NodeEvents { after } => {
                 Response::NodeEvents(self.node_events_after(*after).collect())
             }
@@ -274,27 +302,33 @@ impl JetStream {
         Response::Purged(purged.filter_map(|(key, _)| key).collect())
     }
 
-    fn events_of(&self, id: &JobId) -> Response {
-        Response::Events(self.job_events.get(id).cloned().unwrap_or_default())
+    fn on_subject(
+        &self,
+        id: &JobId,
+        event_type: &str,
+    ) -> impl Iterator<Item = (u64, &Arc<JobEvent>)> {
+        let positions = self.job_events.get(id).into_iter().flatten();
+        let events = positions.map(|&position| (position, &self.job_log[position as usize - 1]));
+        events.filter(move |(_, event)| event.event_type() == event_type)
     }
 
-    fn publish(&mut self, event: &Arc<JobEvent>, expected: Option<usize>) -> Response {
-        let events = self.job_events.entry(event.id.clone()).or_default();
-        // These carry a message id, by which the stream knows a repeat.
-        let answers = event.settles().is_some() && expected.is_none();
-        if answers
-            && events
-                .iter()
-                .any(|other| other.settles() == event.settles())
-        {
-            return Response::Done;
+    fn publish(&mut self, event: &Arc<JobEvent>, guard: Option<&Guard>) -> Response {
+        let last = self
+            .on_subject(&event.id, event.event_type())
+            .last()
+            .map_or(0, |(position, _)| position);
+        match guard {
+            Some(Guard::After(expected)) if *expected != last => return Response::Conflict,
+            Some(Guard::Once(id)) if !self.message_ids.insert(id.clone()) => return Response::Done,
+            _ => {}
         }
-        if expected.is_some_and(|count| on_subject(events, event).count() != count) {
-            return Response::Conflict;
-        }
-        events.push(event.clone());
         self.job_log.push(event.clone());
-        Response::Stored(self.job_log.len() as u64)
+        let position = self.job_log.len() as u64;
+        self.job_events
+            .entry(event.id.clone())
+            .or_default()
+            .push(position);
+        Response::Stored(position)
     }
 
     fn node_events_after(&self, seq: u64) -> impl Iterator<Item = (u64, NodeEvent)> {
@@ -325,14 +359,4 @@ fn set<K: Ord + Clone, V: Clone>(map: &mut BTreeMap<K, V>, key: &K, value: &Opti
         None => map.remove(key),
     };
     Response::Done
-}
-
-/// Those of a job's events that share a subject with `event`.
-pub(super) fn on_subject<'a>(
-    events: &'a [Arc<JobEvent>],
-    event: &'a JobEvent,
-) -> impl Iterator<Item = &'a Arc<JobEvent>> {
-    events
-        .iter()
-        .filter(|other| other.event_type() == event.event_type())
 }

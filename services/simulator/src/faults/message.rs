@@ -3,7 +3,7 @@
 use std::{fmt, time::Duration};
 
 use plimsoll_agent::logic::{Command, Event};
-use plimsoll_distributor::logic::{Drain, Failed};
+use plimsoll_distributor::logic::{Failed, Setting};
 use plimsoll_flow::Moment;
 use plimsoll_protocol::{JobId, NodeName};
 use plimsoll_wire::{FromNode, Heartbeat, Load, NameTaken, Roster, RosterRequest, ToNode};
@@ -55,7 +55,7 @@ pub(super) enum Message {
     /// With the `stamp` of the request.
     Roster((plimsoll_wire::Epoch, u64), Roster),
     Cancel(JobId, u64),
-    Drain(NodeName, Option<Drain>),
+    Set(Setting),
     /// The jobs stream has a new message.
     Submitted,
     /// The stream of node events has.
@@ -91,6 +91,8 @@ pub(super) enum Deed {
     Call(Call),
     /// Tells the user who sent this number that the cancellation is durable.
     Cancelled(u64),
+    /// Its own check of its state has failed.
+    Inconsistent(String),
     /// It may lead until then.
     Lead {
         epoch: u64,

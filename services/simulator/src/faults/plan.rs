@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use plimsoll_distributor::logic::{BLOCK, Drain, Settings};
+use plimsoll_distributor::logic::{BLOCK, Setting, Settings};
 use plimsoll_flow::Control;
 use plimsoll_protocol::JobId;
 use plimsoll_wire::{LEVEL, Offer, Resources, Seq};
@@ -52,8 +52,7 @@ pub(super) struct Setup {
     pub distributors: usize,
     pub nodes: Vec<NodeSetup>,
     pub settings: Settings,
-    /// How many jobs of a kind may run at once.
-    pub caps: Vec<(&'static str, u32)>,
+
     pub skewed_clocks: bool,
     /// The sequence before the first job's.
     pub last_seq: Seq,
@@ -65,7 +64,8 @@ pub(super) struct Setup {
 pub(super) enum Step {
     Submit(String),
     Cancel(JobId),
-    Drain(usize, Option<Drain>),
+    /// A user drains a node or caps a kind, or lifts that. All are lifted when the faults end.
+    Set(Setting),
     /// The stream of node events forgets what it holds, as it does after a month.
     AgeOut,
     /// With how long it lasts.
@@ -192,10 +192,7 @@ fn draw_setup(rng: &mut Rng) -> Setup {
             max_kinds: rng.pick(&[2, defaults.max_kinds]),
             ..defaults
         },
-        caps: [("tiny", 2), ("short", 1)]
-            .into_iter()
-            .filter(|_| rng.chance(0.1))
-            .collect(),
+
         skewed_clocks: rng.chance(0.75),
         last_seq: rng.pick(&[0, BLOCK - 10]),
         sluggishness: rng.pick(&[0.0, 0.0, 0.3]),

@@ -23,6 +23,8 @@ macro_rules! tally {
 
 tally! {
     jobs,
+    /// Drains and caps that users set or lifted.
+    settings,
     steps,
     simulated_seconds,
     noisy_lines,

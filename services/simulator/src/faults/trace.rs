@@ -43,9 +43,7 @@ impl<'a> Trace<'a> {
                 self.note(now, "user", format_args!("submits job {seq}: {job:.600}"))
             }
             Step::Cancel(id) => self.note(now, "user", format_args!("cancels {id}")),
-            Step::Drain(node, drain) => {
-                self.note(now, "user", format_args!("drains n{node}: {drain:?}"))
-            }
+            Step::Set(setting) => self.note(now, "user", format_args!("sets {setting:?}")),
             Step::Fault(part, fault, length) => {
                 self.note(now, part, format_args!("FAULT {fault:?} for {length:.3?}"))
             }

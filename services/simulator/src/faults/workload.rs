@@ -1,13 +1,15 @@
-//! What the users of a simulated cluster do: submit jobs of every sort, cancel them, drain nodes.
+//! What the users of a simulated cluster do: submit jobs of every sort, cancel them, drain nodes
+//! and cap kinds.
 
 use std::time::Duration;
 
 use fastrand::Rng;
-use plimsoll_distributor::logic::Drain;
+use plimsoll_distributor::logic::{Drain, Setting};
 use plimsoll_protocol::{JobId, JobSpec, Size};
 
 use super::{
     chance::Chance,
+    message::node_name,
     plan::{Setup, Step},
     program::{GIB, Program},
 };
@@ -82,7 +84,20 @@ pub(super) fn draw(rng: &mut Rng, setup: &Setup, seconds: f64) -> Vec<(Duration,
             rng.u32(..setup.nodes.len() as u32) as usize,
         );
         let drain = rng.pick(&[None, Some(false), Some(true), Some(true)]);
-        steps.push((at, Step::Drain(node, drain.map(Drain::new))));
+        steps.push((
+            at,
+            Step::Set(Setting::Drain(node_name(node), drain.map(Drain::new))),
+        ));
+    }
+    let submits: Vec<_> = steps.iter().map(|(at, _)| *at).collect();
+    let caps = rng.pick(&[0, 0, 2, 6]);
+    for _ in 0..caps {
+        // Most come while jobs are being placed.
+        let spread = rng.pick(&[0.002, 0.5, 4.0]);
+        let at = rng.pick(&submits) + rng.between(0.0, spread);
+        let kind = rng.pick(&["tiny", "tiny", "short", "long"]).into();
+        let most = rng.pick(&[None, None, Some(0), Some(1), Some(2)]);
+        steps.push((at, Step::Set(Setting::Cap(kind, most))));
     }
     steps
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use plimsoll_agent::logic as agent;
-use plimsoll_distributor::logic::{self as distributor, Action, Distributor, Input, Published};
+use plimsoll_distributor::logic::{self as distributor, Action, Distributor, Input};
 use plimsoll_flow::Moment;
 use plimsoll_monitor::logic::{self as monitor, Monitor};
 use plimsoll_protocol::{JobChange, NodeName, Timestamp};
@@ -71,7 +71,7 @@ pub(super) fn run(jobs: &[Job], arrivals: Arrivals, shape: Shape, declares_needs
         kinds: BTreeMap::new(),
         now,
         in_flight: VecDeque::new(),
-        revision: 0,
+        revision: 1,
         node_events: 0,
         distributor: Distributor::new(settings, Epoch(1), now, Timestamp::default()),
         monitor: Monitor::new("monitor".into(), Epoch(1), monitor::NODE_TIMEOUT),
@@ -81,9 +81,7 @@ pub(super) fn run(jobs: &[Job], arrivals: Arrivals, shape: Shape, declares_needs
         last_busy: now,
         ledger: Ledger::new(now + WARM_UP),
     };
-    cluster
-        .distributor
-        .handle(now, Input::Recovered { revision: 0 });
+    cluster.recover();
     while !cluster.arrivals.are_over() && cluster.now.since(cluster.last_busy) < STALLED {
         cluster.step();
     }
@@ -91,6 +89,26 @@ pub(super) fn run(jobs: &[Job], arrivals: Arrivals, shape: Shape, declares_needs
 }
 
 impl Cluster<'_> {
+    /// The stores are empty.
+    fn recover(&mut self) {
+        use distributor::RecoveryInput::{CaughtUp, Entry, EpochWritten, Room};
+        let epoch_key = distributor::Entry {
+            revision: 0,
+            seq: None,
+            record: None,
+        };
+        for input in [
+            EpochWritten(0),
+            CaughtUp,
+            CaughtUp,
+            Entry(epoch_key),
+            EpochWritten(1),
+            Room(None),
+        ] {
+            self.distributor.handle(self.now, Input::Recovery(input));
+        }
+    }
+
     fn send(&mut self, message: Message) {
         self.in_flight.push_back((self.now + LATENCY, message));
     }
@@ -230,8 +248,10 @@ impl Cluster<'_> {
                     let job = self.submitted.1[finished.seq as usize - 1];
                     self.arrivals.finish(job);
                 }
-                let result = Ok(Published::Stored);
-                Input::Published { ticket, result }
+                Input::Published {
+                    ticket,
+                    result: Ok(()),
+                }
             }
             Action::AskRoster(request) => Input::Roster(Ok(self.monitor.roster(request))),
             Action::Purge(purge) => Input::Purged {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use plimsoll_bus::{Store, clock};
+use plimsoll_bus::Store;
 use plimsoll_protocol::{
     JobId,
     api::{ApiError, CancelRequest, Cancelled, Job, WaitRequest},
@@ -20,7 +20,7 @@ use super::{
 use crate::logic::views;
 use crate::{
     driver::Core,
-    logic::{Input, Ticket},
+    logic::{Failed, Input},
 };
 
 /// How long the reply to a cancellation waits for the whole outcome, output included.
@@ -31,22 +31,16 @@ const STORING: Duration = Duration::from_secs(60);
 /// Cancellations that are written at once, which leaves room for the other jobs' writes.
 const AT_ONCE: u64 = 500;
 
-/// Each receiver hears when its cancellation is durable.
-fn cancel(core: &mut Core, ids: impl IntoIterator<Item = JobId>) -> Vec<oneshot::Receiver<()>> {
-    core.cancels.retain(|_, query| !query.is_closed());
-    let cancel = |id| {
-        let (sender, durable) = oneshot::channel();
-        core.tickets += 1;
-        let ticket = Ticket(core.tickets);
-        core.cancels.insert(ticket, sender);
-        core.logic
-            .handle(clock::now(), Input::Cancel { id, ticket });
-        durable
-    };
+/// Hears when a cancellation is durable.
+type Confirmation = oneshot::Receiver<Result<(), Failed>>;
+
+fn cancel(core: &mut Core, ids: impl IntoIterator<Item = JobId>) -> Vec<Confirmation> {
+    core.requests.retain(|_, query| !query.is_closed());
+    let cancel = |id| core.request(|ticket| Input::Cancel { id, ticket });
     ids.into_iter().map(cancel).collect()
 }
 
-async fn durable(cancels: Vec<oneshot::Receiver<()>>) -> Result<(), ApiError> {
+async fn durable(cancels: Vec<Confirmation>) -> Result<(), ApiError> {
     match timeout(STORING, try_join_all(cancels)).await {
         Ok(Ok(_)) => Ok(()),
         _ => Err(unavailable("the cancellation could not be stored in time")),

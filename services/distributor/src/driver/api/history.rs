@@ -1,10 +1,9 @@
-//! Reading finished jobs for the logic: the outcomes that jobs wait for, and its index of them all.
+//! Reading finished jobs for the logic's index of them.
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
 use plimsoll_bus::Store;
-use plimsoll_protocol::{JobChange, JobEvent, api::ApiError};
+use plimsoll_protocol::{JobEvent, api::ApiError};
 use tokio::{
     sync::Notify,
     time::{Instant, sleep, timeout, timeout_at},
@@ -12,11 +11,8 @@ use tokio::{
 
 use super::{Api, unavailable};
 use crate::{
-    driver::{
-        feed::Feed,
-        requests::{RETRY_AFTER, last_event},
-    },
-    logic::{Failed, HistoryInput, Input, views},
+    driver::{feed::Feed, requests::RETRY_AFTER},
+    logic::{HistoryInput, Input, views},
 };
 
 /// A query is answered within this time, if only to ask again.
@@ -25,7 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const FOLLOW: Duration = Duration::from_secs(5);
 /// The index is freed this long after the last list.
 const IDLE: Duration = Duration::from_secs(600);
-/// Outcomes that are looked up, or handed to the logic, at once.
+/// Events that are handed to the logic at once.
 const AT_ONCE: usize = 128;
 
 /// Exists for as long as the logic has an index.
@@ -121,33 +117,6 @@ impl Api {
             } else {
                 let _ = self.follow(reader, Instant::now() + PATIENCE).await;
             }
-        }
-    }
-
-    /// Looks up how the jobs ended that others wait for.
-    pub(super) async fn look_up_outcomes(self: Arc<Self>, wanted: Arc<Notify>) {
-        loop {
-            wanted.notified().await;
-            let ids = self.visit(|core| core.logic.outcomes_wanted(AT_ONCE)).await;
-            let look_ups = ids.into_iter().flatten().map(async |id| {
-                let event = self.read(last_event(&self.bus, &id, "finished")).await;
-                let state = event.map_err(|_| Failed).map(|event| match event?.change {
-                    JobChange::Finished(finished) => Some(finished.state),
-                    _ => None,
-                });
-                (id, state)
-            });
-            let outcomes = join_all(look_ups).await;
-            if outcomes.iter().any(|(_, state)| state.is_err()) {
-                sleep(RETRY_AFTER).await;
-            }
-            let _ = self
-                .visit(|core| {
-                    outcomes
-                        .into_iter()
-                        .for_each(|(id, result)| core.handle(Input::Outcome { id, result }));
-                })
-                .await;
         }
     }
 }

@@ -1,14 +1,10 @@
 //! The queries that change what holds for a kind.
 
 use plimsoll_protocol::api::{ApiError, Cap, ErrorCode, ForgetKind};
-use serde_json::json;
 
 use super::{Api, bad_request};
 use crate::logic::views;
-use crate::{
-    driver::keys,
-    logic::{FORMAT, Input},
-};
+use crate::logic::{Input, Setting};
 
 /// Every flush visits each cap.
 const MAX_CAPS: usize = 1000;
@@ -31,16 +27,9 @@ impl Api {
                 "{MAX_CAPS} kinds have a cap: lift one first"
             )));
         }
-        let record = json!({"v": FORMAT, "kind": cap.kind, "max_running": cap.max_running});
-        self.store_setting(&keys::cap(&cap.kind), &record).await?;
-        self.visit(move |core| {
-            core.handle(Input::Cap {
-                kind: cap.kind.clone(),
-                max_running: cap.max_running,
-            });
-            cap
-        })
-        .await
+        self.set(Setting::Cap(cap.kind.clone(), cap.max_running))
+            .await?;
+        Ok(cap)
     }
 
     pub(super) async fn forget_kind(&self, request: ForgetKind) -> Result<ForgetKind, ApiError> {

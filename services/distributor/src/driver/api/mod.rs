@@ -12,18 +12,18 @@ use std::sync::Arc;
 use async_nats::{Message, Subscriber};
 use bytes::Bytes;
 use futures_util::StreamExt;
-use plimsoll_bus::{Bus, Store, StoreError, clock};
+use plimsoll_bus::{Bus, StoreError};
 use plimsoll_protocol::api::{ApiError, DrainRequest, Drained, ErrorCode, KindsRequest, Status};
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::{
     sync::{Mutex, Notify, Semaphore, mpsc, oneshot},
     task::JoinSet,
 };
 
-use super::{Core, Visit, encode, keys};
+use super::{Core, Visit, encode};
 use crate::logic::views;
-use crate::logic::{Distributor, Drain, FORMAT, Input};
+use crate::logic::{Drain, Input, Setting};
 
 /// Queries under way, most of them waits. Past this, a query is told to ask again.
 const MAX_QUERIES: usize = 20_000;
@@ -36,35 +36,17 @@ struct Api {
     bus: Bus,
     visitor: mpsc::Sender<Visit>,
     reading: Semaphore,
-    /// Keeps the stored drains and caps in the order of the logic's.
+    /// A setting is checked and made in one turn, so that two cannot both take the last free place.
     storing: Mutex<()>,
     history: Mutex<Option<history::Reader>>,
     snapshots: Mutex<list::Snapshots>,
-}
-
-/// Wakes the tasks that read finished jobs for the logic.
-#[derive(Clone, Default)]
-pub(super) struct Bells {
-    outcomes: Arc<Notify>,
-    history: Arc<Notify>,
-}
-
-impl Bells {
-    pub(super) fn ring(&self, logic: &Distributor) {
-        if logic.wants_outcomes() {
-            self.outcomes.notify_one();
-        }
-        if logic.wants_history() {
-            self.history.notify_one();
-        }
-    }
 }
 
 pub(super) async fn answer(
     bus: Bus,
     mut requests: Subscriber,
     visitor: mpsc::Sender<Visit>,
-    bells: Bells,
+    history_wanted: Arc<Notify>,
 ) {
     let prefix = bus.namespace().api("");
     let api = Arc::new(Api {
@@ -76,8 +58,8 @@ pub(super) async fn answer(
         snapshots: Mutex::default(),
     });
     let mut tasks = JoinSet::new();
-    tasks.spawn(api.clone().look_up_outcomes(bells.outcomes));
-    tasks.spawn(api.clone().keep_history(bells.history));
+
+    tasks.spawn(api.clone().keep_history(history_wanted));
     while let Some(message) = requests.next().await {
         while tasks.try_join_next().is_some() {}
         let query = message
@@ -159,12 +141,15 @@ impl Api {
         request.await.map_err(unavailable)
     }
 
-    /// A setting is lifted by a record that says so, never by a purge: after a crash, NATS can
-    /// bring back an older value of a key that was purged.
-    async fn store_setting(&self, key: &str, record: &Value) -> Result<(), ApiError> {
-        let subject = Store::State.key(self.bus.namespace(), key);
-        let stored = self.bus.write(subject, encode(record), None).await;
-        stored.map(drop).map_err(unavailable)
+    /// Returns once a drain or a cap is stored, and in force.
+    async fn set(&self, setting: Setting) -> Result<(), ApiError> {
+        let done = self
+            .visit(|core| core.request(|ticket| Input::Set { setting, ticket }))
+            .await?;
+        match done.await {
+            Ok(Ok(())) => Ok(()),
+            _ => Err(unavailable("the change could not be stored")),
+        }
     }
 
     async fn status(&self) -> Result<Status, ApiError> {
@@ -192,18 +177,8 @@ impl Api {
             .ok_or(unknown.clone())?;
 
         let drain = (!undo).then(|| Drain::new(now));
-        let record = drain.map_or(json!({"v": FORMAT, "undone": true}), |drain| json!(drain));
-        self.store_setting(&keys::drain(&node), &record).await?;
-        let drained = self.visit(move |core| {
-            core.logic.handle(
-                clock::now(),
-                Input::Drain {
-                    node: node.clone(),
-                    drain,
-                },
-            );
-            views::drained(&core.logic, &node)
-        });
+        self.set(Setting::Drain(node.clone(), drain)).await?;
+        let drained = self.visit(move |core| views::drained(&core.logic, &node));
         drained.await?.ok_or(unknown)
     }
 }

@@ -12,7 +12,10 @@ use plimsoll_wire::{
     AttemptId, Epoch, Launch, LeaseGrant, Order, Report, Session, ToNode, WIRE_VERSION,
 };
 
-use crate::logic::{Action, Actions, model::Closed};
+use crate::logic::{
+    Action, Actions,
+    model::{Checked, Closed, ensure},
+};
 
 /// A node that owes an acknowledgement for this long gets no more jobs until it answers.
 const SILENCE: Duration = Duration::from_millis(750);
@@ -283,6 +286,34 @@ impl Links {
                 self.timers.extend(timer.map(|at| (at, name)));
             }
         }
+    }
+
+    pub(super) fn check_invariants<'a>(
+        &'a self,
+        present: impl Iterator<Item = (&'a NodeName, &'a Incarnation)>,
+    ) -> Checked {
+        let linked = self
+            .all
+            .iter()
+            .map(|(name, node)| (name, &node.incarnation));
+        ensure!(
+            linked.eq(present),
+            "the links are not to the nodes that are present"
+        );
+        for (name, node) in &self.all {
+            ensure!(
+                node.timer
+                    .is_none_or(|at| self.timers.contains(&(at, name.clone()))),
+                "{name}'s timer is not set"
+            );
+            let awaits_answer = node.sync == Sync::Due || node.link.unacknowledged() > 0;
+            ensure!(
+                !awaits_answer || node.timer.is_some() || self.touched.contains(name),
+                "{name} will never be sent its orders"
+            );
+        }
+        ensure!(self.timers.len() <= self.all.len(), "a timer is left over");
+        Ok(())
     }
 }
 

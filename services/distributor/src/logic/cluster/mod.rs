@@ -20,7 +20,7 @@ use plimsoll_wire::{AttemptUse, Cause, Ended, Epoch, Gauge, LeaseGrant, Member, 
 
 use super::{
     Action, Actions, Drain,
-    model::{Closed, Constraints, QUICK},
+    model::{Checked, Closed, Constraints, QUICK, ensure},
 };
 use links::Links;
 use node::Node;
@@ -63,6 +63,10 @@ impl Cluster {
         self.present.len()
     }
 
+    pub(crate) fn names(&self) -> impl Iterator<Item = &NodeName> {
+        self.present.keys()
+    }
+
     pub(crate) fn node(&self, name: &NodeName) -> Option<&Node> {
         self.present.get(name)
     }
@@ -87,10 +91,6 @@ impl Cluster {
         let node = self.present.get_mut(name)?;
         self.changed.insert(name.clone());
         Some(node)
-    }
-
-    pub(crate) fn touch(&mut self, name: &NodeName) {
-        self.changing(name);
     }
 
     pub(crate) fn take_changed(&mut self) -> impl Iterator<Item = NodeName> + use<> {
@@ -293,5 +293,17 @@ impl Cluster {
     /// Set while a node is in doubt for a kind: until then it gets no job of that kind.
     pub(crate) fn backs_off_until(&self, kind: &str, name: &NodeName) -> Option<Moment> {
         self.suspects.backs_off_until(kind, name)
+    }
+
+    pub(crate) fn check_invariants(&self) -> Checked {
+        ensure!(
+            self.names().eq(self.registry.present()),
+            "the registry has other nodes present"
+        );
+        let incarnations = self
+            .present
+            .iter()
+            .map(|(name, node)| (name, node.incarnation()));
+        self.links.check_invariants(incarnations)
     }
 }

@@ -88,6 +88,13 @@ impl Registry {
         self.all.contains_key(name)
     }
 
+    pub(super) fn present(&self) -> impl Iterator<Item = &NodeName> {
+        self.all
+            .iter()
+            .filter(|(_, node)| node.present)
+            .map(|(name, _)| name)
+    }
+
     /// Returns whether the event is news, and not a repeat.
     pub(super) fn note_event(&mut self, name: &NodeName, seq: u64) -> bool {
         let latest = &mut self.entry(name).event_seq;

@@ -15,7 +15,7 @@ use plimsoll_wire::{AttemptUse, Cause, Ended};
 
 use super::{
     Action,
-    model::{ClassKey, Demand, Forecast, Growth, Machine, PerResource},
+    model::{Checked, ClassKey, Demand, Forecast, Growth, Machine, PerResource, RESOURCES, ensure},
 };
 pub use kind::KindRecord;
 use kind::{Guess, Kind};
@@ -176,6 +176,23 @@ impl Estimator {
 
     pub(super) fn knows(&self, name: &str) -> bool {
         self.all.contains_key(name)
+    }
+
+    pub(super) fn check_invariants(&self) -> Checked {
+        ensure!(
+            self.all.len() <= self.limit,
+            "too many kinds are remembered"
+        );
+        for (name, kind) in &self.all {
+            let demand = kind.demand(None, Guess::default());
+            let is_amount =
+                |resource| (0.0..f64::INFINITY).contains(&demand[resource].with_margin());
+            ensure!(
+                RESOURCES.into_iter().all(is_amount),
+                "{name} is expected to use {demand:?}"
+            );
+        }
+        Ok(())
     }
 }
 

@@ -42,6 +42,12 @@ impl Batches {
         self.all.len()
     }
 
+    pub(super) fn has(&self, key: BatchKey, seq: Seq) -> bool {
+        self.all
+            .get(&key)
+            .is_some_and(|batch| batch.members.get(seq).is_some())
+    }
+
     fn named(&self, name: &str) -> Option<&Batch> {
         self.all.get(self.keys.get(name)?)
     }

@@ -13,13 +13,21 @@ use plimsoll_protocol::{FinalState, JobId, JobSpec};
 use plimsoll_wire::{ClassId, Seq};
 
 use super::history::ending;
-use crate::logic::{Failed, model::SeqMap};
+use crate::logic::{
+    Actions, Asker,
+    model::{Checked, SeqMap, ensure},
+};
+
+/// Outcomes that are looked up at once.
+const MAX_LOOK_UPS: usize = 128;
 
 #[derive(Debug)]
 struct Hold {
     /// Jobs and batches that are still to succeed.
     conditions: u32,
     class: ClassId,
+    /// It is being failed.
+    failing: bool,
 }
 
 #[derive(Debug, Default)]
@@ -63,10 +71,6 @@ impl Dependencies {
         !self.batches.is_empty()
     }
 
-    pub(crate) fn has_unasked(&self) -> bool {
-        !self.unasked.is_empty()
-    }
-
     /// Holds a job if it has conditions. Doing so again changes only its class.
     ///
     /// `find` gives the unfinished job that has an id.
@@ -85,7 +89,14 @@ impl Dependencies {
         let all = ids.len() as u32 + u32::from(job.after_batch.is_some());
         let conditions = earlier.unwrap_or(all);
         *self.held_by_class.entry(class).or_default() += 1;
-        self.held.insert(seq, Hold { conditions, class });
+        self.held.insert(
+            seq,
+            Hold {
+                conditions,
+                class,
+                failing: false,
+            },
+        );
         if earlier.is_some() {
             return;
         }
@@ -100,7 +111,9 @@ impl Dependencies {
 
     /// Ends a job's hold. Returns how many conditions it had left.
     pub(super) fn lift(&mut self, seq: Seq) -> Option<u32> {
-        let Hold { conditions, class } = self.held.remove(seq)?;
+        let Hold {
+            conditions, class, ..
+        } = self.held.remove(seq)?;
         match self.held_by_class.get_mut(&class) {
             Some(jobs @ 2..) => *jobs -= 1,
             _ => drop(self.held_by_class.remove(&class)),
@@ -163,26 +176,28 @@ impl Dependencies {
         }
     }
 
-    /// The next id whose `finished` is to be looked up. Answer with [`Self::on_outcome`].
-    pub(super) fn next_look_up(&mut self, find: impl Fn(&JobId) -> Option<Seq>) -> Option<JobId> {
-        while let Some((id, jobs)) = self.unasked.pop_first() {
-            let Some(dependency) = find(&id) else {
-                self.asked.entry(id.clone()).or_default().extend(jobs);
-                return Some(id);
-            };
-            for seq in jobs {
-                self.wait_for(&id, Some(dependency), seq);
+    /// Asks for the outcomes of jobs that are waited for, and that are not in the table.
+    pub(super) fn look_up(&mut self, find: impl Fn(&JobId) -> Option<Seq>, out: &mut Actions) {
+        while self.asked.len() < MAX_LOOK_UPS
+            && let Some((id, jobs)) = self.unasked.pop_first()
+        {
+            if let Some(dependency) = find(&id) {
+                jobs.into_iter()
+                    .for_each(|seq| self.wait_for(&id, Some(dependency), seq));
+            } else if self.asked.contains_key(&id) {
+                // The answer on its way may be from before the job ended.
+                self.unasked.insert(id, jobs);
+                break;
+            } else {
+                out.push_back(Asker::Dependencies.look_up(id.clone()));
+                self.asked.insert(id, jobs);
             }
         }
-        None
     }
 
-    pub(super) fn on_outcome(&mut self, id: JobId, result: Result<Option<FinalState>, Failed>) {
-        let jobs = self.asked.remove(&id).unwrap_or_default();
-        match result {
-            Ok(state) => self.pass_on(&id, state, jobs),
-            Err(Failed) => self.unasked.entry(id).or_default().extend(jobs),
-        }
+    pub(super) fn on_outcome(&mut self, id: &JobId, state: Option<FinalState>) {
+        let jobs = self.asked.remove(id).unwrap_or_default();
+        self.pass_on(id, state, jobs);
     }
 
     pub(super) fn take_due_batches(&mut self) -> BTreeSet<Arc<str>> {
@@ -207,7 +222,39 @@ impl Dependencies {
 
     /// The next held job that is to fail, and why.
     pub(super) fn pop_failed(&mut self) -> Option<(Seq, Arc<str>)> {
-        std::iter::from_fn(|| self.failed.pop_front())
-            .find(|(seq, _)| self.held.get(*seq).is_some())
+        loop {
+            let (seq, why) = self.failed.pop_front()?;
+            if self
+                .held
+                .get_mut(seq)
+                .is_some_and(|hold| !mem::replace(&mut hold.failing, true))
+            {
+                return Some((seq, why));
+            }
+        }
+    }
+
+    pub(super) fn check_invariants(&self) -> Checked {
+        let counted: u64 = self.held_by_class.values().sum();
+        ensure!(counted == self.len() as u64, "held jobs are miscounted");
+        if self.held.len() == 0 {
+            return Ok(());
+        }
+        let by_id = self.unasked.values().chain(self.asked.values());
+        let waits = self
+            .dependants
+            .iter()
+            .map(|(_, jobs)| jobs)
+            .chain(by_id)
+            .flatten();
+        let waiting: BTreeSet<_> = waits.chain(self.batches.values().flatten()).collect();
+        let failing = |seq| self.failed.iter().any(|(other, _)| *other == seq);
+        for (seq, hold) in self.held.iter() {
+            ensure!(
+                hold.conditions > 0 && (hold.failing || waiting.contains(&seq) || failing(seq)),
+                "job {seq} is held for nothing"
+            );
+        }
+        Ok(())
     }
 }

@@ -7,7 +7,7 @@ use plimsoll_wire::Seq;
 use serde_json::Value;
 
 use super::table::Table;
-use crate::logic::{Action, Actions, Failed, Submission};
+use crate::logic::{Action, Actions, Asker, Submission};
 
 /// Reading pauses while this many messages wait for an answer, or this many ids for a look-up.
 const MAX_ARRIVALS: usize = 1024;
@@ -160,7 +160,7 @@ impl Intake {
         if let Some(inquiry) = self.ids.get_mut(id) {
             inquiry.look_ups += 1;
             self.look_ups += 1;
-            out.push_back(Action::LookUp { id: id.clone() });
+            out.push_back(Asker::Intake.look_up(id.clone()));
         }
     }
 
@@ -172,15 +172,7 @@ impl Intake {
         }
     }
 
-    pub(crate) fn on_looked_up(
-        &mut self,
-        id: JobId,
-        result: Result<Option<Seq>, Failed>,
-        out: &mut Actions,
-    ) {
-        let Ok(finished) = result else {
-            return out.push_back(Action::LookUp { id });
-        };
+    pub(crate) fn on_looked_up(&mut self, id: JobId, finished: Option<Seq>) {
         if let Some(inquiry) = self.ids.get_mut(&id).filter(|i| i.look_ups > 0) {
             inquiry.look_ups -= 1;
             self.look_ups -= 1;

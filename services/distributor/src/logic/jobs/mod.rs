@@ -16,8 +16,8 @@ use plimsoll_protocol::{FinalState, Finished, Incarnation, JobEvent, JobId, Node
 use plimsoll_wire::{AttemptId, ClassId, Seq};
 
 use super::{
-    Actions, Failed, HistoryInput, Submission,
-    model::{Assignee, Body, Halt, Record, Stage},
+    Actions, HistoryInput, Submission,
+    model::{Assignee, Body, Checked, Halt, Record, Stage, ensure},
 };
 use batches::Batches;
 use dependencies::Dependencies;
@@ -356,13 +356,13 @@ impl Jobs {
         self.dependencies.lift(seq).is_some()
     }
 
-    /// The next id whose `finished` a held job needs.
-    pub(crate) fn next_look_up(&mut self) -> Option<JobId> {
-        self.dependencies.next_look_up(|id| self.table.find(id))
+    /// Asks for the outcomes that held jobs wait for, and that the table cannot tell.
+    pub(crate) fn look_up_outcomes(&mut self, out: &mut Actions) {
+        self.dependencies.look_up(|id| self.table.find(id), out);
     }
 
-    pub(crate) fn on_outcome(&mut self, id: JobId, result: Result<Option<FinalState>, Failed>) {
-        self.dependencies.on_outcome(id, result);
+    pub(crate) fn on_outcome(&mut self, id: &JobId, state: Option<FinalState>) {
+        self.dependencies.on_outcome(id, state);
     }
 
     /// Decides for the jobs that wait for a batch in which something has ended.
@@ -404,5 +404,32 @@ impl Jobs {
             }
             _ => {}
         }
+    }
+
+    pub(crate) fn check_invariants(&self) -> Checked {
+        for (seq, job) in self.range(0..Seq::MAX) {
+            let (state, is_open) = (&job.state, job.class.is_some());
+            let consistent = match state {
+                State::Loading | State::Unreadable => !is_open && job.body.is_none(),
+                State::Held => is_open && self.dependencies.holds(seq),
+                State::Queued => is_open && !self.dependencies.holds(seq),
+                State::Dequeued => is_open,
+                State::Orphaned(_) if !self.timed.contains(&seq) => false,
+                State::Assigned(_) | State::Orphaned(_) | State::Stopping(_) => {
+                    is_open && job.body.is_some()
+                }
+                State::Settled(_) => !is_open,
+            };
+            ensure!(
+                consistent,
+                "job {seq} is {state:?}, which the rest of it does not fit"
+            );
+            ensure!(
+                job.batch.is_none_or(|key| self.batches.has(key, seq)),
+                "job {seq} is missing from its batch"
+            );
+        }
+        self.table.check_invariants()?;
+        self.dependencies.check_invariants()
     }
 }

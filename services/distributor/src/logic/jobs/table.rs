@@ -10,7 +10,7 @@ use plimsoll_protocol::JobId;
 use plimsoll_wire::{ClassId, Seq};
 
 use super::Job;
-use crate::logic::model::{Body, SeqMap};
+use crate::logic::model::{Body, Checked, SeqMap, ensure};
 
 /// Roughly what a body takes beyond its message's bytes.
 const BODY_OVERHEAD: u64 = 800;
@@ -122,5 +122,35 @@ impl Table {
             self.names.remove(name);
         }
         Some(job)
+    }
+
+    pub(super) fn check_invariants(&self) -> Checked {
+        let jobs = || self.all.iter().map(|(_, job)| job);
+        let bytes = jobs()
+            .filter(|job| job.class.is_some())
+            .map(|job| u64::from(job.bytes));
+        ensure!(
+            self.bytes == bytes.sum::<u64>(),
+            "the queue's bytes are miscounted"
+        );
+        let cached = jobs().map(|job| weight(job.body.as_deref()));
+        ensure!(
+            self.cached == cached.sum::<u64>(),
+            "the bodies' memory is miscounted"
+        );
+        for (name, seq) in &self.names {
+            ensure!(
+                self.get(*seq)
+                    .is_some_and(|job| job.name.as_ref() == Some(name)),
+                "{name} is no job's id"
+            );
+        }
+        for (at, seq) in &self.deadlines {
+            ensure!(
+                self.get(*seq).is_some_and(|job| job.deadline == Some(*at)),
+                "job {seq} has left its deadline behind"
+            );
+        }
+        Ok(())
     }
 }

@@ -6,6 +6,8 @@
 
 mod ledger;
 mod outbox;
+mod recovery;
+mod settings;
 mod sweep;
 
 use std::{
@@ -20,11 +22,13 @@ use plimsoll_protocol::{JobEvent, JobId};
 use plimsoll_wire::{Epoch, Seq};
 
 use super::{
-    Action, Actions, Failed, Published, Purge, Ticket,
-    model::{BLOCK, Effect, Entry, Found, Operation, Record, SeqMap},
+    Action, Actions, Asker, Failed, Purge, RecoveryInput, Ticket,
+    model::{BLOCK, Checked, Effect, Entry, Operation, Record, SeqMap, StoredEvent, ensure},
 };
 use ledger::Ledger;
 use outbox::Outbox;
+use recovery::Recovery;
+use settings::SettingWrites;
 pub(crate) use sweep::Chore;
 use sweep::{Live, Sweeper};
 
@@ -64,6 +68,8 @@ struct Writing {
 struct Loading {
     id: JobId,
     operations: Vec<Operation>,
+    /// The record, while its job's `finished` is looked up.
+    entry: Option<Entry>,
 }
 
 /// What an answer from the bucket means for a job.
@@ -74,7 +80,9 @@ pub(crate) enum Progress {
     /// Another leader has written it.
     Overwritten,
     Loaded {
-        found: Found,
+        entry: Option<Entry>,
+        /// The message whose job has finished under the same id, if that was looked up.
+        finished: Option<Seq>,
         /// Whether it is the very revision that was known before.
         unchanged: bool,
         operations: Vec<Operation>,
@@ -105,10 +113,12 @@ pub(crate) struct Journal {
     outbox: Outbox,
     ledger: Ledger,
     sweeper: Sweeper,
+    recovery: Recovery,
+    settings: SettingWrites,
 }
 
 impl Journal {
-    pub(crate) fn new(epoch: Epoch) -> Self {
+    pub(crate) fn new(epoch: Epoch, out: &mut Actions) -> Self {
         Self {
             epoch,
             serial: 0,
@@ -121,7 +131,18 @@ impl Journal {
             outbox: Outbox::default(),
             ledger: Ledger::default(),
             sweeper: Sweeper::default(),
+            recovery: Recovery::begin(out),
+            settings: SettingWrites::default(),
         }
+    }
+
+    /// How many jobs it knows.
+    pub(crate) fn len(&self) -> usize {
+        self.stored.len()
+    }
+
+    pub(crate) fn settings_mut(&mut self) -> &mut SettingWrites {
+        &mut self.settings
     }
 
     /// Writes, reads and events that JetStream has yet to answer.
@@ -273,7 +294,14 @@ impl Journal {
             Some(loading) => loading.operations.push(operation),
             None => {
                 let operations = vec![operation];
-                self.loading.insert(seq, Loading { id, operations });
+                self.loading.insert(
+                    seq,
+                    Loading {
+                        id,
+                        operations,
+                        entry: None,
+                    },
+                );
                 self.fetch(seq, out);
             }
         }
@@ -283,45 +311,72 @@ impl Journal {
     pub(crate) fn distrust(&mut self, seq: Seq, id: JobId) {
         self.pending.remove(&seq);
         let operations = Vec::new();
-        self.loading.insert(seq, Loading { id, operations });
+        self.loading.insert(
+            seq,
+            Loading {
+                id,
+                operations,
+                entry: None,
+            },
+        );
         if let Some(stored) = self.stored.get_mut(seq) {
             (stored.verified, stored.readable) = (false, true);
         }
     }
 
     pub(crate) fn fetch(&mut self, seq: Seq, out: &mut Actions) {
-        let Some(stored) = self.stored.get(seq) else {
-            return;
-        };
-        let unverified = self.loading.get(&seq).filter(|_| !stored.verified);
-        let verify = unverified.map(|loading| loading.id.clone());
-        self.requests += 1;
-        out.push_back(Action::Fetch { seq, verify });
+        if self.stored.get(seq).is_some() {
+            self.requests += 1;
+            out.push_back(Action::Read { seq });
+        }
     }
 
-    pub(crate) fn on_fetched(
+    pub(crate) fn on_read(
         &mut self,
         now: Moment,
         seq: Seq,
-        result: Result<Found, Failed>,
+        result: Result<Option<Entry>, Failed>,
         out: &mut Actions,
     ) -> Option<Progress> {
         self.requests = self.requests.saturating_sub(1);
-        let Ok(found) = result else {
+        let Ok(entry) = result else {
             self.fetch(seq, out);
             return None;
         };
-        if !self.loading.contains_key(&seq) {
-            return self.on_read_back(now, seq, found.entry, out);
+        let Some(loading) = self.loading.get_mut(&seq) else {
+            return self.on_read_back(now, seq, entry, out);
+        };
+        let stored = self.stored.get(seq)?;
+        let is_trusted = |entry: &Entry| stored.verified && entry.revision == stored.revision;
+        if entry.iter().all(is_trusted) {
+            return self.finish_loading(seq, entry, None);
         }
+        loading.entry = entry;
+        self.requests += 1;
+        out.push_back(Asker::Journal(seq).look_up(loading.id.clone()));
+        None
+    }
+
+    /// Takes in the `finished` of a job whose record has been read.
+    pub(crate) fn on_verified(
+        &mut self,
+        seq: Seq,
+        finished: Option<StoredEvent>,
+    ) -> Option<Progress> {
+        self.requests = self.requests.saturating_sub(1);
+        let entry = self.loading.get_mut(&seq)?.entry.take();
+        self.finish_loading(seq, entry, finished.map(|event| event.seq))
+    }
+
+    fn finish_loading(
+        &mut self,
+        seq: Seq,
+        entry: Option<Entry>,
+        finished: Option<Seq>,
+    ) -> Option<Progress> {
         let stored = self.stored.get_mut(seq)?;
-        let unchanged = (found.entry.iter()).all(|entry| entry.revision == stored.revision);
-        if stored.verified && !unchanged {
-            stored.verified = false;
-            self.fetch(seq, out);
-            return None;
-        }
-        if let Some(entry) = &found.entry {
+        let unchanged = entry.iter().all(|entry| entry.revision == stored.revision);
+        if let Some(entry) = &entry {
             *stored = Stored {
                 revision: entry.revision,
                 verified: true,
@@ -329,10 +384,12 @@ impl Journal {
             };
             self.ledger.saw(entry.revision);
         }
+        let operations = self.loading.remove(&seq)?.operations;
         Some(Progress::Loaded {
-            found,
+            entry,
+            finished,
             unchanged,
-            operations: self.loading.remove(&seq)?.operations,
+            operations,
         })
     }
 
@@ -371,10 +428,20 @@ impl Journal {
     pub(crate) fn on_published(
         &mut self,
         ticket: Ticket,
-        result: Result<Published, Failed>,
+        result: Result<(), Failed>,
         out: &mut Actions,
     ) -> Option<Effect> {
         self.outbox.on_published(ticket, result, out)
+    }
+
+    /// Takes in what the stream has of an event that may have been published before.
+    pub(crate) fn on_event_read(
+        &mut self,
+        ticket: Ticket,
+        found: Option<StoredEvent>,
+        out: &mut Actions,
+    ) -> Option<Effect> {
+        self.outbox.on_read(ticket, found, out)
     }
 
     /// Has the record of a job whose outcome is in the stream purged, by a later sweep.
@@ -410,12 +477,20 @@ impl Journal {
         self.sweeper.on_purged(now, purge, result);
     }
 
-    /// Every entry up to a revision has been replayed. Reads those that have to be loaded.
-    pub(crate) fn on_recovered(&mut self, revision: u64, out: &mut Actions) {
-        self.ledger.advance_to(revision);
-        for seq in self.loading().collect::<Vec<_>>() {
-            self.fetch(seq, out);
+    pub(crate) fn has_recovered(&self) -> bool {
+        self.recovery.replayed().is_some()
+    }
+
+    /// Returns whether the input is to be acted on. After the last, reads the jobs that must be loaded.
+    pub(crate) fn on_recovery(&mut self, input: &RecoveryInput, out: &mut Actions) -> bool {
+        let accepted = self.recovery.accept(input, out);
+        if let Some(revision) = self.recovery.replayed().filter(|_| accepted) {
+            self.ledger.advance_to(revision);
+            for seq in self.loading().collect::<Vec<_>>() {
+                self.fetch(seq, out);
+            }
         }
+        accepted
     }
 
     pub(crate) fn look_for_foreign_writes(&mut self, out: &mut Actions) {
@@ -437,6 +512,38 @@ impl Journal {
     /// Moves past an entry that has been dealt with.
     pub(crate) fn pass(&mut self, revision: u64, out: &mut Actions) {
         self.ledger.pass(revision, self.requests == 0, out);
+    }
+
+    pub(crate) fn check_invariants(&self) -> Checked {
+        let mut waiting = self.loading.len();
+        for (&seq, pending) in &self.pending {
+            ensure!(
+                self.stored.get(seq).is_some(),
+                "job {seq} has left, and is still to be written"
+            );
+            ensure!(
+                !self.loading.contains_key(&seq),
+                "job {seq} is both read and written"
+            );
+            let moves = pending.writing.is_some()
+                || match pending.changed {
+                    Some(_) => self.due.contains(&seq),
+                    None => pending.settled.is_some(),
+                };
+            ensure!(moves, "job {seq} waits for a write that will never come");
+            waiting += usize::from(pending.writing.is_some());
+        }
+        ensure!(
+            !self.has_recovered() || self.requests >= waiting,
+            "a job waits for an answer to no request"
+        );
+        for (seq, stored) in self.stored.iter() {
+            ensure!(
+                stored.revision > 0 || self.awaits_store(seq),
+                "job {seq} will never be written"
+            );
+        }
+        Ok(())
     }
 }
 

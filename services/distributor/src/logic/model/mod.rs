@@ -3,6 +3,7 @@
 mod class;
 mod demand;
 mod effect;
+mod event;
 mod growth;
 mod node;
 mod record;
@@ -13,13 +14,14 @@ mod setting;
 pub(crate) use class::{ClassKey, Constraints};
 pub(crate) use demand::{Amount, Demand, Forecast};
 pub(crate) use effect::{Effect, Operation};
+pub use event::StoredEvent;
 pub(crate) use growth::Growth;
 pub(crate) use node::{Closed, Machine, QUICK};
 pub(crate) use record::{Assignee, Body, Halt, Open, Stage};
-pub use record::{BLOCK, Entry, FORMAT, Found, Record};
+pub use record::{BLOCK, Entry, FORMAT, Record};
 pub(crate) use resources::{PerResource, RESOURCES};
 pub(crate) use seq_map::SeqMap;
-pub use setting::Drain;
+pub use setting::{Drain, Setting};
 
 /// FNV-1a: unlike the standard library's hash, it is the same in every release.
 pub(crate) fn fnv(bytes: impl Iterator<Item = u8>) -> u64 {
@@ -27,3 +29,16 @@ pub(crate) fn fnv(bytes: impl Iterator<Item = u8>) -> u64 {
         (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
     })
 }
+
+/// What `check_invariants` returns. An error says what is wrong.
+pub type Checked = Result<(), String>;
+
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {{
+        let condition: bool = $condition;
+        if !condition {
+            return Err(format!($($message)+));
+        }
+    }};
+}
+pub(crate) use ensure;

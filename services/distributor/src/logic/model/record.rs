@@ -231,11 +231,3 @@ pub struct Entry {
     /// `None` if this release cannot read it. Such a job is left alone, for one that can.
     pub record: Option<Box<Record>>,
 }
-
-/// What a fetch found.
-#[derive(Debug, Clone)]
-pub struct Found {
-    pub entry: Option<Entry>,
-    /// The `seq` of the id's `finished`, if that was asked for and the stream has one.
-    pub finished: Option<Seq>,
-}

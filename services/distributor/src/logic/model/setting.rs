@@ -1,8 +1,17 @@
 //! What operators set, as the state bucket stores it.
 
+use plimsoll_protocol::NodeName;
 use serde::{Deserialize, Serialize};
 
 use super::FORMAT;
+
+/// `None` lifts a drain or a cap.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Setting {
+    Drain(NodeName, Option<Drain>),
+    /// How many jobs of a kind may run at once.
+    Cap(String, Option<u32>),
+}
 
 /// An operator's order that a node start nothing new.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -148,11 +148,13 @@ pub(crate) fn give_up_on_orphans(d: &mut Distributor) {
 
 /// Takes over an attempt from a stored record.
 pub(super) fn adopt(d: &mut Distributor, to: &Assignee) {
-    d.cluster.touch(&to.node);
+    let seq = to.attempt.job();
+    d.scheduler
+        .count_against_cap(seq, &body(d, seq).kind.clone());
     if d.cluster.incarnation(&to.node) != Some(&to.incarnation) {
         return orphan(d, to, true);
     }
-    let class = d.jobs.class(to.attempt.job());
+    let class = d.jobs.class(seq);
     if d.scheduler.presume(d.now, &to.node, to.attempt, class)
         && d.cluster.links().is_synced(&to.node)
     {

@@ -4,10 +4,12 @@
 
 pub(super) mod attempts;
 pub(super) mod endings;
+pub(super) mod invariants;
 pub(super) mod nodes;
 pub(super) mod placing;
 pub(super) mod records;
 pub(super) mod reports;
+pub(super) mod settings;
 
 use std::sync::Arc;
 
@@ -66,6 +68,8 @@ pub(super) fn job_submitted(d: &mut Distributor, decision: Decision) {
 /// An attempt that was superseded changes nothing, except that its success finishes the job.
 fn attempt_ended(d: &mut Distributor, name: &NodeName, session: Session, ended: &Ended) {
     let (seq, report) = (ended.attempt.job(), (name, ended));
+    // If the report had to wait for the job's record, that has put the attempt back on its node.
+    d.scheduler.release(name, ended.attempt);
     let current = (d.jobs.current(ended.attempt)).is_some_and(|to| to.node == *name);
     if (current || ended.succeeded()) && d.jobs.body(seq).is_some() {
         attempts::learn(d, report);

@@ -6,7 +6,7 @@ use plimsoll_protocol::{LeaveReason, Left, NodeChange, NodeEvent, NodeName};
 use plimsoll_wire::{AttemptId, Member, Offer, Order, Resources, Roster, StopReason};
 
 use super::{node_joined, node_left, node_overloaded, reports};
-use crate::logic::{Distributor, Drain, scheduler::Phase};
+use crate::logic::{Distributor, scheduler::Phase};
 
 pub(crate) fn on_event(d: &mut Distributor, seq: u64, event: NodeEvent) {
     let (name, incarnation) = (&event.node, event.incarnation);
@@ -53,7 +53,7 @@ pub(crate) fn on_event(d: &mut Distributor, seq: u64, event: NodeEvent) {
 }
 
 pub(crate) fn ask_roster(d: &mut Distributor) {
-    if d.recovered {
+    if d.journal.has_recovered() {
         d.cluster.ask_roster(d.now, &mut d.actions);
     }
 }
@@ -112,11 +112,6 @@ pub(crate) fn review(d: &mut Distributor) {
         );
     }
     d.cluster.review(d.now);
-}
-
-pub(crate) fn set_drain(d: &mut Distributor, name: &NodeName, drain: Option<Drain>) {
-    d.cluster.set_drain(name, drain);
-    restricted(d, name);
 }
 
 /// A node's drain or rest has begun or ended. The roster request tells the monitor.

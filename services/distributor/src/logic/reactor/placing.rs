@@ -44,16 +44,6 @@ pub(crate) fn release_held(d: &mut Distributor) {
     }
 }
 
-pub(crate) fn set_cap(d: &mut Distributor, kind: &str, max_running: Option<u32>) {
-    let allocated = d.scheduler.allocations().map(|(attempt, _)| attempt.job());
-    let of_kind = |seq: &Seq| {
-        let key = d.jobs.class(*seq).and_then(|c| d.scheduler.queue().key(c));
-        key.is_some_and(|key| *key.kind == *kind)
-    };
-    let placed = allocated.chain(d.jobs.orphans()).filter(of_kind).collect();
-    d.scheduler.set_cap(kind, max_running, placed);
-}
-
 /// Places every job that fits.
 pub(crate) fn place(d: &mut Distributor) {
     d.scheduler.review_caps(|seq| {
@@ -94,6 +84,8 @@ pub(super) fn assign(d: &mut Distributor, seq: Seq, name: &NodeName, session: Se
     let has_room = d.cluster.links().session(name) == Some(session)
         && d.scheduler.node(name).is_some_and(|node| node.expects(seq));
     let Some(incarnation) = d.cluster.incarnation(name).filter(|_| has_room) else {
+        // The node has left, or is to list its attempts afresh.
+        d.scheduler.withdraw(name, seq);
         return enqueue(d, seq);
     };
     let attempt = job.assign(seq, name, incarnation);

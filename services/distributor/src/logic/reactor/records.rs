@@ -9,12 +9,12 @@ use std::sync::Arc;
 use plimsoll_protocol::{Duplicate, JobChange, JobEvent};
 use plimsoll_wire::Seq;
 
-use super::{attempt_ended, attempts, endings, placing};
+use super::{attempt_ended, attempts, endings, placing, settings};
 use crate::logic::{
-    Action, Distributor, Entry, Found,
+    Action, Asker, Distributor, Entry, EventQuery, Failed, RecoveryInput,
     jobs::State,
     journal::{Chore, Foreign, Progress},
-    model::{Effect, Operation, Stage},
+    model::{Effect, Operation, Stage, StoredEvent},
 };
 
 /// Applies an operation to a job, as soon as the job is loaded.
@@ -73,7 +73,10 @@ pub(crate) fn carry_out(d: &mut Distributor, effect: Effect) {
             d.journal.discard(d.now, seq);
             remove(d, seq);
         }
-        Effect::Cancelled(ticket) => d.actions.push_back(Action::Cancelled { ticket }),
+        Effect::Cancelled(ticket) => d.actions.push_back(Action::Done {
+            ticket,
+            result: Ok(()),
+        }),
     }
 }
 
@@ -101,7 +104,8 @@ pub(super) fn announce(d: &mut Distributor, seq: Seq, change: JobChange, may_rep
 /// Takes a job out of memory, and carries out what waited for its outcome to be published.
 fn remove(d: &mut Distributor, seq: Seq) {
     placing::untrack(d, seq);
-    d.jobs.remove(seq, !d.recovered, &mut d.actions);
+    d.jobs
+        .remove(seq, !d.journal.has_recovered(), &mut d.actions);
     for effect in d.journal.remove(seq) {
         carry_out(d, effect);
     }
@@ -132,22 +136,60 @@ pub(crate) fn on_progress(d: &mut Distributor, seq: Seq, progress: Option<Progre
         }
         Some(Progress::Overwritten) => reload(d, seq),
         Some(Progress::Loaded {
-            found,
+            entry,
+            finished,
             unchanged,
             operations,
         }) => {
-            load(d, seq, found, unchanged);
+            load(d, seq, entry, finished, unchanged);
             operations.into_iter().for_each(|one| apply(d, seq, one));
         }
         None => {}
     }
 }
 
-pub(crate) fn on_replayed(d: &mut Distributor, entry: &Entry) {
-    if let Some(seq) = entry.seq {
-        // A key that was overwritten during the replay comes twice.
-        remove(d, seq);
-        inherit(d, seq, entry);
+pub(crate) fn on_event_read(
+    d: &mut Distributor,
+    query: EventQuery,
+    result: Result<Option<StoredEvent>, Failed>,
+) {
+    let Ok(found) = result else {
+        return d.actions.push_back(Action::ReadEvent(query));
+    };
+    match query.asker {
+        Asker::Outbox(ticket) => {
+            if let Some(effect) = d.journal.on_event_read(ticket, found, &mut d.actions) {
+                carry_out(d, effect);
+            }
+        }
+        Asker::Journal(seq) => {
+            let progress = d.journal.on_verified(seq, found);
+            on_progress(d, seq, progress);
+        }
+        Asker::Intake => d
+            .jobs
+            .intake_mut()
+            .on_looked_up(query.id, found.map(|event| event.seq)),
+        Asker::Dependencies => d
+            .jobs
+            .on_outcome(&query.id, found.map(|event| event.state())),
+    }
+}
+
+pub(crate) fn on_recovery(d: &mut Distributor, input: RecoveryInput) {
+    if !d.journal.on_recovery(&input, &mut d.actions) {
+        return;
+    }
+    match input {
+        RecoveryInput::Kind(record) => d.estimator.restore(*record),
+        RecoveryInput::Setting(setting) => settings::apply(d, setting),
+        RecoveryInput::Entry(entry @ Entry { seq: Some(seq), .. }) => {
+            // A key that was overwritten during the replay comes twice.
+            remove(d, seq);
+            inherit(d, seq, &entry);
+        }
+        RecoveryInput::Room(Some(bytes)) => d.settings.fit_to(bytes),
+        _ => {}
     }
 }
 
@@ -198,7 +240,13 @@ fn reload(d: &mut Distributor, seq: Seq) {
 }
 
 /// Acts on a record that has been read. If it is `unchanged`, a waiting job only gains its body.
-fn load(d: &mut Distributor, seq: Seq, Found { entry, finished }: Found, unchanged: bool) {
+fn load(
+    d: &mut Distributor,
+    seq: Seq,
+    entry: Option<Entry>,
+    finished: Option<Seq>,
+    unchanged: bool,
+) {
     let Some(entry) = entry else {
         return remove(d, seq);
     };

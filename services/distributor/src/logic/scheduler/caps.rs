@@ -71,4 +71,9 @@ impl Caps {
         }
         freed
     }
+
+    /// Whether a job is counted against its kind's cap, or there is none.
+    pub(super) fn counts(&self, seq: Seq, kind: &str) -> bool {
+        self.0.get(kind).is_none_or(|cap| cap.placed.contains(&seq))
+    }
 }

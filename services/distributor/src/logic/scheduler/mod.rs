@@ -23,7 +23,7 @@ use plimsoll_flow::Moment;
 use plimsoll_protocol::{NodeName, Resource};
 use plimsoll_wire::{AttemptId, AttemptUse, ClassId, Estimate, InventoryItem, Seq};
 
-use super::model::{ClassKey, Closed, Forecast, Machine};
+use super::model::{Checked, ClassKey, Closed, Forecast, Machine, ensure};
 pub(crate) use allocation::{Allocation, Phase};
 use caps::Caps;
 use node::Node;
@@ -99,6 +99,10 @@ impl Scheduler {
 
     pub(crate) fn caps(&self) -> &Caps {
         &self.caps
+    }
+
+    pub(crate) fn names(&self) -> impl Iterator<Item = &NodeName> {
+        self.nodes.keys()
     }
 
     pub(crate) fn node(&self, name: &NodeName) -> Option<&Node> {
@@ -352,5 +356,27 @@ impl Scheduler {
     /// Why a job of this class has not been placed.
     pub(crate) fn explain(&self, class: ClassId, seq: Seq, facts: &impl Facts) -> Waiting {
         waiting::explain(self, facts, class, seq)
+    }
+
+    pub(crate) fn check_invariants(&self) -> Checked {
+        let listed = self
+            .open
+            .iter()
+            .map(|(_, name)| name)
+            .chain(&self.backlogged);
+        for name in listed.chain(self.reservations.nodes()) {
+            ensure!(
+                self.nodes.contains_key(name),
+                "{name} has left, and is still listed"
+            );
+        }
+        for (attempt, allocation) in self.allocations() {
+            let key = allocation.class.and_then(|class| self.queue.key(class));
+            ensure!(
+                key.is_none_or(|key| self.caps.counts(attempt.job(), &key.kind)),
+                "{attempt} escapes its cap"
+            );
+        }
+        self.queue.check_invariants()
     }
 }

@@ -103,7 +103,7 @@ impl Node {
     ) -> bool {
         let is_new = self.get(attempt).is_none();
         let presumed = Allocation::new(now, class, Phase::Presumed);
-        self.allocations.entry(attempt).or_insert(presumed);
+        self.allocations.entry(attempt).or_insert(presumed).class = class;
         is_new
     }
 

@@ -9,7 +9,7 @@ use std::{
 
 use plimsoll_wire::{ClassId, Seq};
 
-use crate::logic::model::ClassKey;
+use crate::logic::model::{Checked, ClassKey, ensure};
 
 /// A job's place in the queue: by priority, then arrival.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -190,5 +190,33 @@ impl Queue {
             .copied()
             .filter(|id| self.first(*id).is_some())
             .collect()
+    }
+
+    pub(crate) fn contains(&self, id: ClassId, seq: Seq) -> bool {
+        self.classes
+            .get(&id)
+            .is_some_and(|class| class.waiting.contains(&seq))
+    }
+
+    /// How many open jobs each class has.
+    pub(crate) fn members(&self) -> impl Iterator<Item = (ClassId, usize)> {
+        self.classes.iter().map(|(id, class)| (*id, class.members))
+    }
+
+    pub(super) fn check_invariants(&self) -> Checked {
+        let waiting = self.classes.values().map(|class| class.waiting.len());
+        ensure!(
+            self.waiting == waiting.sum::<usize>(),
+            "waiting jobs are miscounted"
+        );
+        for (id, class) in &self.classes {
+            ensure!(
+                class
+                    .rank()
+                    .is_none_or(|rank| self.order.get(&rank) == Some(id)),
+                "{id:?} has lost its place"
+            );
+        }
+        Ok(())
     }
 }

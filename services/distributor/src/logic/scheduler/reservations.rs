@@ -54,6 +54,10 @@ pub(super) struct Reservations {
 }
 
 impl Reservations {
+    pub(super) fn nodes(&self) -> impl Iterator<Item = &NodeName> {
+        self.by_node.keys()
+    }
+
     pub(super) fn is_on(&self, name: &NodeName) -> bool {
         self.by_node.contains_key(name)
     }

@@ -31,6 +31,7 @@ const EXCLUSIVE: &str = "exclusive attempts never overlap";
 const IN_ORDER: &str = "a job starts only after those that it waits for";
 const ONE_LEADER: &str = "one leader at a time";
 const NODE_EVENTS: &str = "node events make sense";
+const CONSISTENT: &str = "each part's state is consistent";
 const LOCAL: &str = "trouble stays local";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -109,6 +110,7 @@ impl Checker {
         match deed {
             Deed::Send(node, Message::Orders(orders)) => self.sent(node.1, orders),
             Deed::Pipe(_, Message::Event(event)) => self.happened(part.1, event),
+            Deed::Inconsistent(what) => violation(CONSISTENT, format!("in {part}, {what}")),
             Deed::Cancelled(number) => self.cancelled(*number),
             Deed::Resign => {
                 self.resigns(now, part);

@@ -1,9 +1,9 @@
 //! Seeded runs, and scripted stories about the distributor.
 
+mod congestion;
 mod distributor;
 mod resting;
 mod script;
-mod strain;
 
 use super::simulate_all;
 

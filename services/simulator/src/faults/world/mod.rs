@@ -9,6 +9,7 @@ mod trouble;
 use std::{collections::BTreeMap, time::Duration};
 
 use fastrand::Rng;
+use plimsoll_distributor::logic::Setting;
 
 use self::host::Host;
 use super::{
@@ -52,7 +53,8 @@ pub(super) struct World<'a> {
     outages: BTreeMap<Store, (bool, Duration)>,
     /// Until then a step, a fault or a late request may still come.
     troubled_until: Duration,
-    drained: Vec<usize>,
+    /// What undoes each drain and cap of the run.
+    lifts: Vec<Setting>,
     checker: Checker,
     trace: Trace<'a>,
     pub jetstream: JetStream,
@@ -79,7 +81,7 @@ impl<'a> World<'a> {
             hosts: [monitors, distributors, agents, machines],
             outages: BTreeMap::new(),
             troubled_until: Duration::ZERO,
-            drained: Vec::new(),
+            lifts: Vec::new(),
             checker: Checker::new(&setup),
             trace,
             jetstream: JetStream::default(),
@@ -119,8 +121,8 @@ impl<'a> World<'a> {
                 }
                 Some(_) => was_clean = false,
             }
-            for node in self.drained.clone() {
-                self.drain(node, None);
+            for lift in self.lifts.clone() {
+                self.broadcast(Role::Distributor, self.now, Message::Set(lift));
             }
         }
     }

@@ -44,7 +44,7 @@ impl World<'_> {
                     self.tally.takeovers +=
                         u64::from(before.is_some() && before != self.checker.leader(part.0));
                 }
-                Deed::Cancelled(_) | Deed::Resign => {}
+                Deed::Cancelled(_) | Deed::Inconsistent(_) | Deed::Resign => {}
                 Deed::Exit => self.exit(part),
             }
         }

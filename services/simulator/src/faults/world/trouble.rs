@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use plimsoll_distributor::logic::Drain;
+use plimsoll_distributor::logic::Setting;
 
 use super::{Happening, World};
 use crate::faults::{
     line::Cut,
-    message::{Message, Part, Role, node_name},
+    message::{Message, Part, Role},
     plan::{Fault, Step},
 };
 
@@ -30,9 +30,13 @@ impl World<'_> {
                 let number = self.checker.cancelling(&id);
                 self.broadcast(Role::Distributor, now, Message::Cancel(id, number));
             }
-            Step::Drain(node, drain) => {
-                self.drained.push(node);
-                self.drain(node, drain);
+            Step::Set(setting) => {
+                self.lifts.push(match &setting {
+                    Setting::Drain(node, _) => Setting::Drain(node.clone(), None),
+                    Setting::Cap(kind, _) => Setting::Cap(kind.clone(), None),
+                });
+                self.tally.settings += 1;
+                self.broadcast(Role::Distributor, now, Message::Set(setting));
             }
             Step::StrikeLeader(..) => {}
             Step::AgeOut => {
@@ -55,14 +59,6 @@ impl World<'_> {
                 self.outages.insert(store, (applies, now + length));
             }
         }
-    }
-
-    pub(super) fn drain(&mut self, node: usize, drain: Option<Drain>) {
-        self.broadcast(
-            Role::Distributor,
-            self.now,
-            Message::Drain(node_name(node), drain),
-        );
     }
 
     pub(super) fn crash(&mut self, part: Part, length: Duration) {

@@ -1,0 +1,35 @@
+//! Drains and caps, which take effect once they are stored.
+
+use plimsoll_wire::Seq;
+
+use super::nodes;
+use crate::logic::{Action, Distributor, Failed, Setting};
+
+pub(crate) fn on_saved(d: &mut Distributor, result: Result<(), Failed>) {
+    let Some((setting, ticket)) = d.journal.settings_mut().pop(&mut d.actions) else {
+        return;
+    };
+    if result.is_ok() {
+        apply(d, setting);
+    }
+    d.actions
+        .extend(ticket.map(|ticket| Action::Done { ticket, result }));
+}
+
+pub(super) fn apply(d: &mut Distributor, setting: Setting) {
+    match setting {
+        Setting::Drain(name, drain) => {
+            d.cluster.set_drain(&name, drain);
+            nodes::restricted(d, &name);
+        }
+        Setting::Cap(kind, max_running) => {
+            let allocated = d.scheduler.allocations().map(|(attempt, _)| attempt.job());
+            let of_kind = |seq: &Seq| {
+                let key = d.jobs.class(*seq).and_then(|c| d.scheduler.queue().key(c));
+                key.is_some_and(|key| *key.kind == *kind)
+            };
+            let placed = allocated.chain(d.jobs.orphans()).filter(of_kind).collect();
+            d.scheduler.set_cap(&kind, max_running, placed);
+        }
+    }
+}

@@ -1,0 +1,360 @@
+//! Drives the distributor's logic for one time in office.
+
+use std::{mem, time::Duration};
+
+use plimsoll_distributor::logic::{
+    Action, Distributor, Failed, HistoryInput, Input, RecoveryInput, RecoveryStep, Ticket, views,
+};
+use plimsoll_flow::Moment;
+
+use plimsoll_wire::{Epoch, Seq};
+
+use super::{Turn, service::Term};
+use crate::faults::{
+    jetstream::{Request, Response},
+    message::{Deed, Message, Part, Role, node_index},
+    plan::Setup,
+};
+
+const ROSTER_TIMEOUT: Duration = Duration::from_secs(1);
+/// How often a stream is read without word that it has grown.
+const READ_EVERY: Duration = Duration::from_secs(1);
+/// Far sooner than in production, so that it falls in the midst of things.
+const REDELIVER_EVERY: Duration = Duration::from_secs(2);
+
+/// A check walks every job. With more jobs than this, it is left out of some turns.
+const JOBS_PER_CHECK: u64 = 64;
+/// Nobody waits to hear that a setting has been stored.
+const SETTING: Ticket = Ticket(u64::MAX);
+
+pub(in crate::faults) struct DistributorDriver {
+    epoch: u64,
+    logic: Distributor,
+    /// Waits here while the lease is not valid.
+    inbox: Vec<Message>,
+    /// The step of its recovery that is under way.
+    recovery: Option<RecoveryStep>,
+    /// Turns to go until its invariants are checked again.
+    check_in: u64,
+    jobs: Reader,
+    jobs_read: Seq,
+    /// When the messages that it has not acknowledged come again.
+    redelivery: Moment,
+    node_events: Reader,
+    node_events_read: u64,
+    reading_history: bool,
+    history_read: usize,
+    /// The stamp of the request that is out, and when to give up on it.
+    roster: Option<((Epoch, u64), Moment)>,
+}
+
+/// Reads a stream, one request at a time.
+#[derive(Debug, Default)]
+struct Reader {
+    busy: bool,
+    due: Moment,
+}
+
+impl Reader {
+    fn next_timeout(&self) -> Option<Moment> {
+        (!self.busy).then_some(self.due)
+    }
+
+    fn starts(&mut self, now: Moment) -> bool {
+        let starts = self.next_timeout().is_some_and(|due| due <= now);
+        if starts {
+            (self.busy, self.due) = (true, now + READ_EVERY);
+        }
+        starts
+    }
+}
+
+impl DistributorDriver {
+    fn on_message(&mut self, turn: &mut Turn, message: Message) {
+        let input = match message {
+            Message::Answer(call, Err(Failed)) if self.recovery.is_some() => {
+                return turn.call(self.epoch, call.request);
+            }
+            Message::Answer(_, Ok(response)) if self.recovery.is_some() => {
+                return self.recover(turn, response);
+            }
+            Message::Answer(call, answer) => return self.on_answer(turn.now, call.request, answer),
+            _ if !self.logic.has_recovered() => return,
+            Message::Submitted => return self.jobs.due = turn.now,
+            Message::NodeChanged => return self.node_events.due = turn.now,
+            Message::Set(setting) => Input::Set {
+                setting,
+                ticket: SETTING,
+            },
+            Message::Report(node, frame) => Input::Frame { node, frame },
+            Message::Cancel(id, number) if views::describe(&self.logic, &id, None).is_some() => {
+                Input::Cancel {
+                    id,
+                    ticket: Ticket(number),
+                }
+            }
+            Message::Roster(stamp, roster) if self.roster.is_some_and(|(s, _)| s == stamp) => {
+                self.roster = None;
+                Input::Roster(Ok(roster))
+            }
+            _ => return,
+        };
+        self.logic.handle(turn.now, input);
+    }
+
+    /// Takes the answer to a step of its recovery.
+    fn recover(&mut self, turn: &mut Turn, response: Response) {
+        let now = turn.now;
+        let mut next_page = None;
+        let inputs = match response {
+            Response::Stored(revision) => vec![RecoveryInput::EpochWritten(revision)],
+            Response::NodeEvents(_) => {
+                self.on_answer(now, Request::LatestNodeEvents, Ok(response));
+                vec![RecoveryInput::CaughtUp]
+            }
+            Response::State(state) => {
+                let kinds = state.kinds.into_values().map(RecoveryInput::Kind);
+                let settings = state.settings.into_iter().map(RecoveryInput::Setting);
+                kinds
+                    .chain(settings)
+                    .chain([RecoveryInput::CaughtUp])
+                    .collect()
+            }
+            Response::Entries(entries) => {
+                next_page = entries.last().map(|last| Request::Replay {
+                    from: last.revision + 1,
+                });
+                entries.into_iter().map(RecoveryInput::Entry).collect()
+            }
+            _ => vec![RecoveryInput::Room(None)],
+        };
+        for input in inputs {
+            self.logic.handle(now, Input::Recovery(input));
+        }
+        self.recovery = self.recovery.filter(|_| !self.logic.has_recovered());
+        self.carry_out_all(turn);
+        if let (Some(request), Some(RecoveryStep::ReplayQueue { .. })) = (next_page, self.recovery)
+        {
+            turn.call(self.epoch, request);
+        }
+    }
+
+    fn on_answer(&mut self, now: Moment, request: Request, answer: Result<Response, Failed>) {
+        let input = match (request, answer) {
+            (Request::Take { .. }, answer) => {
+                self.jobs.busy = false;
+                let Ok(Response::Taken(taken)) = answer else {
+                    return;
+                };
+                for submission in taken {
+                    (self.jobs.due, self.jobs_read) = (now, submission.seq);
+                    self.logic.handle(now, Input::Submitted(submission));
+                }
+                return;
+            }
+            (Request::NodeEvents { .. } | Request::LatestNodeEvents, answer) => {
+                self.node_events.busy = false;
+                let Ok(Response::NodeEvents(events)) = answer else {
+                    return;
+                };
+                for (seq, event) in events {
+                    self.node_events_read = seq;
+                    self.logic.handle(now, Input::NodeEvent { seq, event });
+                }
+                return;
+            }
+            (Request::History { .. }, answer) => {
+                self.reading_history = false;
+                let Ok(Response::Events(events)) = answer else {
+                    return;
+                };
+                for event in events {
+                    self.history_read += 1;
+                    let event = HistoryInput::Event(self.history_read as u64, event);
+                    self.logic.handle(now, Input::History(event));
+                }
+                Input::History(HistoryInput::End { first_event: 1 })
+            }
+            (Request::Write { seq, .. }, answer) => Input::Written {
+                seq,
+                result: answer.and_then(Response::stored),
+            },
+            (Request::Publish(ticket, ..), Ok(Response::Done)) => Input::Published {
+                ticket,
+                result: Ok(()),
+            },
+            (Request::Publish(ticket, ..), answer) => Input::Published {
+                ticket,
+                result: answer.and_then(Response::stored).map(drop),
+            },
+            (Request::Read(seq), answer) => Input::Read {
+                seq,
+                result: answer.map(Response::entry),
+            },
+            (Request::ReadEvent(query), answer) => Input::EventRead {
+                query,
+                result: answer.map(Response::event),
+            },
+            (Request::Next { .. }, answer) => Input::Next(answer.map(Response::entry)),
+            (Request::Purge(purge), answer) => Input::Purged {
+                purge,
+                result: answer.map(drop),
+            },
+            (Request::SaveSetting(_), answer) => Input::SettingSaved(answer.map(drop)),
+            _ => return,
+        };
+        self.logic.handle(now, input);
+    }
+
+    fn carry_out_all(&mut self, turn: &mut Turn) {
+        while let Some(action) = self.logic.poll_action() {
+            self.carry_out(turn, action);
+        }
+    }
+
+    fn check_invariants(&mut self, turn: &mut Turn) {
+        self.check_in = self.check_in.saturating_sub(1);
+        if self.check_in == 0 {
+            turn.deeds
+                .extend(self.logic.check_invariants().err().map(Deed::Inconsistent));
+            let status = views::status(&self.logic);
+            self.check_in = (status.queued + status.running).div_ceil(JOBS_PER_CHECK);
+        }
+    }
+
+    fn carry_out(&mut self, turn: &mut Turn, action: Action) {
+        let request = match action {
+            Action::Recover(step) => match self.recovery.insert(step) {
+                RecoveryStep::WriteEpoch => Request::WriteEpoch,
+                RecoveryStep::ReplayNodeEvents => Request::LatestNodeEvents,
+                RecoveryStep::ReplayState => Request::ReadState,
+                &mut RecoveryStep::ReplayQueue { from } => Request::Replay { from },
+                RecoveryStep::ReadRoom => Request::ReadRoom,
+            },
+            Action::Write {
+                seq,
+                expected,
+                record,
+            } => Request::Write {
+                seq,
+                expected,
+                record,
+            },
+            Action::Read { seq } => Request::Read(seq),
+            Action::ReadEvent(query) => Request::ReadEvent(query),
+            Action::Publish {
+                ticket,
+                event,
+                guard,
+            } => Request::Publish(ticket, event, guard),
+            Action::SaveSetting(setting) => Request::SaveSetting(setting),
+            Action::Ack { seq } => Request::Ack(seq),
+            Action::ReadNext { from } => Request::Next { from },
+            Action::Purge(purge) => Request::Purge(purge),
+            Action::SaveKind { name, record } => Request::SaveKind(name, record),
+            Action::Send { node, frame } => {
+                let agent = Part(Role::Agent, node_index(&node));
+                return turn
+                    .deeds
+                    .push(Deed::Send(agent, Message::Orders(Box::new(frame))));
+            }
+            Action::AskRoster(request) => {
+                self.roster = Some((request.stamp, turn.now + ROSTER_TIMEOUT));
+                let message = Message::AskRoster(turn.part, request);
+                return turn.deeds.push(Deed::Broadcast(Role::Monitor, message));
+            }
+            Action::Ended(_)
+            | Action::Done {
+                ticket: SETTING, ..
+            } => return,
+            Action::Done { ticket, .. } => return turn.deeds.push(Deed::Cancelled(ticket.0)),
+        };
+        turn.call(self.epoch, request);
+    }
+}
+
+impl Term for DistributorDriver {
+    type Settings = Setup;
+
+    fn begin(setup: &Setup, epoch: u64, turn: &mut Turn) -> Self {
+        let mut driver = Self {
+            epoch,
+            logic: Distributor::new(setup.settings.clone(), Epoch(epoch), turn.now, turn.wall),
+            inbox: Vec::new(),
+            recovery: None,
+            check_in: 0,
+            jobs: Reader::default(),
+            jobs_read: 0,
+            redelivery: turn.now,
+            node_events: Reader::default(),
+            node_events_read: 0,
+            reading_history: false,
+            history_read: 0,
+            roster: None,
+        };
+        driver.carry_out_all(turn);
+        driver
+    }
+
+    fn receive(&mut self, _: &mut Turn, message: Message, _leading: bool) {
+        self.inbox.push(message);
+    }
+
+    fn act(&mut self, turn: &mut Turn) {
+        let now = turn.now;
+        self.logic.handle(now, Input::Wall(turn.wall));
+        for message in mem::take(&mut self.inbox) {
+            self.on_message(turn, message);
+        }
+        if !self.logic.has_recovered() {
+            return;
+        }
+        if self.roster.take_if(|(_, until)| *until <= now).is_some() {
+            self.logic.handle(now, Input::Roster(Err(Failed)));
+        }
+        self.logic.flush(now);
+        self.check_invariants(turn);
+        self.carry_out_all(turn);
+        if self.logic.wants_jobs() && self.jobs.starts(now) {
+            if self.redelivery <= now {
+                (self.jobs_read, self.redelivery) = (0, now + REDELIVER_EVERY);
+            }
+            turn.call(
+                self.epoch,
+                Request::Take {
+                    after: self.jobs_read,
+                },
+            );
+        }
+
+        if self.logic.wants_history() && !mem::replace(&mut self.reading_history, true) {
+            self.logic.handle(now, Input::History(HistoryInput::Begin));
+            let after = self.history_read;
+            turn.call(self.epoch, Request::History { after });
+        }
+        if self.node_events.starts(now) {
+            let after = self.node_events_read;
+            turn.call(self.epoch, Request::NodeEvents { after });
+        }
+    }
+
+    fn next_timeout(&self) -> Option<Moment> {
+        let timers = [
+            Some(self.logic.next_timeout()),
+            self.roster.map(|(_, until)| until),
+            self.jobs.next_timeout().filter(|_| self.logic.wants_jobs()),
+            self.node_events.next_timeout(),
+        ];
+        timers
+            .into_iter()
+            .flatten()
+            .min()
+            .filter(|_| self.logic.has_recovered())
+    }
+
+    fn leftovers(&self) -> Option<String> {
+        let status = views::status(&self.logic);
+        let (queued, running) = (status.queued, status.running);
+        (queued + running > 0).then(|| format!("counts {queued} jobs queued and {running} running"))
+    }
+}
