@@ -24,6 +24,7 @@ mod logs;
 mod machine;
 mod measuring;
 mod monitor;
+mod naming;
 mod overload;
 mod piping;
 mod placement;

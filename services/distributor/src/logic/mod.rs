@@ -223,7 +223,7 @@ impl Distributor {
         self.jobs.check_invariants()?;
         self.journal.check_invariants()?;
         self.cluster.check_invariants()?;
-        self.scheduler.check_invariants()?;
+        self.scheduler.check_invariants(&self.facts())?;
         self.estimator.check_invariants()?;
         reactor::invariants::check(self)
     }

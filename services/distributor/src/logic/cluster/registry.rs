@@ -234,7 +234,9 @@ impl Registry {
         };
         self.all.iter().any(|(name, node)| {
             node.was_present_within(time, now)
-                && constraints.allow(name, &node.labels, &node.capacity)
+                && constraints
+                    .check_outline(name, &node.labels, &node.capacity)
+                    .is_ok()
         })
     }
 

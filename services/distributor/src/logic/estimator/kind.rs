@@ -35,6 +35,8 @@ pub(super) struct Guess {
 pub struct KindRecord {
     v: u32,
     pub(super) name: Arc<str>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    alias: Option<Arc<str>>,
     learned: Learned,
 }
 
@@ -64,6 +66,7 @@ struct Sampled {
 pub(super) struct Kind {
     learned: Learned,
     sampled: Sampled,
+    pub alias: Option<Arc<str>>,
     pub used: u64,
     pub stored: bool,
 }
@@ -170,6 +173,7 @@ impl Kind {
         KindRecord {
             v: FORMAT,
             name,
+            alias: self.alias.clone(),
             learned: self.learned.clone(),
         }
     }
@@ -177,6 +181,7 @@ impl Kind {
     pub(super) fn restore(record: KindRecord) -> Option<Self> {
         (record.v == FORMAT).then(|| Self {
             learned: record.learned,
+            alias: record.alias,
             stored: true,
             ..Self::default()
         })

@@ -10,16 +10,19 @@ use std::{
     sync::Arc,
 };
 
-use plimsoll_protocol::{Resource, api};
+use plimsoll_protocol::{JobSpec, Resource, api};
 use plimsoll_wire::{AttemptUse, Cause, Ended};
 
 use super::{
     Action,
-    model::{Checked, ClassKey, Demand, Forecast, Growth, Machine, PerResource, RESOURCES, ensure},
+    model::{
+        Checked, ClassKey, Demand, Forecast, Growth, KindName, Machine, PerResource, RESOURCES,
+        ensure,
+    },
 };
 pub use kind::KindRecord;
 use kind::{Guess, Kind};
-pub(super) use naming::default_kind;
+use naming::Namer;
 
 /// No job counts as less, which bounds a node's jobs at several hundred for each CPU.
 const LEAST_CPUS: f64 = 0.002;
@@ -29,6 +32,7 @@ const MAX_SAVES: usize = 64;
 #[derive(Debug)]
 pub(super) struct Estimator {
     all: BTreeMap<Arc<str>, Kind>,
+    namer: Namer,
     unsaved: BTreeSet<Arc<str>>,
     /// Counts uses, to tell which kind was used longest ago.
     clock: u64,
@@ -40,6 +44,7 @@ impl Estimator {
     pub(super) fn new(limit: usize, needs_are_exact: bool) -> Self {
         Self {
             all: BTreeMap::new(),
+            namer: Namer::default(),
             unsaved: BTreeSet::new(),
             clock: 0,
             limit,
@@ -47,10 +52,18 @@ impl Estimator {
         }
     }
 
+    /// The kind of a new job.
+    pub(super) fn name(&mut self, job: &JobSpec) -> KindName {
+        match &job.kind {
+            Some(name) => KindName::plain(name),
+            None => self.namer.name(&job.command),
+        }
+    }
+
     pub(super) fn forecast(&self, key: &ClassKey, machine: Machine) -> Forecast {
         use Resource::{Cpu, Memory};
         let unknown = Kind::default();
-        let kind = self.all.get(&key.kind).unwrap_or(&unknown);
+        let kind = self.all.get(&key.kind.name).unwrap_or(&unknown);
         let total = machine.gauge.total;
         // As if each CPU ran one such job.
         let below_pause = total.memory as f64 * machine.offer.watermarks.pause;
@@ -94,7 +107,8 @@ impl Estimator {
     }
 
     /// Learns from an attempt that has ended.
-    pub(super) fn learn(&mut self, name: &Arc<str>, size: Option<f64>, ended: &Ended) {
+    pub(super) fn learn(&mut self, kind: &KindName, size: Option<f64>, ended: &Ended) {
+        let name = &kind.name;
         match ended.cause {
             Cause::CannotStart(_) | Cause::InputFailed(_) => return,
             Cause::Exited | Cause::TimedOut | Cause::OutputFailed(_) => {
@@ -103,6 +117,7 @@ impl Estimator {
             }
             _ => return self.touch(name).cut_short(ended),
         }
+        self.touch(name).alias.clone_from(&kind.alias);
         if !self.unsaved.contains(name) {
             self.unsaved.insert(name.clone());
         }
@@ -127,20 +142,33 @@ impl Estimator {
             .collect();
         by_use.sort_unstable();
         for (_, name) in by_use.into_iter().take(self.all.len().div_ceil(8)) {
-            self.forget(&name);
+            self.remove(&name);
         }
     }
 
-    /// Returns whether anything was known.
-    pub(super) fn forget(&mut self, name: &str) -> bool {
-        let Some((name, kind)) = self.all.remove_entry(name) else {
-            return false;
+    /// The kinds that go by a name, as their own or as their last job's alias.
+    fn called(&self, name: &str) -> impl Iterator<Item = &Arc<str>> {
+        let called = move |(own, kind): &(&Arc<str>, &Kind)| {
+            ***own == *name || kind.alias.as_deref() == Some(name)
         };
-        match kind.stored {
-            true => self.unsaved.insert(name),
-            false => self.unsaved.remove(&name),
+        self.all.iter().filter(called).map(|(own, _)| own)
+    }
+
+    pub(super) fn knows(&self, name: &str) -> bool {
+        self.called(name).next().is_some()
+    }
+
+    pub(super) fn forget(&mut self, name: &str) {
+        for name in self.called(name).cloned().collect::<Vec<_>>() {
+            self.remove(&name);
+        }
+    }
+
+    fn remove(&mut self, name: &Arc<str>) {
+        match self.all.remove(name).is_some_and(|kind| kind.stored) {
+            true => self.unsaved.insert(name.clone()),
+            false => self.unsaved.remove(name),
         };
-        true
     }
 
     pub(super) fn restore(&mut self, record: KindRecord) {
@@ -172,10 +200,6 @@ impl Estimator {
             .all
             .range::<str, _>((after.map_or(Unbounded, Excluded), Unbounded));
         later.map(|(name, kind)| kind.describe(name))
-    }
-
-    pub(super) fn knows(&self, name: &str) -> bool {
-        self.all.contains_key(name)
     }
 
     pub(super) fn check_invariants(&self) -> Checked {

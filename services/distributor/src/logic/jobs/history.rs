@@ -21,7 +21,8 @@ pub(crate) struct Past {
     name: Option<JobId>,
     /// The sequence of its `finished`.
     pub event: u64,
-    kind: u64,
+    /// The hashes of its kind's two names.
+    kind: [u64; 2],
     pub state: FinalState,
 }
 
@@ -31,7 +32,7 @@ impl Past {
     }
 
     pub(crate) fn is_of(&self, kind: &str) -> bool {
-        self.kind == fnv(kind.bytes())
+        self.kind.contains(&fnv(kind.bytes()))
     }
 }
 
@@ -106,7 +107,8 @@ impl History {
         let past = Past {
             name: Some(&event.id).filter(|id| id.seq().is_none()).cloned(),
             event: place,
-            kind: fnv(done.kind.bytes()),
+            kind: [&done.kind, done.kind_alias.as_ref().unwrap_or(&done.kind)]
+                .map(|name| fnv(name.bytes())),
             state: done.state,
         };
         self.jobs.insert(done.seq, past);

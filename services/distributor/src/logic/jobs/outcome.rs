@@ -145,7 +145,8 @@ pub(crate) fn judge(job: &mut Job, (node, ended): Report) -> Verdict {
 
 pub(super) fn finished(seq: Seq, job: &Job, outcome: Outcome, report: Option<Report>) -> Finished {
     let body = job.open().expect("only an open job finishes");
-    let mut finished = Finished::new(seq, body.kind.to_string(), outcome.state);
+    let mut finished = Finished::new(seq, body.kind.name.to_string(), outcome.state);
+    finished.kind_alias = body.kind.alias.as_deref().map(String::from);
     (finished.reason, finished.message) = outcome.reason.unzip();
     finished.attempts = body.attempts;
     finished.node = job.assignee().map(|assignee| assignee.node.clone());

@@ -1,11 +1,9 @@
 //! A class: jobs that placement cannot tell apart, so that only the first of them need be tried.
 
-use std::sync::Arc;
-
 use plimsoll_protocol::{Labels, NodeName, Resource};
-use plimsoll_wire::Resources;
+use plimsoll_wire::{Levels, Resources};
 
-use super::{Body, Machine, PerResource, RESOURCES};
+use super::{Body, KindName, Machine, PerResource, RESOURCES};
 
 /// Sizes within about 4 % of each other share a class.
 const STEPS_PER_DOUBLING: f64 = 8.0;
@@ -14,7 +12,7 @@ const LARGER: f64 = 1.02;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ClassKey {
-    pub kind: Arc<str>,
+    pub kind: KindName,
     pub priority: i32,
     size_step: Option<i32>,
     /// A floor under its estimate, from its evictions.
@@ -30,6 +28,19 @@ pub(crate) struct Constraints {
     outgrew: PerResource<u64>,
     pub requires: Labels,
     refused_by: Vec<NodeName>,
+    /// The lowest level of agent that understands the job.
+    pub level: u32,
+}
+
+/// Which constraint a node fails. They are checked in this order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Unsuitable {
+    Labels,
+    TooSmall,
+    /// The job could not start there.
+    Refused,
+    /// Its agent does not know a field of the job.
+    Outdated,
 }
 
 /// How many whole steps make one CPU or one byte. A key must be comparable, which a float is not.
@@ -86,6 +97,7 @@ impl Constraints {
             outgrew: PerResource::from_fn(|resource| tally.outgrew.get(resource)),
             requires: body.job.requires.clone(),
             refused_by: tally.refused_by.clone(),
+            level: Levels::of(&body.job).node,
         }
     }
 
@@ -95,7 +107,7 @@ impl Constraints {
     }
 
     /// How much a node must have in all.
-    pub(crate) fn least_total(&self, resource: Resource) -> f64 {
+    fn least_total(&self, resource: Resource) -> f64 {
         let larger = (self.outgrew[resource] as f64 * LARGER).trunc();
         self.needs(resource).max(larger)
     }
@@ -106,15 +118,48 @@ impl Constraints {
             .all(|(key, value)| labels.get(key) == Some(value))
     }
 
-    pub(crate) fn allow(&self, name: &NodeName, labels: &Labels, total: &Resources) -> bool {
-        let large_enough = |r: &Resource| total.get(*r) >= self.least_total(*r);
-        self.accepts(labels)
-            && RESOURCES.iter().all(large_enough)
-            && !self.refused_by.contains(name)
+    /// As [`Self::check`], for a node of which only its labels and its size are known.
+    pub(crate) fn check_outline(
+        &self,
+        name: &NodeName,
+        labels: &Labels,
+        total: &Resources,
+    ) -> Result<(), Unsuitable> {
+        if !self.accepts(labels) {
+            Err(Unsuitable::Labels)
+        } else if RESOURCES
+            .iter()
+            .any(|r| total.get(*r) < self.least_total(*r))
+        {
+            Err(Unsuitable::TooSmall)
+        } else if self.refused_by.contains(name) {
+            Err(Unsuitable::Refused)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn check(&self, name: &NodeName, machine: Machine) -> Result<(), Unsuitable> {
+        self.check_outline(name, &machine.offer.labels, &machine.gauge.total)?;
+        (machine.level() >= self.level)
+            .then_some(())
+            .ok_or(Unsuitable::Outdated)
     }
 
     pub(crate) fn suit(&self, name: &NodeName, machine: Machine) -> bool {
-        self.allow(name, &machine.offer.labels, &machine.gauge.total)
+        self.check(name, machine).is_ok()
+    }
+
+    /// Weaker constraints that many jobs share, even if each declares needs of its own.
+    pub(crate) fn rounded_down(&self) -> Self {
+        let round = |amounts: PerResource<u64>| {
+            PerResource::from_fn(|r| amounts[r].checked_ilog2().map_or(0, |log| 1 << log))
+        };
+        Self {
+            needs: round(self.needs),
+            outgrew: round(self.outgrew),
+            ..self.clone()
+        }
     }
 
     /// Whether the job has failed to start on some node.

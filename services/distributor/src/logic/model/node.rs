@@ -1,7 +1,7 @@
 //! What placement needs to be told about a node.
 
 use plimsoll_protocol::{NodeState, Resource};
-use plimsoll_wire::{Gauge, Offer};
+use plimsoll_wire::{FIRST_LEVEL, Gauge, Offer};
 
 /// What a node offers, and its latest load.
 #[derive(Debug, Clone, Copy)]
@@ -10,8 +10,15 @@ pub(crate) struct Machine<'a> {
     pub gauge: &'a Gauge,
 }
 
+impl Machine<'_> {
+    /// Which job fields and orders its agent understands. Until the roster tells, only the first release's.
+    pub(crate) fn level(&self) -> u32 {
+        self.offer.level.max(FIRST_LEVEL)
+    }
+}
+
 /// Why a node takes no job of any size now.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Closed {
     /// It is paused or overloaded.
     Short(Resource),

@@ -8,6 +8,8 @@ use plimsoll_protocol::{
 use plimsoll_wire::{AttemptId, Epoch, Seq};
 use serde::{Deserialize, Serialize};
 
+use super::KindName;
+
 /// The `v` of every record that the distributor stores.
 pub const FORMAT: u32 = 1;
 
@@ -34,7 +36,11 @@ pub(crate) enum Stage {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Open {
     pub job: Arc<JobSpec>,
-    pub kind: Arc<str>,
+    /// As the first release names it, whose caps go by this.
+    kind: Arc<str>,
+    /// Set if its needs are learned under another name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    learned_as: Option<Arc<str>>,
     pub submitted: Timestamp,
     /// The size of its message, which counts against the queue's limit.
     pub bytes: u32,
@@ -56,7 +62,7 @@ pub(crate) struct Open {
 #[derive(Debug, Clone)]
 pub(crate) struct Body {
     pub job: Arc<JobSpec>,
-    pub kind: Arc<str>,
+    pub kind: KindName,
     pub submitted: Timestamp,
     pub bytes: u32,
     pub tally: Arc<Tally>,
@@ -66,7 +72,7 @@ pub(crate) struct Body {
 }
 
 impl Body {
-    pub(crate) fn new(job: JobSpec, kind: Arc<str>, submitted: Timestamp, bytes: u32) -> Self {
+    pub(crate) fn new(job: JobSpec, kind: KindName, submitted: Timestamp, bytes: u32) -> Self {
         static CLEAN: LazyLock<Arc<Tally>> = LazyLock::new(Arc::default);
         Self {
             job: Arc::new(job),
@@ -86,9 +92,11 @@ impl Body {
 
 impl Open {
     pub(crate) fn new(body: Body, assignee: Option<Assignee>, halt: Option<Halt>) -> Self {
+        let KindName { name, alias } = body.kind;
         Self {
             job: body.job,
-            kind: body.kind,
+            learned_as: alias.is_some().then(|| name.clone()),
+            kind: alias.unwrap_or(name),
             submitted: body.submitted,
             bytes: body.bytes,
             tally: body.tally,
@@ -102,7 +110,10 @@ impl Open {
     pub(crate) fn body(&self) -> Body {
         Body {
             job: self.job.clone(),
-            kind: self.kind.clone(),
+            kind: KindName {
+                name: self.learned_as.as_ref().unwrap_or(&self.kind).clone(),
+                alias: self.learned_as.is_some().then(|| self.kind.clone()),
+            },
             submitted: self.submitted,
             bytes: self.bytes,
             tally: self.tally.clone(),

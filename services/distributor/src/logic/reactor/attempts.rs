@@ -40,7 +40,7 @@ pub(super) fn learn(d: &mut Distributor, (name, ended): Report) {
     let (kind, size) = (body.kind.clone(), body.job.size);
     d.estimator.learn(&kind, size, ended);
     let runs_on = |other: &NodeName| d.scheduler.runs_kind(other, &kind);
-    if d.cluster.judge(d.now, name, &kind, ended, runs_on) {
+    if d.cluster.judge(d.now, name, &kind.name, ended, runs_on) {
         nodes::restricted(d, name);
     }
 }
@@ -149,12 +149,14 @@ pub(crate) fn give_up_on_orphans(d: &mut Distributor) {
 /// Takes over an attempt from a stored record.
 pub(super) fn adopt(d: &mut Distributor, to: &Assignee) {
     let seq = to.attempt.job();
-    d.scheduler
-        .count_against_cap(seq, &body(d, seq).kind.clone());
+    let class = d
+        .jobs
+        .class(seq)
+        .expect("a job is in its class before it is adopted");
+    d.scheduler.count_against_caps(seq, class);
     if d.cluster.incarnation(&to.node) != Some(&to.incarnation) {
         return orphan(d, to, true);
     }
-    let class = d.jobs.class(seq);
     if d.scheduler.presume(d.now, &to.node, to.attempt, class)
         && d.cluster.links().is_synced(&to.node)
     {
@@ -187,7 +189,8 @@ pub(super) fn listed(d: &mut Distributor, name: &NodeName, session: Session, ite
         };
         reinstate(d, assignee);
     }
-    d.scheduler.accept(name, attempt, d.jobs.class(seq));
+    let class = d.jobs.class(seq).expect("an open job has a class");
+    d.scheduler.accept(name, attempt, class);
     if is_news {
         started(d, attempt, true);
     }

@@ -18,7 +18,6 @@ use plimsoll_wire::{Ended, Offer, Order, Session, StopReason};
 
 use super::{
     Distributor,
-    estimator::default_kind,
     jobs::{Arrival, Decision, Outcome},
     model::{Body, Effect},
 };
@@ -34,11 +33,8 @@ pub(super) fn job_submitted(d: &mut Distributor, decision: Decision) {
             job,
             ..
         }) => {
-            let kind = job
-                .kind
-                .clone()
-                .unwrap_or_else(|| default_kind(&job.command));
-            let body = Body::new(job, kind.into(), time, bytes);
+            let kind = d.estimator.name(&job);
+            let body = Body::new(job, kind, time, bytes);
             d.jobs
                 .admit(seq, &id, body.clone(), |seq| d.journal.is_unwritten(seq));
             d.journal.enter(seq, 0, true);
@@ -97,7 +93,10 @@ fn node_joined(d: &mut Distributor, name: &NodeName, incarnation: Incarnation, o
     }
     d.scheduler.add_node(name);
     for attempt in d.jobs.reclaim_orphans(name, &incarnation) {
-        let class = d.jobs.class(attempt.job());
+        let class = d
+            .jobs
+            .class(attempt.job())
+            .expect("an orphan's job is open");
         d.scheduler.presume(d.now, name, attempt, class);
     }
     if d.cluster.join(d.now, name, incarnation, offer) {
@@ -119,10 +118,11 @@ fn node_left(d: &mut Distributor, name: &NodeName, incarnation: Incarnation, lef
 /// A node is overloaded: evict for the most pressing resource for which that helps.
 fn node_overloaded(d: &mut Distributor, name: &NodeName) {
     let overloads = d.cluster.node(name).into_iter().flat_map(|n| n.overloads());
-    let mut plans = overloads.map(|r| (r, d.scheduler.victims(name, r, &d.facts())));
-    let plan = plans.find(|(_, victims)| !victims.is_empty());
-    drop(plans);
-    if let Some((resource, victims)) = plan {
-        nodes::stop_attempts(d, name, victims, StopReason::Evicted(resource));
+    for resource in overloads.collect::<Vec<_>>() {
+        let (scheduler, facts) = d.scheduling();
+        let victims = scheduler.evict(name, resource, &facts);
+        if !victims.is_empty() {
+            return nodes::stop_attempts(d, name, victims, StopReason::Evicted(resource));
+        }
     }
 }

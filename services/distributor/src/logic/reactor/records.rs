@@ -19,11 +19,6 @@ use crate::logic::{
 
 /// Applies an operation to a job, as soon as the job is loaded.
 pub(super) fn apply(d: &mut Distributor, seq: Seq, operation: Operation) {
-    if matches!(operation, Operation::Assign(..) | Operation::Listed(..))
-        && let Some(key) = d.jobs.class(seq).and_then(|c| d.scheduler.queue().key(c))
-    {
-        d.scheduler.count_against_cap(seq, &key.kind.clone());
-    }
     match d.jobs.get(seq) {
         Some(job) if *job.state() == State::Unreadable => {
             // Its node keeps the attempt, for a release that can read the record.
@@ -222,7 +217,7 @@ fn inherit(d: &mut Distributor, seq: Seq, entry: &Entry) {
     } else if let Some(record) = record {
         d.journal.distrust(seq, record.id.clone());
         if let Some(open) = record.open().filter(|open| open.assignee.is_some()) {
-            d.scheduler.count_against_cap(seq, &open.kind);
+            d.scheduler.count_inherited(seq, &open.body().kind);
         }
     }
 }

@@ -62,7 +62,7 @@ fn on_report(d: &mut Distributor, name: &NodeName, session: Session, report: Rep
             }
             if let Some(key) = allocation.class.and_then(|c| d.scheduler.queue().key(c)) {
                 d.estimator
-                    .learn_growth(&key.kind, allocation.growth, &ended);
+                    .learn_growth(&key.kind.name, allocation.growth, &ended);
             }
             let seq = ended.attempt.job();
             records::apply(d, seq, Operation::Ended(name.clone(), session, ended));
@@ -91,7 +91,7 @@ pub(super) fn on_figures(
     };
     for used in usage {
         if let Some(key) = d.scheduler.observe(name, used) {
-            d.estimator.sample(&key.kind, used);
+            d.estimator.sample(&key.kind.name, used);
         }
     }
     node_overloaded(d, name);

@@ -26,7 +26,7 @@ pub(super) fn apply(d: &mut Distributor, setting: Setting) {
             let allocated = d.scheduler.allocations().map(|(attempt, _)| attempt.job());
             let of_kind = |seq: &Seq| {
                 let key = d.jobs.class(*seq).and_then(|c| d.scheduler.queue().key(c));
-                key.is_some_and(|key| *key.kind == *kind)
+                key.is_some_and(|key| key.kind.is(&kind))
             };
             let placed = allocated.chain(d.jobs.orphans()).filter(of_kind).collect();
             d.scheduler.set_cap(&kind, max_running, placed);

@@ -38,20 +38,13 @@ pub(super) fn stuck(
         let patience = STUCK + 3 * facts.round_trip(name);
         for (attempt, one) in scheduler.nodes[name].iter().rev() {
             let is_stuck = one.phase == Phase::Sent && facts.now().since(one.since) > patience;
-            let Some(class) = one
-                .class
-                .filter(|class| is_stuck && scheduler.queue.key(*class).is_some())
-            else {
+            let Some(class) = one.class.filter(|_| is_stuck && !one.stopping) else {
                 continue;
             };
             let takes = |taker: &&NodeName| {
-                let candidate = Candidate::new(scheduler, facts, class, attempt.job(), taker);
-                candidate.suits()
-                    && candidate
-                        .node
-                        .room()
-                        .fit(&candidate.forecast().demand)
-                        .is_ok()
+                Candidate::new(scheduler, facts, class, attempt.job(), taker)
+                    .check()
+                    .is_ok()
             };
             if let Some(taker) = takers.iter().position(takes) {
                 takers.swap_remove(taker);

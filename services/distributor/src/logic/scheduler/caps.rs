@@ -7,6 +7,8 @@ use std::{
 
 use plimsoll_wire::Seq;
 
+use crate::logic::model::KindName;
+
 #[derive(Debug)]
 struct Cap {
     max_running: u32,
@@ -20,6 +22,7 @@ impl Cap {
     }
 }
 
+/// A job is under the caps of both its kind's names.
 #[derive(Debug, Default)]
 pub(crate) struct Caps(BTreeMap<Arc<str>, Cap>);
 
@@ -36,44 +39,57 @@ impl Caps {
         self.0.is_empty()
     }
 
-    pub(super) fn set(&mut self, kind: &str, max_running: Option<u32>, placed: BTreeSet<Seq>) {
+    pub(super) fn is_reached(&self, name: &str) -> bool {
+        self.0.get(name).is_some_and(Cap::is_reached)
+    }
+
+    fn on(&self, kind: &KindName) -> impl Iterator<Item = (&Arc<str>, &Cap)> {
+        kind.names().filter_map(|name| self.0.get_key_value(name))
+    }
+
+    /// The cap that keeps the next job of a kind from being placed, if one does.
+    pub(super) fn reached(&self, kind: &KindName) -> Option<(Arc<str>, u32)> {
+        let (name, cap) = self.on(kind).find(|(_, cap)| cap.is_reached())?;
+        Some((name.clone(), cap.max_running))
+    }
+
+    /// Whether a job that stopped now could not start again, because a cap has been lowered.
+    pub(super) fn are_exceeded(&self, kind: &KindName) -> bool {
+        (self.on(kind)).any(|(_, cap)| cap.placed.len() > cap.max_running as usize)
+    }
+
+    pub(super) fn counts(&self, seq: Seq, kind: &KindName) -> bool {
+        self.on(kind).all(|(_, cap)| cap.placed.contains(&seq))
+    }
+
+    pub(super) fn set(&mut self, name: &str, max_running: Option<u32>, placed: BTreeSet<Seq>) {
         match max_running {
             Some(max_running) => self.0.insert(
-                kind.into(),
+                name.into(),
                 Cap {
                     max_running,
                     placed,
                 },
             ),
-            None => self.0.remove(kind),
+            None => self.0.remove(name),
         };
     }
 
-    /// The cap of a kind, if it keeps its next job from being placed.
-    pub(super) fn reached(&self, kind: &str) -> Option<u32> {
-        let cap = self.0.get(kind).filter(|cap| cap.is_reached())?;
-        Some(cap.max_running)
-    }
-
-    pub(super) fn count(&mut self, seq: Seq, kind: &str) {
-        if let Some(cap) = self.0.get_mut(kind) {
-            cap.placed.insert(seq);
+    pub(super) fn count(&mut self, seq: Seq, kind: &KindName) {
+        for name in kind.names() {
+            if let Some(cap) = self.0.get_mut(name) {
+                cap.placed.insert(seq);
+            }
         }
     }
 
-    /// Returns whether a cap that was reached no longer is.
-    pub(super) fn review(&mut self, is_placed: impl Fn(Seq) -> bool) -> bool {
-        let mut freed = false;
-        for cap in self.0.values_mut() {
+    /// Returns the caps that were reached, and no longer are.
+    pub(super) fn review(&mut self, is_placed: impl Fn(Seq) -> bool) -> Vec<Arc<str>> {
+        let freed = self.0.iter_mut().filter_map(|(name, cap)| {
             let was_reached = cap.is_reached();
             cap.placed.retain(|seq| is_placed(*seq));
-            freed |= was_reached && !cap.is_reached();
-        }
-        freed
-    }
-
-    /// Whether a job is counted against its kind's cap, or there is none.
-    pub(super) fn counts(&self, seq: Seq, kind: &str) -> bool {
-        self.0.get(kind).is_none_or(|cap| cap.placed.contains(&seq))
+            (was_reached && !cap.is_reached()).then(|| name.clone())
+        });
+        freed.collect()
     }
 }

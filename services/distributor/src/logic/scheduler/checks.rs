@@ -1,12 +1,27 @@
-//! May this job go to this node?
+//! May this job go to this node? [`Candidate::check`] is the only answer.
+//!
+//! Placing a job, moving one, recalling one from a backlog and explaining a wait all ask it.
 
-use std::cell::OnceCell;
+use std::{cell::OnceCell, fmt};
 
-use plimsoll_protocol::NodeName;
-use plimsoll_wire::ClassId;
+use plimsoll_protocol::{NodeName, NodeState, Resource};
+use plimsoll_wire::{ClassId, Seq};
 
-use super::{Facts, Scheduler, node::Node, queue::Rank, room::Full};
-use crate::logic::model::{ClassKey, Forecast, Machine, QUICK};
+use super::{Facts, Scheduler, node::Node, queue::Rank};
+use crate::logic::model::{ClassKey, Closed, Forecast, Machine, QUICK, Unsuitable};
+
+/// Why a node does not take a job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Refusal {
+    /// It never will, however empty it gets.
+    Unsuitable(Unsuitable),
+    Closed(Closed),
+    BackOff,
+    Reserved,
+    /// These two mean that only room is lacking.
+    Short(Resource),
+    MaxJobs,
+}
 
 /// One job, and one node that it might go to.
 pub(super) struct Candidate<'a, F> {
@@ -26,7 +41,7 @@ impl<'a, F: Facts> Candidate<'a, F> {
         scheduler: &'a Scheduler,
         facts: &'a F,
         class: ClassId,
-        seq: u64,
+        seq: Seq,
         name: &'a NodeName,
     ) -> Self {
         let key = scheduler.queue.key(class).expect("a job's class exists");
@@ -35,10 +50,7 @@ impl<'a, F: Facts> Candidate<'a, F> {
             facts,
             class,
             key,
-            rank: Rank {
-                priority: std::cmp::Reverse(key.priority),
-                seq,
-            },
+            rank: Rank::of(key, seq),
             name,
             node: &scheduler.nodes[name],
             machine: facts.machine(name),
@@ -46,18 +58,42 @@ impl<'a, F: Facts> Candidate<'a, F> {
         }
     }
 
+    /// The first check that fails, or else how full the node would be with the job.
+    pub(super) fn check(&self) -> Result<f64, Refusal> {
+        let checks = [
+            Self::meets_constraints,
+            Self::is_open,
+            Self::does_not_back_off,
+            Self::respects_reservation,
+            Self::is_below_max_jobs,
+            Self::has_room,
+        ];
+        checks.iter().try_for_each(|check| check(self))?;
+        Ok(self.node.room().score_with(&self.forecast().demand))
+    }
+
     pub(super) fn forecast(&self) -> &Forecast {
         (self.forecast).get_or_init(|| self.facts.forecast(self.key, self.machine))
     }
 
-    pub(super) fn suits(&self) -> bool {
-        self.key.constraints.suit(self.name, self.machine)
+    fn meets_constraints(&self) -> Result<(), Refusal> {
+        (self.key.constraints.check(self.name, self.machine)).map_err(Refusal::Unsuitable)
+    }
+
+    fn is_open(&self) -> Result<(), Refusal> {
+        if self.scheduler.open.contains(self.name) {
+            return Ok(());
+        }
+        // If nothing else is wrong with it, its window is full.
+        Err(Refusal::Closed(
+            self.facts.closed(self.name).unwrap_or(Closed::Busy),
+        ))
     }
 
     /// A node on which a kind has been failing gets one such job at a time, until one has lasted.
-    pub(super) fn backs_off(&self) -> bool {
-        let Some(until) = self.facts.backs_off_until(&self.key.kind, self.name) else {
-            return false;
+    fn does_not_back_off(&self) -> Result<(), Refusal> {
+        let Some(until) = self.facts.backs_off_until(&self.key.kind.name, self.name) else {
+            return Ok(());
         };
         let now = self.facts.now();
         let trials = self
@@ -65,33 +101,63 @@ impl<'a, F: Facts> Candidate<'a, F> {
             .iter()
             .filter(|(_, one)| one.class == Some(self.class));
         let oldest = trials.map(|(_, one)| one.age(now)).reduce(f64::max);
-        oldest.map_or(now < until, |oldest| oldest < QUICK)
+        require(
+            oldest.map_or(now >= until, |oldest| oldest >= QUICK),
+            Refusal::BackOff,
+        )
     }
 
-    pub(super) fn may_pass(&self) -> bool {
+    fn respects_reservation(&self) -> Result<(), Refusal> {
         let Scheduler {
             reservations,
             queue,
             ..
         } = self.scheduler;
-        reservations.let_pass(
-            self.name,
-            self.node,
-            self.machine,
-            queue,
-            self.rank,
-            self.forecast(),
+        let reservation = reservations.ahead_of(self.name, self.rank, queue);
+        let may_pass =
+            reservation.is_none_or(|r| r.lets_pass(self.node, self.machine, self.forecast()));
+        require(may_pass, Refusal::Reserved)
+    }
+
+    fn is_below_max_jobs(&self) -> Result<(), Refusal> {
+        let max_jobs = self.machine.offer.max_jobs;
+        require(
+            max_jobs.is_none_or(|max| self.node.room().jobs() < max),
+            Refusal::MaxJobs,
         )
     }
 
-    pub(super) fn fit(&self) -> Result<f64, Full> {
+    fn has_room(&self) -> Result<(), Refusal> {
         let (room, job) = (self.node.room(), self.forecast());
         let is_unknown = job.seconds.is_none() && job.demand.guessed > 0.0;
-        match room.fit(&job.demand) {
+        let fit = match room.fit(&job.demand) {
             Err(_) if is_unknown && !self.scheduler.runs_kind(self.name, &self.key.kind) => {
                 room.fit_first(&job.demand)
             }
             fit => fit,
+        };
+        fit.map_err(Refusal::Short)
+    }
+}
+
+fn require(condition: bool, otherwise: Refusal) -> Result<(), Refusal> {
+    condition.then_some(()).ok_or(otherwise)
+}
+
+/// Follows "the node is".
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unsuitable(_) => f.write_str("unsuitable"),
+            Self::Short(Resource::Cpu) => f.write_str("short of CPU"),
+            Self::Short(resource) => write!(f, "short of {resource}"),
+            Self::Closed(Closed::Short(resource)) => Self::Short(*resource).fmt(f),
+            Self::Closed(Closed::Busy) => f.write_str("busy with jobs that are ahead of it"),
+            Self::Closed(Closed::Restricted(state)) => NodeState::fmt(state, f),
+            Self::Closed(Closed::Silent) => f.write_str("not answering"),
+            Self::BackOff => f.write_str("failing this kind at once, and tried only now and then"),
+            Self::Reserved => f.write_str("reserved for a job that has waited longer"),
+            Self::MaxJobs => f.write_str("at --max-jobs"),
         }
     }
 }

@@ -30,42 +30,38 @@ pub(super) fn victims(
     let used =
         machine.gauge.foreign.get(resource) + consumers.iter().map(|c| c.amount).sum::<f64>();
     let limit = room::limit(machine, resource, machine.offer.watermarks.pause);
-    let mut chosen = plimsoll_wire::victims(&consumers, used - limit);
-    if resource == Resource::Cpu {
-        // A slow job is better than a stopped one. Each move takes up room, so one at a time.
-        chosen.retain(|attempt| has_room_elsewhere(scheduler, facts, name, *attempt));
-        chosen.truncate(1);
-    }
-    chosen
+    plimsoll_wire::victims(&consumers, used - limit)
 }
 
-/// Whether a running attempt could move to another node, and be better off there.
-fn has_room_elsewhere(
-    scheduler: &Scheduler,
+/// A node that would take a running attempt's job, and on which it would have the CPUs that it uses.
+pub(super) fn destination<'a>(
+    scheduler: &'a Scheduler,
     facts: &impl Facts,
     from: &NodeName,
     attempt: AttemptId,
-) -> bool {
-    let Some(one) = scheduler.nodes[from].get(attempt) else {
-        return false;
+) -> Option<&'a NodeName> {
+    let allocation = scheduler.allocation(from, attempt)?;
+    let (class, used) = (allocation.class?, allocation.usage?);
+    if scheduler
+        .caps
+        .are_exceeded(&scheduler.queue.key(class)?.kind)
+    {
+        return None;
+    }
+    let is_promised = |name| {
+        scheduler
+            .moves
+            .get(name)
+            .is_some_and(|(from, attempt)| scheduler.allocation(from, *attempt).is_some())
     };
-    let Some(class) = one
-        .class
-        .filter(|class| scheduler.queue.key(*class).is_some())
-    else {
-        return false;
-    };
-    scheduler
-        .open
-        .iter()
-        .filter(|(_, name)| *name != from)
-        .any(|(_, name)| {
-            let candidate = Candidate::new(scheduler, facts, class, attempt.job(), name);
-            let mut demand = candidate.forecast().demand;
-            let cpus = one.usage.map_or(demand.cpus(), |used| used.now.cpus);
-            demand[Resource::Cpu].mean = cpus.min(candidate.machine.gauge.total.cpus);
-            candidate.suits()
-                && !scheduler.reservations.is_on(name)
-                && candidate.node.room().shortage(&demand).is_none()
-        })
+    let mut others = scheduler.open.iter().map(|(_, name)| name);
+    others.find(|name| {
+        let candidate = Candidate::new(scheduler, facts, class, attempt.job(), name);
+        let mut demand = candidate.forecast().demand;
+        demand[Resource::Cpu].mean = used.now.cpus.min(candidate.machine.gauge.total.cpus);
+        *name != from
+            && !is_promised(*name)
+            && candidate.check().is_ok()
+            && candidate.node.room().shortage(&demand).is_none()
+    })
 }

@@ -5,6 +5,7 @@ mod backlog;
 mod caps;
 mod checks;
 mod eviction;
+mod lines;
 mod node;
 mod open;
 mod pass;
@@ -16,6 +17,7 @@ mod waiting;
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
+    sync::Arc,
     time::Duration,
 };
 
@@ -23,9 +25,10 @@ use plimsoll_flow::Moment;
 use plimsoll_protocol::{NodeName, Resource};
 use plimsoll_wire::{AttemptId, AttemptUse, ClassId, Estimate, InventoryItem, Seq};
 
-use super::model::{Checked, ClassKey, Closed, Forecast, Machine, ensure};
+use super::model::{Checked, ClassKey, Closed, Forecast, KindName, Machine, ensure};
 pub(crate) use allocation::{Allocation, Phase};
 use caps::Caps;
+use lines::LineKey;
 use node::Node;
 use open::OpenNodes;
 use pass::Pass;
@@ -84,6 +87,8 @@ pub(crate) struct Scheduler {
     caps: Caps,
     /// The class of the last job to be placed, and its node, if it got a slot.
     last_slot: Option<(ClassId, NodeName)>,
+    /// For a node, the last attempt that was stopped on another so as to move to it.
+    moves: BTreeMap<NodeName, (NodeName, AttemptId)>,
 }
 
 fn forecast(queue: &Queue, facts: &impl Facts, class: ClassId, machine: Machine) -> Forecast {
@@ -118,8 +123,12 @@ impl Scheduler {
     }
 
     /// Whether a node has slots for a kind.
-    pub(crate) fn runs_kind(&self, name: &NodeName, kind: &str) -> bool {
-        let of_kind = |class| self.queue.key(class).is_some_and(|key| *key.kind == *kind);
+    pub(crate) fn runs_kind(&self, name: &NodeName, kind: &KindName) -> bool {
+        let of_kind = |class| {
+            self.queue
+                .key(class)
+                .is_some_and(|key| key.kind.name == kind.name)
+        };
         self.node(name)
             .is_some_and(|node| node.classes().any(of_kind))
     }
@@ -150,22 +159,29 @@ impl Scheduler {
     /// Running jobs go on. `placed` is the kind's jobs that are on a node.
     pub(crate) fn set_cap(&mut self, kind: &str, max_running: Option<u32>, placed: BTreeSet<Seq>) {
         self.caps.set(kind, max_running, placed);
-        self.queue.reconsider();
+        self.queue.wake(&LineKey::Capped(kind.into()));
     }
 
-    /// Counts a job that is on a node against its kind's cap, if there is one.
-    pub(crate) fn count_against_cap(&mut self, seq: Seq, kind: &str) {
+    /// Counts a job that is on a node against the caps of its class's kind.
+    pub(crate) fn count_against_caps(&mut self, seq: Seq, class: ClassId) {
+        if let Some(key) = self.queue.key(class) {
+            self.caps.count(seq, &key.kind);
+        }
+    }
+
+    /// The same, for a stored job that is in no class until it has been loaded.
+    pub(crate) fn count_inherited(&mut self, seq: Seq, kind: &KindName) {
         self.caps.count(seq, kind);
     }
 
     /// Frees the places under their caps of the jobs that are no longer on a node.
     pub(crate) fn review_caps(&mut self, is_placed: impl Fn(Seq) -> bool) {
-        if self.caps.review(is_placed) {
-            self.queue.reconsider();
+        for kind in self.caps.review(is_placed) {
+            self.queue.wake(&LineKey::Capped(kind));
         }
     }
 
-    fn cap_reached(&self, class: ClassId) -> Option<u32> {
+    fn cap_reached(&self, class: ClassId) -> Option<(Arc<str>, u32)> {
         (!self.caps.is_empty()).then_some(())?;
         self.caps.reached(&self.queue.key(class)?.kind)
     }
@@ -177,6 +193,8 @@ impl Scheduler {
     pub(crate) fn remove_node(&mut self, name: &NodeName) -> Option<Node> {
         self.open.set(name, None);
         self.backlogged.remove(name);
+        self.moves.remove(name);
+        self.last_slot.take_if(|(_, last)| last == name);
         self.reservations.remove_node(name);
         self.nodes.remove(name)
     }
@@ -203,6 +221,12 @@ impl Scheduler {
             node.measure(machine, |class| {
                 forecast(&self.queue, facts, class, machine)
             });
+            if node.has_grown(machine) {
+                node.note_size(machine);
+                let suits = |line: &&LineKey| matches!(line, LineKey::Unsuited(wanted) if wanted.suit(&name, machine));
+                let woken: Vec<_> = self.queue.lines().parked().filter(suits).cloned().collect();
+                woken.iter().for_each(|line| self.queue.wake(line));
+            }
             if node.has_backlog() {
                 self.backlogged.insert(name.clone());
             }
@@ -227,8 +251,9 @@ impl Scheduler {
         pass: Pass,
         facts: &impl Facts,
     ) -> Vec<(NodeName, AttemptId)> {
-        // While jobs wait in the queue, room that is free is room that they could not use.
-        if pass.changed().is_empty() || self.queue.len() > self.nodes.len() {
+        self.queue.lines_mut().rewind();
+        // While many jobs wait for room, a slot is about to be free where each backlog is.
+        if pass.changed().is_empty() || pass.jobs_refused(&self.queue) > self.nodes.len() {
             return Vec::new();
         }
         self.backlogged
@@ -319,7 +344,7 @@ impl Scheduler {
         now: Moment,
         name: &NodeName,
         attempt: AttemptId,
-        class: Option<ClassId>,
+        class: ClassId,
     ) -> bool {
         (self.changing(name)).is_some_and(|node| node.presume(now, attempt, class))
     }
@@ -337,20 +362,36 @@ impl Scheduler {
     }
 
     /// Accepts an attempt from an inventory as its job's current one.
-    pub(crate) fn accept(&mut self, name: &NodeName, attempt: AttemptId, class: Option<ClassId>) {
+    pub(crate) fn accept(&mut self, name: &NodeName, attempt: AttemptId, class: ClassId) {
+        self.count_against_caps(attempt.job(), class);
         if let Some(allocation) = self.changing(name).and_then(|node| node.get_mut(attempt)) {
-            (allocation.class, allocation.adopted) = (class, false);
+            (allocation.class, allocation.adopted) = (Some(class), false);
         }
     }
 
     /// The attempts to stop on a node that is overloaded with a resource.
-    pub(crate) fn victims(
-        &self,
+    pub(crate) fn evict(
+        &mut self,
         name: &NodeName,
         resource: Resource,
         facts: &impl Facts,
     ) -> Vec<AttemptId> {
-        eviction::victims(self, facts, name, resource)
+        let victims = eviction::victims(self, facts, name, resource);
+        if resource != Resource::Cpu {
+            return victims;
+        }
+        // A slow job is better than a stopped one. Each move takes up room, so one at a time.
+        let with_destination = |attempt| {
+            Some((
+                attempt,
+                eviction::destination(self, facts, name, attempt)?.clone(),
+            ))
+        };
+        let Some((attempt, to)) = victims.into_iter().find_map(with_destination) else {
+            return Vec::new();
+        };
+        self.moves.insert(to, (name.clone(), attempt));
+        vec![attempt]
     }
 
     /// Why a job of this class has not been placed.
@@ -358,7 +399,7 @@ impl Scheduler {
         waiting::explain(self, facts, class, seq)
     }
 
-    pub(crate) fn check_invariants(&self) -> Checked {
+    pub(crate) fn check_invariants(&self, facts: &impl Facts) -> Checked {
         let listed = self
             .open
             .iter()
@@ -376,6 +417,18 @@ impl Scheduler {
                 key.is_none_or(|key| self.caps.counts(attempt.job(), &key.kind)),
                 "{attempt} escapes its cap"
             );
+        }
+        for line in self.queue.lines().parked() {
+            let still_waits = match line {
+                LineKey::Capped(kind) => self.caps.is_reached(kind),
+                LineKey::Unsuited(wanted) => !self.nodes.keys().any(|name| {
+                    !self.changed.contains(name)
+                        && self.open.contains(name)
+                        && wanted.suit(name, facts.machine(name))
+                }),
+                LineKey::Untried | LineKey::Blocked(_) => false,
+            };
+            ensure!(still_waits, "{line:?} is parked for nothing");
         }
         self.queue.check_invariants()
     }

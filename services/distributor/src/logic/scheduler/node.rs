@@ -9,7 +9,7 @@ use super::{
     allocation::{Allocation, Phase, provisional},
     room::Room,
 };
-use crate::logic::model::{Demand, Forecast, Machine};
+use crate::logic::model::{Demand, Forecast, Machine, PerResource, RESOURCES};
 
 /// One class's allocations on one node.
 #[derive(Debug, Clone, Copy, Default)]
@@ -27,6 +27,8 @@ pub(crate) struct Node {
     room: Room,
     /// What the node's window counts.
     unstarted: usize,
+    /// Its size and its level when it was last compared with the classes that no node suits.
+    size: (PerResource<f64>, u32),
 }
 
 impl Node {
@@ -62,6 +64,22 @@ impl Node {
         (self.shares.values()).any(|share| share.slots != share.allocations)
     }
 
+    pub(super) fn note_size(&mut self, machine: Machine) {
+        self.size = (
+            PerResource::from_fn(|r| machine.gauge.total.get(r)),
+            machine.level(),
+        );
+    }
+
+    /// Whether it may now suit a job that it did not at [`Self::note_size`].
+    pub(super) fn has_grown(&self, machine: Machine) -> bool {
+        let (total, level) = self.size;
+        machine.level() > level
+            || RESOURCES
+                .iter()
+                .any(|r| machine.gauge.total.get(*r) > total[*r])
+    }
+
     /// Allocates room for a job: a slot of this demand, or without one, a place in the backlog.
     pub(super) fn allocate(
         &mut self,
@@ -95,15 +113,10 @@ impl Node {
     }
 
     /// Enters an attempt that a stored record puts here. Returns whether it is new.
-    pub(super) fn presume(
-        &mut self,
-        now: Moment,
-        attempt: AttemptId,
-        class: Option<ClassId>,
-    ) -> bool {
+    pub(super) fn presume(&mut self, now: Moment, attempt: AttemptId, class: ClassId) -> bool {
         let is_new = self.get(attempt).is_none();
-        let presumed = Allocation::new(now, class, Phase::Presumed);
-        self.allocations.entry(attempt).or_insert(presumed).class = class;
+        let presumed = Allocation::new(now, None, Phase::Presumed);
+        self.allocations.entry(attempt).or_insert(presumed).class = Some(class);
         is_new
     }
 

@@ -1,39 +1,49 @@
-//! The waiting jobs, by class, and the classes in the order of their first jobs.
+//! The waiting jobs, by class.
 
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
-    ops::Bound::{Excluded, Unbounded},
+    mem,
     sync::Arc,
 };
 
 use plimsoll_wire::{ClassId, Seq};
 
+use super::lines::{LineKey, Lines};
 use crate::logic::model::{Checked, ClassKey, ensure};
 
-/// A job's place in the queue: by priority, then arrival.
+/// A job's place in the queue: by priority, then arrival. The order is defined here and nowhere else.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
-    pub priority: Reverse<i32>,
+    priority: Reverse<i32>,
     pub seq: Seq,
 }
 
+impl Rank {
+    pub(super) fn of(key: &ClassKey, seq: Seq) -> Self {
+        let priority = Reverse(key.priority);
+        Self { priority, seq }
+    }
+
+    /// Whether it is ahead by more than its arrival, so that the other must not pass it at all.
+    pub(super) fn outranks(self, other: Self) -> bool {
+        self.priority < other.priority
+    }
+}
+
 #[derive(Debug)]
-pub(super) struct Class {
-    pub key: Arc<ClassKey>,
+struct Class {
+    key: Arc<ClassKey>,
     waiting: BTreeSet<Seq>,
     /// Its open jobs, waiting or not. The class ends with the last of them.
     members: usize,
-    /// It fitted on no node, as they were then.
-    blocked: bool,
+    /// Where it stands while it has waiting jobs.
+    line: LineKey,
 }
 
 impl Class {
     fn rank(&self) -> Option<Rank> {
-        self.waiting.first().map(|&seq| Rank {
-            priority: Reverse(self.key.priority),
-            seq,
-        })
+        self.waiting.first().map(|&seq| Rank::of(&self.key, seq))
     }
 }
 
@@ -41,11 +51,12 @@ impl Class {
 pub(crate) struct Queue {
     classes: BTreeMap<ClassId, Class>,
     ids: BTreeMap<Arc<ClassKey>, ClassId>,
-    order: BTreeMap<Rank, ClassId>,
+    lines: Lines,
+    /// The classes whose constraints were learned from their jobs' own attempts.
     constrained: BTreeSet<ClassId>,
     last_id: u64,
     waiting: usize,
-    /// A class has begun to wait, and has been tried on no node yet.
+    /// Some class is to be tried although no node has changed.
     has_news: bool,
 }
 
@@ -62,76 +73,12 @@ impl Queue {
         self.classes.get(&id).map(|class| &*class.key)
     }
 
-    /// Makes a job a member of its class.
-    pub(crate) fn join(&mut self, key: ClassKey) -> ClassId {
-        let id = self
-            .ids
-            .get(&key)
-            .copied()
-            .unwrap_or_else(|| self.found(Arc::new(key)));
-        self.classes
-            .entry(id)
-            .and_modify(|class| class.members += 1);
-        id
+    pub(crate) fn contains(&self, id: ClassId, seq: Seq) -> bool {
+        (self.classes.get(&id)).is_some_and(|class| class.waiting.contains(&seq))
     }
 
-    fn found(&mut self, key: Arc<ClassKey>) -> ClassId {
-        self.last_id += 1;
-        let id = ClassId(self.last_id);
-        if key.constraints.are_learned() {
-            self.constrained.insert(id);
-        }
-        self.ids.insert(key.clone(), id);
-        let waiting = BTreeSet::new();
-        let class = Class {
-            key,
-            waiting,
-            members: 0,
-            blocked: false,
-        };
-        self.classes.insert(id, class);
-        id
-    }
-
-    pub(crate) fn leave(&mut self, id: ClassId, seq: Seq) {
-        self.remove(id, seq);
-        let Some(class) = self.classes.get_mut(&id) else {
-            return;
-        };
-        class.members -= 1;
-        if class.members == 0 {
-            self.ids.remove(&class.key);
-            self.classes.remove(&id);
-            self.constrained.remove(&id);
-        }
-    }
-
-    /// Lets a member wait.
-    pub(crate) fn push(&mut self, id: ClassId, seq: Seq) {
-        self.edit(id, |waiting| waiting.insert(seq));
-    }
-
-    pub(crate) fn remove(&mut self, id: ClassId, seq: Seq) {
-        self.edit(id, |waiting| waiting.remove(&seq));
-    }
-
-    fn edit(&mut self, id: ClassId, edit: impl FnOnce(&mut BTreeSet<Seq>) -> bool) {
-        let Some(class) = self.classes.get_mut(&id) else {
-            return;
-        };
-        let (before, count) = (class.rank(), class.waiting.len());
-        if !edit(&mut class.waiting) {
-            return;
-        }
-        self.waiting = self.waiting + class.waiting.len() - count;
-        let after = class.rank();
-        if before != after {
-            match before {
-                Some(rank) => drop(self.order.remove(&rank)),
-                None => (class.blocked, self.has_news) = (false, true),
-            }
-            self.order.extend(after.map(|rank| (rank, id)));
-        }
+    pub(super) fn waiting_in(&self, id: ClassId) -> usize {
+        self.classes.get(&id).map_or(0, |class| class.waiting.len())
     }
 
     pub(crate) fn first(&self, id: ClassId) -> Option<Seq> {
@@ -142,65 +89,117 @@ impl Queue {
         self.classes.get(&id)?.rank()
     }
 
-    pub(super) fn next_after(&self, cursor: Option<Rank>) -> Option<(Rank, ClassId)> {
-        let later = (cursor.map_or(Unbounded, Excluded), Unbounded);
-        self.order
-            .range(later)
-            .next()
-            .map(|(rank, id)| (*rank, *id))
-    }
-
-    pub(super) fn is_blocked(&self, id: ClassId) -> bool {
-        self.classes.get(&id).is_some_and(|class| class.blocked)
-    }
-
-    pub(super) fn set_blocked(&mut self, id: ClassId) {
-        self.classes
-            .entry(id)
-            .and_modify(|class| class.blocked = true);
-    }
-
-    /// Has a class tried on every node again, since it has missed their changes.
-    pub(super) fn unblock(&mut self, id: ClassId) {
-        self.classes
-            .entry(id)
-            .and_modify(|class| class.blocked = false);
-    }
-
-    pub(super) fn take_news(&mut self) -> bool {
-        std::mem::take(&mut self.has_news)
-    }
-
-    /// Asks for a pass, although no class or node has changed.
-    pub(crate) fn reconsider(&mut self) {
-        self.has_news = true;
-    }
-
-    /// Each class in which jobs wait, with the first of them and their number.
-    pub(crate) fn waiting_classes(&self) -> impl Iterator<Item = (ClassId, Seq, usize)> {
-        let count = |id| self.classes.get(id).map_or(0, |class| class.waiting.len());
-        self.order
-            .iter()
-            .map(move |(rank, id)| (*id, rank.seq, count(id)))
-    }
-
-    pub(crate) fn constrained_classes(&self) -> Vec<ClassId> {
-        self.constrained
-            .iter()
-            .copied()
-            .filter(|id| self.first(*id).is_some())
-            .collect()
-    }
-
-    pub(crate) fn contains(&self, id: ClassId, seq: Seq) -> bool {
-        self.classes
-            .get(&id)
-            .is_some_and(|class| class.waiting.contains(&seq))
+    /// Whether two classes stand in the same line.
+    pub(crate) fn wait_alike(&self, one: ClassId, other: ClassId) -> bool {
+        let line = |id| self.classes.get(&id).map(|class| &class.line);
+        line(one) == line(other)
     }
 
     /// How many open jobs each class has.
     pub(crate) fn members(&self) -> impl Iterator<Item = (ClassId, usize)> {
         self.classes.iter().map(|(id, class)| (*id, class.members))
+    }
+
+    /// Each class in which jobs wait, with the first of them and their number.
+    pub(crate) fn waiting_classes(&self) -> impl Iterator<Item = (ClassId, Seq, usize)> {
+        let classes = self.classes.iter();
+        classes.filter_map(|(id, class)| Some((*id, *class.waiting.first()?, class.waiting.len())))
+    }
+
+    /// The waiting classes that fail if no node is left for them.
+    pub(crate) fn constrained_classes(&self) -> Vec<ClassId> {
+        let waits = |id: &ClassId| self.first(*id).is_some();
+        self.constrained.iter().copied().filter(waits).collect()
+    }
+
+    /// Makes a job a member of its class.
+    pub(super) fn join(&mut self, key: ClassKey) -> ClassId {
+        let known = self.ids.get(&key).copied();
+        let id = known.unwrap_or_else(|| self.create(Arc::new(key)));
+        class_mut(&mut self.classes, id).members += 1;
+        id
+    }
+
+    fn create(&mut self, key: Arc<ClassKey>) -> ClassId {
+        self.last_id += 1;
+        let id = ClassId(self.last_id);
+        if key.constraints.are_learned() {
+            self.constrained.insert(id);
+        }
+        self.ids.insert(key.clone(), id);
+        let class = Class {
+            key,
+            waiting: BTreeSet::new(),
+            members: 0,
+            line: LineKey::Untried,
+        };
+        self.classes.insert(id, class);
+        id
+    }
+
+    pub(super) fn leave(&mut self, id: ClassId, seq: Seq) {
+        self.remove(id, seq);
+        let class = class_mut(&mut self.classes, id);
+        class.members -= 1;
+        if class.members == 0 {
+            self.ids.remove(&class.key);
+            self.classes.remove(&id);
+            self.constrained.remove(&id);
+        }
+    }
+
+    /// Lets a member wait.
+    pub(super) fn push(&mut self, id: ClassId, seq: Seq) {
+        self.edit(id, |waiting| waiting.insert(seq));
+    }
+
+    pub(super) fn remove(&mut self, id: ClassId, seq: Seq) {
+        self.edit(id, |waiting| waiting.remove(&seq));
+    }
+
+    fn edit(&mut self, id: ClassId, edit: impl FnOnce(&mut BTreeSet<Seq>) -> bool) {
+        let class = class_mut(&mut self.classes, id);
+        let (before, count) = (class.rank(), class.waiting.len());
+        edit(&mut class.waiting);
+        self.waiting = self.waiting + class.waiting.len() - count;
+        if before == class.rank() {
+            return;
+        }
+        if before.is_none() {
+            (class.line, self.has_news) = (LineKey::Untried, true);
+        }
+        self.lines.update(&class.line, id, before, class.rank());
+    }
+
+    /// Moves a waiting class to another line.
+    pub(super) fn move_to(&mut self, id: ClassId, line: &LineKey) {
+        let class = class_mut(&mut self.classes, id);
+        let before = mem::replace(&mut class.line, line.clone());
+        self.lines.update(&before, id, class.rank(), None);
+        self.lines.update(line, id, None, class.rank());
+    }
+
+    /// Moves a waiting class to a line that no pass visits until [`Self::wake`].
+    pub(super) fn park(&mut self, id: ClassId, line: &LineKey) {
+        self.move_to(id, line);
+        self.lines.set_parked(line, true);
+    }
+
+    pub(super) fn wake(&mut self, line: &LineKey) {
+        self.lines.set_parked(line, false);
+        self.has_news = true;
+    }
+
+    pub(super) fn lines(&self) -> &Lines {
+        &self.lines
+    }
+
+    pub(super) fn lines_mut(&mut self) -> &mut Lines {
+        &mut self.lines
+    }
+
+    pub(super) fn take_news(&mut self) -> bool {
+        mem::take(&mut self.has_news)
     }
 
     pub(super) fn check_invariants(&self) -> Checked {
@@ -210,13 +209,18 @@ impl Queue {
             "waiting jobs are miscounted"
         );
         for (id, class) in &self.classes {
+            let in_line = |rank| self.lines.contains(&class.line, rank, *id);
             ensure!(
-                class
-                    .rank()
-                    .is_none_or(|rank| self.order.get(&rank) == Some(id)),
-                "{id:?} has lost its place"
+                class.rank().is_none_or(in_line),
+                "{id:?} is missing from its line"
             );
         }
-        Ok(())
+        self.lines.check_invariants()
     }
+}
+
+fn class_mut(classes: &mut BTreeMap<ClassId, Class>, id: ClassId) -> &mut Class {
+    classes
+        .get_mut(&id)
+        .expect("a class lasts while it has members")
 }

@@ -26,7 +26,7 @@ const SMALL_SHARE: f64 = 0.05;
 const SAFETY: f64 = 1.5;
 
 #[derive(Debug)]
-struct Reservation {
+pub(super) struct Reservation {
     class: ClassId,
     since: Moment,
     /// That of the job which it is for.
@@ -58,10 +58,6 @@ impl Reservations {
         self.by_node.keys()
     }
 
-    pub(super) fn is_on(&self, name: &NodeName) -> bool {
-        self.by_node.contains_key(name)
-    }
-
     pub(super) fn remove_node(&mut self, name: &NodeName) {
         self.by_node.remove(name);
     }
@@ -77,7 +73,7 @@ impl Reservations {
 
     /// A later job has been placed on a node that would suit the first of this class.
     pub(super) fn note_passed(&mut self, now: Moment, class: ClassId, rank: Rank, passer: Rank) {
-        let at = match rank.priority < passer.priority {
+        let at = match rank.outranks(passer) {
             true => now,
             false => now + PASSING_TIME,
         };
@@ -192,24 +188,25 @@ impl Reservations {
         reservation.wait = wait.unwrap_or(0.0);
     }
 
-    /// Whether the node's reservation, if it has one, lets a job of this rank start.
-    pub(super) fn let_pass(
+    /// The node's reservation, if it is for a job that is ahead of this rank.
+    pub(super) fn ahead_of(
         &self,
         name: &NodeName,
-        node: &Node,
-        machine: Machine,
-        queue: &Queue,
         rank: Rank,
-        job: &Forecast,
-    ) -> bool {
-        let is_earlier = |r: &&Reservation| queue.rank(r.class).is_some_and(|first| first < rank);
-        let Some(reservation) = self.by_node.get(name).filter(is_earlier) else {
-            return true;
-        };
-        let ends_in_time = (job.seconds).is_some_and(|seconds| seconds * SAFETY < reservation.wait);
-        let (room, passers) = (node.room(), reservation.passers + job.demand);
-        let beside = Demand::exactly(machine.gauge.foreign) + passers + reservation.demand;
-        let all = room.demand() + job.demand + reservation.demand;
+        queue: &Queue,
+    ) -> Option<&Reservation> {
+        let is_ahead = |r: &&Reservation| queue.rank(r.class).is_some_and(|first| first < rank);
+        self.by_node.get(name).filter(is_ahead)
+    }
+}
+
+impl Reservation {
+    /// Whether a later job can start on the node without delaying the one that it is reserved for.
+    pub(super) fn lets_pass(&self, node: &Node, machine: Machine, job: &Forecast) -> bool {
+        let ends_in_time = (job.seconds).is_some_and(|seconds| seconds * SAFETY < self.wait);
+        let (room, passers) = (node.room(), self.passers + job.demand);
+        let beside = Demand::exactly(machine.gauge.foreign) + passers + self.demand;
+        let all = room.demand() + job.demand + self.demand;
         let small = RESOURCES.into_iter().all(|r| {
             all[r].with_margin() <= room.limit(r)
                 || passers[r].with_margin() <= SMALL_SHARE * room.limit(r)

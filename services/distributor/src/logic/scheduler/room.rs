@@ -32,13 +32,6 @@ impl Fullness {
     }
 }
 
-/// Why a job does not fit.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Full {
-    Short(Resource),
-    MaxJobs,
-}
-
 #[derive(Debug, Default)]
 pub(super) struct Room {
     /// Of its slots, and of the load that is not ours.
@@ -49,7 +42,7 @@ pub(super) struct Room {
     limit: PerResource<f64>,
     /// How far the margin on top of that may reach: to where jobs would be evicted.
     ceiling: PerResource<f64>,
-    max_jobs: Option<u32>,
+
     /// Slots, and attempts that are on their way out.
     jobs: u32,
 }
@@ -64,7 +57,7 @@ impl Room {
             foreign_cpus: machine.gauge.foreign.cpus,
             limit: up_to(marks.pause),
             ceiling: up_to(marks.overload),
-            max_jobs: machine.offer.max_jobs,
+
             jobs: 0,
         }
     }
@@ -81,6 +74,15 @@ impl Room {
         let share = |r| demand[r].with_margin() / self.limit[r].max(f64::MIN_POSITIVE);
         let crowding = CROWDING * f64::from(self.jobs) / self.limit[Resource::Cpu].max(1.0);
         RESOURCES.into_iter().map(share).fold(0.0, f64::max) + crowding
+    }
+
+    pub(super) fn jobs(&self) -> u32 {
+        self.jobs
+    }
+
+    /// How full the node would be with one more job.
+    pub(super) fn score_with(&self, job: &Demand) -> f64 {
+        self.score(&(self.demand + *job))
     }
 
     pub(super) fn fullness(&self) -> Fullness {
@@ -108,30 +110,26 @@ impl Room {
         self.exceeded_by(&(self.demand + *job))
     }
 
-    /// How full the node would be with the job. An idle node takes one job, whatever the estimate.
-    pub(super) fn fit(&self, job: &Demand) -> Result<f64, Full> {
-        if self.max_jobs.is_some_and(|max| self.jobs >= max) {
-            return Err(Full::MaxJobs);
-        }
+    /// Names the resource that is short. An idle node takes one job, whatever the estimate.
+    pub(super) fn fit(&self, job: &Demand) -> Result<(), Resource> {
         // The kernel shares CPUs between our work and other people's, so we always count on one.
         let own_cpus = self.demand.cpus() - self.foreign_cpus + job.cpus().min(1.0);
         let is_first_cpu = own_cpus <= CPU_FILL.min(self.limit[Resource::Cpu]);
         match self.shortage(job) {
-            Some(Resource::Cpu) if is_first_cpu => {}
-            Some(resource) if self.jobs > 0 => return Err(Full::Short(resource)),
-            _ => {}
+            Some(Resource::Cpu) if is_first_cpu => Ok(()),
+            Some(resource) if self.jobs > 0 => Err(resource),
+            _ => Ok(()),
         }
-        Ok(self.score(&(self.demand + *job)))
     }
 
     /// As [`Self::fit`], for the node's first attempt of an unknown kind, which is let in more readily.
     ///
     /// Otherwise one unknown kind's guesses would keep every other from being measured. That
     /// several kinds all take what was guessed for them is unlikely.
-    pub(super) fn fit_first(&self, job: &Demand) -> Result<f64, Full> {
+    pub(super) fn fit_first(&self, job: &Demand) -> Result<(), Resource> {
         let mut discounted = *job;
         discounted[Resource::Memory].mean -= FIRST_DISCOUNT * (self.demand.guessed + job.guessed);
-        (self.fit(&discounted)).map(|_| self.score(&(self.demand + *job)))
+        self.fit(&discounted)
     }
 
     pub(super) fn add(&mut self, job: &Demand) {

@@ -2,23 +2,14 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use plimsoll_protocol::{Labels, NodeState, Resource, Size, api::WaitReason};
+use plimsoll_protocol::{Labels, Resource, Size, api::WaitReason};
 use plimsoll_wire::{ClassId, Seq};
 
-use super::{Facts, Scheduler, checks::Candidate, room::Full};
-use crate::logic::model::{Closed, Demand};
-
-/// Why a node does not take a job.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Refusal {
-    Short(Resource),
-    MaxJobs,
-    Reserved,
-    Busy,
-    Restricted(NodeState),
-    Silent,
-    BackOff,
-}
+use super::{
+    Facts, Scheduler,
+    checks::{Candidate, Refusal},
+};
+use crate::logic::model::{Closed, Demand, Unsuitable};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Waiting {
@@ -26,6 +17,7 @@ pub(crate) enum Waiting {
     NoNodes,
     NoLabels(Labels),
     NoneSuits,
+    Outdated,
     /// How many of the nodes that suit it refuse it for each reason.
     NoRoom {
         demand: Demand,
@@ -39,43 +31,34 @@ pub(super) fn explain(
     class: ClassId,
     seq: Seq,
 ) -> Waiting {
-    if let Some(cap) = scheduler.cap_reached(class) {
+    if let Some((_, cap)) = scheduler.cap_reached(class) {
         return Waiting::Capped(cap);
     }
-    let (mut demand, mut nodes) = (Demand::default(), BTreeMap::new());
+    let (mut demand, mut nodes, mut nearest) = (Demand::default(), BTreeMap::new(), None);
     for name in scheduler.nodes.keys() {
         let candidate = Candidate::new(scheduler, facts, class, seq, name);
-        if !candidate.suits() {
-            continue;
-        }
-        demand = candidate.forecast().demand;
-        let why = match (facts.closed(name), candidate.fit()) {
-            (Some(Closed::Short(resource)), _) => Refusal::Short(resource),
-            (Some(Closed::Busy), _) => Refusal::Busy,
-            (Some(Closed::Restricted(state)), _) => Refusal::Restricted(state),
-            (Some(Closed::Silent), _) => Refusal::Silent,
-            _ if candidate.backs_off() => Refusal::BackOff,
-            (_, Err(Full::Short(resource))) => Refusal::Short(resource),
-            (_, Err(Full::MaxJobs)) => Refusal::MaxJobs,
-            _ if candidate.may_pass() => Refusal::Busy,
-            _ => Refusal::Reserved,
+        let why = match candidate.check() {
+            Err(Refusal::Unsuitable(why)) => {
+                nearest = nearest.max(Some(why));
+                continue;
+            }
+            Err(Refusal::Closed(Closed::Short(resource))) => Refusal::Short(resource),
+            Err(why) => why,
+            // It would fit, but it is not its turn.
+            Ok(_) => Refusal::Closed(Closed::Busy),
         };
+        demand = candidate.forecast().demand;
         *nodes.entry(why).or_default() += 1;
     }
-    let constraints = &scheduler
-        .queue
-        .key(class)
-        .expect("a job's class exists")
-        .constraints;
-    let has_labels = |name| constraints.accepts(&facts.machine(name).offer.labels);
-    if !nodes.is_empty() {
-        Waiting::NoRoom { demand, nodes }
-    } else if scheduler.nodes.is_empty() {
-        Waiting::NoNodes
-    } else if scheduler.nodes.keys().any(has_labels) {
-        Waiting::NoneSuits
-    } else {
-        Waiting::NoLabels(constraints.requires.clone())
+    match nearest {
+        _ if !nodes.is_empty() => Waiting::NoRoom { demand, nodes },
+        None => Waiting::NoNodes,
+        Some(Unsuitable::Labels) => {
+            let key = scheduler.queue.key(class).expect("a job's class exists");
+            Waiting::NoLabels(key.constraints.requires.clone())
+        }
+        Some(Unsuitable::TooSmall | Unsuitable::Refused) => Waiting::NoneSuits,
+        Some(Unsuitable::Outdated) => Waiting::Outdated,
     }
 }
 
@@ -85,23 +68,8 @@ impl Waiting {
             Self::Capped(_) => WaitReason::Capped,
             Self::NoNodes => WaitReason::NoNodes,
             Self::NoLabels(_) => WaitReason::NoLabels,
-            Self::NoneSuits => WaitReason::NoneSuits,
+            Self::NoneSuits | Self::Outdated => WaitReason::NoneSuits,
             Self::NoRoom { .. } => WaitReason::NoRoom,
-        }
-    }
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Short(Resource::Cpu) => f.write_str("short of CPU"),
-            Self::Short(resource) => write!(f, "short of {resource}"),
-            Self::MaxJobs => f.write_str("at --max-jobs"),
-            Self::Reserved => f.write_str("reserved for a job that has waited longer"),
-            Self::Busy => f.write_str("busy with jobs that are ahead of it"),
-            Self::Restricted(state) => state.fmt(f),
-            Self::Silent => f.write_str("not answering"),
-            Self::BackOff => f.write_str("failing this kind at once, and tried only now and then"),
         }
     }
 }
@@ -121,6 +89,9 @@ impl fmt::Display for Waiting {
             }
             Self::NoneSuits => {
                 f.write_str("no node is large enough for what it needs, and able to start it")
+            }
+            Self::Outdated => {
+                f.write_str("no suitable node's agent knows all its fields: upgrade the agents")
             }
             Self::NoRoom { demand, nodes } => {
                 let (cpus, memory) = (demand.cpus(), Size(demand[Resource::Memory].mean as u64));

@@ -32,7 +32,7 @@ pub fn describe(d: &Distributor, id: &JobId, stored: Option<&Record>) -> Option<
     let body = job.open().or(stored.as_ref());
     let mut about = About::default();
     if let Some(body) = body {
-        (about.kind, about.batch) = (Some(body.kind.to_string()), body.job.batch.clone());
+        (about.kind, about.batch) = (Some(body.kind.name.to_string()), body.job.batch.clone());
         (about.command, about.submitted) = (Some(body.job.command.summary()), Some(body.submitted));
     } else if let Some(done) = job.finished() {
         (about.kind, about.batch) = (Some(done.kind.clone()), done.batch.clone());
@@ -110,7 +110,7 @@ pub(crate) fn describe_cancelled(d: &Distributor, id: &JobId) -> Option<api::Job
         .get(seq)
         .filter(|job| job.halt() == Some(Halt::Cancelled))?;
     let body = job.open()?;
-    let mut finished = Finished::new(seq, body.kind.to_string(), FinalState::Cancelled);
+    let mut finished = Finished::new(seq, body.kind.name.to_string(), FinalState::Cancelled);
     finished.message = Some("it is being stopped: `job.wait` gives its output".into());
     finished.attempts = body.attempts;
     finished.node = job.assignee().map(|to| to.node.clone());

@@ -36,7 +36,7 @@ pub(crate) fn has_history(d: &Distributor) -> bool {
 
 fn is_of(d: &Distributor, job: &Job, kind: &str) -> bool {
     let class = job.class().and_then(|id| d.scheduler.queue().key(id));
-    class.is_some_and(|class| *class.kind == *kind)
+    class.is_some_and(|class| class.kind.is(kind))
 }
 
 fn pick_open(d: &Distributor, request: &ListRequest, seq: Seq, job: &Job) -> Option<JobId> {
@@ -46,7 +46,10 @@ fn pick_open(d: &Distributor, request: &ListRequest, seq: Seq, job: &Job) -> Opt
     };
     let wanted = request.state.is_none_or(|wanted| wanted == state())
         && request.kind.iter().all(|kind| {
-            is_of(d, job, kind) || job.finished().is_some_and(|done| done.kind == *kind)
+            is_of(d, job, kind)
+                || job.finished().is_some_and(|done| {
+                    done.kind == *kind || done.kind_alias.as_ref() == Some(kind)
+                })
         });
     wanted.then(|| job.id(seq))
 }

@@ -14,7 +14,8 @@ use crate::logic::Distributor;
 /// Keeps a page far below the size of one message.
 const KINDS_PER_PAGE: usize = 500;
 const MAX_QUEUED_KINDS: usize = 100;
-/// Explaining a class visits every node. A kind's further classes share its largest one's reason.
+/// Explaining a class visits every node. So only this many of a kind's are explained, and
+/// each stands for the others that wait for the same thing.
 const CLASSES_EXPLAINED: usize = 8;
 
 /// All but `leader` and `version`, which are the driver's to know.
@@ -93,7 +94,7 @@ pub(crate) fn queue(d: &Distributor) -> Queue {
     let mut kinds: BTreeMap<&str, Tally> = BTreeMap::new();
     let mut count = |class, add: &dyn Fn(&mut Tally)| {
         if let Some(key) = d.scheduler.queue().key(class) {
-            add(kinds.entry(&key.kind).or_default());
+            add(kinds.entry(&key.kind.name).or_default());
         }
     };
     for (class, first, jobs) in d.scheduler.queue().waiting_classes() {
@@ -129,12 +130,20 @@ fn explain(d: &Distributor, name: &str, mut tally: Tally) -> QueuedKind {
     kind.max_running = d.scheduler.caps().get(name);
     let groups = &mut kind.waiting;
     tally.classes.sort_by_key(|(jobs, ..)| Reverse(*jobs));
-    for (index, (jobs, class, first)) in tally.classes.into_iter().enumerate() {
-        if index >= CLASSES_EXPLAINED {
-            groups[0].jobs += jobs;
+    let mut explained: Vec<(ClassId, WaitReason)> = Vec::new();
+    for (jobs, class, first) in tally.classes {
+        let alike = explained
+            .iter()
+            .find(|(other, _)| d.scheduler.queue().wait_alike(class, *other));
+        let known = alike
+            .or(explained.get(CLASSES_EXPLAINED - 1))
+            .map(|(_, reason)| *reason);
+        if let Some(group) = groups.iter_mut().find(|group| Some(group.reason) == known) {
+            group.jobs += jobs;
             continue;
         }
         let why = d.scheduler.explain(class, first, &d.facts());
+        explained.push((class, why.reason()));
         match groups.iter_mut().find(|group| group.reason == why.reason()) {
             Some(group) => group.jobs += jobs,
             None => groups.push(WaitingGroup::new(why.reason(), jobs, why.to_string())),

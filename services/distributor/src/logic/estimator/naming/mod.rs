@@ -11,34 +11,26 @@ mod words;
 
 use launch::Launch;
 use plimsoll_protocol::Command;
-pub(in crate::logic) use released::default_kind;
+
 use variety::Variety;
 use words::{MAX_NESTING, code_name, join_programs};
+
+use crate::logic::model::KindName;
 
 /// Room for a pipeline of four programs with their subcommands.
 const MAX_BYTES: usize = 120;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[allow(dead_code)]
-pub(in crate::logic) struct KindName {
-    pub kind: String,
-    /// The name that release 0.1 gave, if that is another. Caps, cancels and lists accept it too.
-    pub alias: Option<String>,
-}
-
 /// Names kinds. It remembers a little of earlier commands, to tell subcommands from data.
 #[derive(Debug, Default)]
-#[allow(dead_code)]
-pub(in crate::logic) struct Namer {
+pub(super) struct Namer {
     /// For each program, the words that stood where a subcommand would.
     first_words: Variety,
     /// For each name without its digits, the names that had digits there.
     numberings: Variety,
 }
 
-#[allow(dead_code)]
 impl Namer {
-    pub(in crate::logic) fn name(&mut self, command: &Command) -> KindName {
+    pub(super) fn name(&mut self, command: &Command) -> KindName {
         let kind = match command {
             Command::Argv(words) => self.of_words(words, 0),
             Command::Shell(line) => self.of_line(line, 0),
@@ -51,8 +43,10 @@ impl Namer {
             kind.truncate(alias.len());
         }
         kind.truncate(kind.floor_char_boundary(MAX_BYTES.max(alias.len())));
-        let alias = (alias != kind).then_some(alias);
-        KindName { kind, alias }
+        KindName {
+            alias: (alias != kind).then(|| alias.into()),
+            name: kind.into(),
+        }
     }
 
     fn of_line(&mut self, line: &str, nesting: usize) -> Option<String> {

@@ -26,7 +26,8 @@ const INTERPRETERS: &[(&str, &[&str])] = &[
 const VALUE_FLAGS: &[&str] = &["-W", "-X", "-cp", "-classpath", "--class-path", "-o"];
 const MAX_CHARS: usize = 48;
 
-pub(in crate::logic) fn default_kind(command: &Command) -> String {
+#[cfg(test)]
+pub(super) fn default_kind(command: &Command) -> String {
     shorten(&full_name(command))
 }
 

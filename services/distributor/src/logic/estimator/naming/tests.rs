@@ -5,7 +5,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use super::{variety::FEW, *};
 
 fn kind(namer: &mut Namer, line: &str) -> String {
-    namer.name(&Command::shell(line)).kind
+    namer.name(&Command::shell(line)).name.to_string()
 }
 
 /// Each row is a shell line, ` => ` and its kind, as a new namer gives it.
@@ -119,7 +119,7 @@ fn data_is_not() {
         "samtools --version",
     ] {
         let name = Namer::default().name(&Command::shell(line));
-        assert_eq!(name.alias, None, "{line} became {}", name.kind);
+        assert_eq!(name.alias, None, "{line} became {}", name.name);
     }
 }
 
@@ -175,10 +175,10 @@ fn digits_that_take_many_values_are_a_serial() {
 fn the_released_name_is_the_alias_where_it_differs() {
     let name = |words: &[&str]| Namer::default().name(&Command::argv(words.iter().copied()));
     let sort = name(&["bash", "-euo", "pipefail", "-c", "samtools sort a.bam"]);
-    assert_eq!(sort.kind, "samtools sort");
+    assert_eq!(&*sort.name, "samtools sort");
     assert_eq!(sort.alias.as_deref(), Some("pipefail"));
     let long = name(&[&"x".repeat(60)]);
-    assert_eq!((long.kind, long.alias), ("x".repeat(48), None));
+    assert_eq!((long.name.to_string(), long.alias), ("x".repeat(48), None));
 }
 
 const ANY_LINE: &str = r#"((sh|env|python|perl|docker|run|git|flock|timeout|tmp|-c|-o|-e|--) ?|[-+ ;|&()'"\\/=é𝄞$<>a1.:])*"#;
@@ -189,10 +189,10 @@ proptest! {
     #[test]
     fn any_command_has_a_valid_kind_and_answers_to_its_released_name(line in ANY_LINE) {
         for command in [Command::shell(&line), Command::argv(line.split(' '))] {
-            let KindName { kind, alias } = Namer::default().name(&command);
+            let KindName { name: kind, alias } = Namer::default().name(&command);
             prop_assert!((1..=200).contains(&kind.len()));
             prop_assert_ne!(Some(&kind), alias.as_ref());
-            prop_assert_eq!(alias.unwrap_or(kind), default_kind(&command));
+            prop_assert_eq!(alias.unwrap_or(kind).to_string(), released::default_kind(&command));
         }
     }
 
