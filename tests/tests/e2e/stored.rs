@@ -133,15 +133,10 @@ async fn stores_of_a_later_format_are_refused() {
 }
 
 /// Takes office with one record in the bucket, and lets every write succeed.
-fn take_over(record: Option<logic::Record>) {
+fn take_over(record: &[u8]) {
     let wall = Timestamp::from_unix_millis(1 << 41);
     let mut distributor = Distributor::new(Default::default(), Epoch(1), Moment::ZERO, wall);
-    let (seq, record) = (Some(9012), record.map(Box::new));
-    let entry = Entry {
-        revision: 1,
-        seq,
-        record,
-    };
+    let entry = Entry::decode(1, Some(9012), record);
     use logic::RecoveryInput::{self, CaughtUp, EpochWritten, Room};
     for input in [
         EpochWritten(1),
@@ -188,7 +183,7 @@ fn a_record_with_any_one_absurd_value_is_refused_or_is_harmless_and_can_be_store
                 assert!(again.is_ok(), "{absurd} became {rewritten}: {again:?}");
             }
             if subject.contains("QUEUE") {
-                take_over(logic::Record::decode(absurd.to_string().as_bytes()));
+                take_over(absurd.to_string().as_bytes());
             }
         }
     }

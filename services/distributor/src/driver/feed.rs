@@ -29,7 +29,8 @@ const RETRY: Duration = Duration::from_millis(100);
 const ABANDONED: Duration = Duration::from_secs(60);
 /// An acknowledgement was lost if none comes in this time.
 const ACK_WAIT: Duration = Duration::from_secs(15);
-const MAX_UNACKNOWLEDGED: usize = 8192;
+/// A message is unacknowledged while it is in intake, and while it follows a chain into the bucket.
+const MAX_UNACKNOWLEDGED: usize = 65_536;
 const CONSUMER_PREFIX: &str = "distributor-";
 
 pub(super) struct Delivery {

@@ -3,7 +3,7 @@
 use plimsoll_protocol::NodeName;
 use plimsoll_wire::Seq;
 
-use crate::logic::{BLOCK, Entry, Purge, Record, fnv};
+use crate::logic::{BLOCK, Entry, Purge, fnv};
 
 /// In the queue bucket. Each leader writes it, and replays the bucket up to that write.
 pub(super) const EPOCH: &str = "epoch";
@@ -40,15 +40,11 @@ pub(super) fn entry(revision: u64, subject: &str, payload: &[u8]) -> Entry {
         let seq: Seq = number.parse().ok()?;
         (job(seq).split_once('.') == Some((block, number))).then_some(seq)
     });
-    let record = seq.and_then(|_| Record::decode(payload)).map(Box::new);
-    if seq.is_some() && record.is_none() {
+    let entry = Entry::decode(revision, seq, payload);
+    if seq.is_some() && entry.record.is_none() {
         tracing::warn!("leaving {subject} alone: this release cannot read it");
     }
-    Entry {
-        revision,
-        seq,
-        record,
-    }
+    entry
 }
 
 #[cfg(test)]

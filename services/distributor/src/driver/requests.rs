@@ -144,6 +144,8 @@ async fn save_setting(bus: &Bus, setting: &Setting) -> Result<(), StoreError> {
     let (key, record) = match setting {
         Setting::Drain(node, Some(drain)) => (keys::drain(node), json!(drain)),
         Setting::Drain(node, None) => (keys::drain(node), json!({"v": FORMAT, "undone": true})),
+        // Should an old drain come back so, it is only forgotten again.
+        Setting::Forget(node) => return remove(bus, Store::State, &keys::drain(node), 0).await,
         Setting::Cap(kind, most) => (
             keys::cap(kind),
             json!({"v": FORMAT, "kind": kind, "max_running": most}),

@@ -165,11 +165,14 @@ pub struct EventQuery {
 
 /// Who is to get the answer to an [`EventQuery`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Asker {
+pub(crate) enum Asker {
     Outbox(Ticket),
     /// The journal, which has read this job's record.
     Journal(Seq),
-    Intake,
+    /// The two lines of intake.
+    Named,
+    Dependent,
+    /// The held jobs that were inherited.
     Dependencies,
 }
 

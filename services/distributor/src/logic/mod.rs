@@ -80,7 +80,7 @@ impl Distributor {
 
             next_tick: now,
             ticks: 0,
-            jobs: Jobs::default(),
+            jobs: Jobs::new(settings.max_job_bytes, settings.cache_bytes),
             journal: Journal::new(epoch, &mut actions),
             cluster: Cluster::new(now, epoch, settings.control),
             scheduler: Scheduler::default(),
@@ -97,8 +97,7 @@ impl Distributor {
         match input {
             Input::Wall(wall) => self.wall = (now, wall),
             Input::Submitted(message) => {
-                if let Some(decision) = self.jobs.receive(message, self.settings.max_job_bytes, out)
-                {
+                if let Some(decision) = self.jobs.receive(message) {
                     reactor::job_submitted(self, decision);
                 }
             }
@@ -146,12 +145,7 @@ impl Distributor {
             self.next_tick = now + TICK;
             self.tick();
         }
-        while let Some(decision) = self
-            .jobs
-            .next_decision(|seq| self.journal.is_unwritten(seq))
-        {
-            reactor::job_submitted(self, decision);
-        }
+        reactor::run_intake(self);
         self.jobs.look_up_outcomes(&mut self.actions);
         self.jobs.judge_batches();
         placing::release_held(self);
@@ -188,7 +182,8 @@ impl Distributor {
             .jobs
             .next_deadline()
             .filter(|_| !self.journal.is_busy());
-        let timers = [deadline, self.cluster.links().next_timeout()];
+        let more_intake = self.jobs.intake().is_out_of_budget().then_some(self.now);
+        let timers = [deadline, more_intake, self.cluster.links().next_timeout()];
         timers
             .into_iter()
             .flatten()

@@ -36,7 +36,7 @@ impl Default for Settings {
             max_log_bytes: plimsoll_wire::depot::MAX_LOG_BYTES,
             max_queued: 1_000_000,
             max_queued_bytes: 1 << 30,
-            cache_bytes: 96 << 20,
+            cache_bytes: 64 << 20,
             max_kinds: 4096,
             needs_are_exact: false,
         }

@@ -276,11 +276,7 @@ impl JetStream {
 
     fn entry(&self, seq: Option<Seq>) -> Option<Entry> {
         let (revision, json) = self.bucket.get(&seq)?;
-        Some(Entry {
-            revision: *revision,
-            seq,
-            record: Record::decode(json).map(Box::new),
-        })
+        Some(Entry::decode(*revision, seq, json))
     }
 
     fn entries(&self, from: u64, count: usize) -> Response {

@@ -92,11 +92,7 @@ impl Cluster<'_> {
     /// The stores are empty.
     fn recover(&mut self) {
         use distributor::RecoveryInput::{CaughtUp, Entry, EpochWritten, Room};
-        let epoch_key = distributor::Entry {
-            revision: 0,
-            seq: None,
-            record: None,
-        };
+        let epoch_key = distributor::Entry::decode(0, None, &[]);
         for input in [
             EpochWritten(0),
             CaughtUp,

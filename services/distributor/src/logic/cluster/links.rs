@@ -133,8 +133,7 @@ impl Links {
         }
     }
 
-    /// Queues an order, unless its session has ended.
-    pub(crate) fn order(&mut self, name: &NodeName, session: Session, order: Order) {
+    pub(super) fn order(&mut self, name: &NodeName, session: Session, order: Order) {
         let Some(node) = self.all.get_mut(name).filter(|n| n.session == session) else {
             return;
         };

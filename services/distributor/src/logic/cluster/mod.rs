@@ -15,8 +15,10 @@ use std::{
 };
 
 use plimsoll_flow::{Control, Moment};
-use plimsoll_protocol::{Incarnation, Left, NodeName, Resource};
-use plimsoll_wire::{AttemptUse, Cause, Ended, Epoch, Gauge, LeaseGrant, Member, Offer, Roster};
+use plimsoll_protocol::{Incarnation, Left, NodeName, Resource, Timestamp};
+use plimsoll_wire::{
+    AttemptUse, Cause, Ended, Epoch, Gauge, LeaseGrant, Member, Offer, Order, Roster, Session,
+};
 
 use super::{
     Action, Actions, Drain,
@@ -113,8 +115,8 @@ impl Cluster {
     }
 
     /// Returns whether the event is news, and not a repeat.
-    pub(crate) fn note_event(&mut self, name: &NodeName, seq: u64) -> bool {
-        self.registry.note_event(name, seq)
+    pub(crate) fn note_event(&mut self, name: &NodeName, seq: u64, time: Timestamp) -> bool {
+        self.registry.note_event(name, seq, time)
     }
 
     /// Returns whether the node has to rest at once, because it keeps dropping out.
@@ -181,6 +183,19 @@ impl Cluster {
         let usage = usage.filter(|usage| node.accept_usage(gauge.serial, usage.is_empty()));
         node.on_gauge(now, gauge, round_trip);
         usage
+    }
+
+    /// Queues an order, unless its session has ended.
+    pub(crate) fn order(&mut self, name: &NodeName, session: Session, order: Order) {
+        // An agent cannot read a frame that has an order it does not know, so its link would stall.
+        let is_known = |node: &Node| order.level() <= node.machine().level();
+        debug_assert!(
+            self.node(name).is_none_or(is_known),
+            "{name} does not know {order:?}"
+        );
+        if self.node(name).is_some_and(is_known) {
+            self.links.order(name, session, order);
+        }
     }
 
     pub(crate) fn grant_lease(&mut self, now: Moment, name: &NodeName, grant: LeaseGrant) {
@@ -250,6 +265,19 @@ impl Cluster {
     pub(crate) fn set_drain(&mut self, name: &NodeName, drain: Option<Drain>) {
         self.registry.set_drain(name, drain);
         self.changing(name);
+    }
+
+    pub(crate) fn forget_drain(&mut self, name: &NodeName) {
+        self.registry.forget_drain(name);
+        self.changing(name);
+    }
+
+    /// Some absent nodes whose drains are to be forgotten. Only the monitor can tell who is absent.
+    pub(crate) fn stale_drains(&mut self, now: Moment, wall: Timestamp) -> Vec<NodeName> {
+        match self.monitor(now) {
+            Some(_) => self.registry.stale_drains(now, wall),
+            None => Vec::new(),
+        }
     }
 
     fn rest(&mut self, now: Moment, name: &NodeName, reason: &'static str) -> bool {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::{
-    Incarnation, Labels, LeaveReason, Left, NodeName, NodeState, Resource, StateChange,
+    Incarnation, Labels, LeaveReason, Left, NodeName, NodeState, Resource, StateChange, Timestamp,
 };
 use plimsoll_wire::{Offer, Resources};
 
@@ -20,6 +20,14 @@ const ROSTER_PATIENCE: Duration = Duration::from_secs(15);
 /// Reviews, one a second, in which the monitor answers and does not list a node, before it is given
 /// up. A monitor that finds no event of a dead node can never say that it has left.
 const UNLISTED_REVIEWS: u32 = 60;
+/// The drain of an absent node is forgotten this long after its last event, or sooner if there are
+/// more such nodes than this. A machine that is away for repair still comes back drained.
+const DRAIN_KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
+const MAX_ABSENT_DRAINS: usize = 1000;
+/// Each takes a request, and a user's drain or cap waits behind them.
+const FORGOTTEN_AT_ONCE: usize = 128;
+/// Keeps a roster request within one message. Further nodes are restricted without being shown so.
+const MAX_RESTRICTED_SHOWN: usize = 4096;
 /// Added to a lease, for the kill itself and for clocks that run at different rates.
 const LEASE_MARGIN: Duration = Duration::from_secs(1);
 
@@ -27,6 +35,10 @@ const LEASE_MARGIN: Duration = Duration::from_secs(1);
 struct Registration {
     /// The stream sequence of its latest event.
     event_seq: u64,
+    /// When that was. Without an event, when that was first noticed.
+    last_heard: Option<Timestamp>,
+    /// Whether the state bucket has a drain for it, or the lifting of one.
+    has_stored_drain: bool,
     present: bool,
     capacity: Resources,
     labels: Labels,
@@ -96,10 +108,12 @@ impl Registry {
     }
 
     /// Returns whether the event is news, and not a repeat.
-    pub(super) fn note_event(&mut self, name: &NodeName, seq: u64) -> bool {
-        let latest = &mut self.entry(name).event_seq;
-        let is_news = seq > *latest;
-        *latest = seq.max(*latest);
+    pub(super) fn note_event(&mut self, name: &NodeName, seq: u64, time: Timestamp) -> bool {
+        let node = self.entry(name);
+        let is_news = seq > node.event_seq;
+        if is_news {
+            (node.event_seq, node.last_heard) = (seq, Some(time));
+        }
         is_news
     }
 
@@ -187,13 +201,50 @@ impl Registry {
     }
 
     pub(super) fn forget_absent(&mut self, now: Moment) {
-        self.all.retain(|_, node| {
-            node.health.drain.is_some() || node.was_present_within(REMEMBERED, now)
-        });
+        self.all
+            .retain(|_, node| node.has_stored_drain || node.was_present_within(REMEMBERED, now));
     }
 
     pub(super) fn set_drain(&mut self, name: &NodeName, drain: Option<Drain>) {
-        self.entry(name).health.drain = drain;
+        let node = self.entry(name);
+        (node.health.drain, node.has_stored_drain) = (drain, true);
+    }
+
+    pub(super) fn forget_drain(&mut self, name: &NodeName) {
+        let node = self.entry(name);
+        (node.health.drain, node.has_stored_drain) = (None, false);
+    }
+
+    /// Whether the roster may yet name a node of which no event is left.
+    fn is_starting(&self, now: Moment) -> bool {
+        now.since(self.since) < ROSTER_PATIENCE
+    }
+
+    /// Some absent nodes whose drains are to be forgotten, the longest gone first.
+    pub(super) fn stale_drains(&mut self, now: Moment, wall: Timestamp) -> Vec<NodeName> {
+        if self.is_starting(now) {
+            return Vec::new();
+        }
+        let absent = self
+            .all
+            .iter_mut()
+            .filter(|(_, node)| node.has_stored_drain && !node.present);
+        let mut absent: Vec<_> = absent
+            .map(|(name, node)| (*node.last_heard.get_or_insert(wall), name, &*node))
+            .collect();
+        absent.sort_by_key(|(heard, ..)| *heard);
+        let excess = absent.len().saturating_sub(MAX_ABSENT_DRAINS);
+        let stale = absent
+            .into_iter()
+            .enumerate()
+            .filter(|(index, (heard, _, node))| {
+                *index < excess
+                    || wall.since(*heard) > DRAIN_KEPT && !node.was_present_within(REMEMBERED, now)
+            });
+        stale
+            .take(FORGOTTEN_AT_ONCE)
+            .map(|(_, (_, name, _))| name.clone())
+            .collect()
     }
 
     pub(crate) fn drain(&self, name: &NodeName) -> Option<Drain> {
@@ -218,12 +269,19 @@ impl Registry {
         Some(state)
     }
 
+    /// The nodes that drain or rest, among those that are or may be present.
     pub(super) fn restricted(&self, now: Moment) -> BTreeMap<NodeName, StateChange> {
-        let restricted = self.all.iter().filter_map(|(name, node)| {
+        let present = self.all.iter().filter(|(_, node)| node.present);
+        let unknown = self
+            .all
+            .iter()
+            .take_while(|_| self.is_starting(now))
+            .filter(|(_, node)| !node.is_known());
+        let restricted = present.chain(unknown).filter_map(|(name, node)| {
             let (state, reason) = node.health.restriction(now)?;
             Some((name.clone(), StateChange::new(state, reason.into())))
         });
-        restricted.collect()
+        restricted.take(MAX_RESTRICTED_SHOWN).collect()
     }
 
     /// Whether a node that suits a job is present, or left so recently that it may return.

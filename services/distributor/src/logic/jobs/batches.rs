@@ -3,14 +3,10 @@
 //! Nothing is stored for a batch. Its unfinished jobs are in the queue, and the others' `finished`
 //! events name it.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    num::NonZeroU32,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc};
 
 use plimsoll_protocol::{FinalState, Finished, JobChange, JobSpec, Work};
-use plimsoll_wire::Seq;
+use plimsoll_wire::{Seq, attach_job};
 
 use crate::logic::model::{Record, SeqMap};
 
@@ -25,8 +21,8 @@ struct Batch {
     name: Arc<str>,
     /// Each one's digest.
     members: SeqMap<u64>,
-    /// Includes every member whose first write is still to be confirmed.
-    unwritten: VecDeque<Seq>,
+    /// The highest that a member has had.
+    level: u32,
 }
 
 /// The batches that have unfinished jobs.
@@ -77,39 +73,29 @@ impl Batches {
         };
         let name: Arc<str> = name.into();
         self.keys.insert(name.clone(), key);
-        let (members, unwritten) = Default::default();
+        let (members, level) = Default::default();
         self.all.insert(
             key,
             Batch {
                 name,
                 members,
-                unwritten,
+                level,
             },
         );
         key
     }
 
-    /// Enters a job in its batch, if it has one. It stays until its outcome is in the stream.
-    pub(super) fn join(&mut self, seq: Seq, record: &Record, is_new: bool) -> Option<BatchKey> {
-        let (name, digest) = match (record.spec(), record.outcome().map(|event| &event.change)) {
-            (Some(job), _) => (job.batch.as_ref()?, job.digest()),
-            (_, Some(JobChange::Finished(done))) => (done.batch.as_ref()?, read_digest(done)?),
-            _ => return None,
-        };
+    /// Enters a job in its batch, where it stays until its outcome is in the stream.
+    pub(super) fn join(&mut self, seq: Seq, name: &str, digest: u64, level: u32) -> BatchKey {
         let key = self.key(name);
-        let batch = self.all.get_mut(&key)?;
+        let batch = self.all.get_mut(&key).expect("a key has its batch");
         batch.members.insert(seq, digest);
-        batch.unwritten.extend(is_new.then_some(seq));
-        Some(key)
+        batch.level = batch.level.max(level);
+        key
     }
 
-    /// Whether a successor would find every job that is in the batch so far.
-    pub(super) fn is_written(&mut self, name: &str, is_unwritten: impl Fn(Seq) -> bool) -> bool {
-        let Some(batch) = self.keys.get(name).and_then(|key| self.all.get_mut(key)) else {
-            return true;
-        };
-        while (batch.unwritten.pop_front_if(|seq| !is_unwritten(*seq))).is_some() {}
-        batch.unwritten.is_empty()
+    pub(super) fn level(&self, name: &str) -> Option<u32> {
+        self.named(name).map(|batch| batch.level)
     }
 
     /// Returns the batch's name.
@@ -129,6 +115,15 @@ pub(super) fn read_digest(finished: &Finished) -> Option<u64> {
     u64::from_str_radix(&finished.work.as_ref()?.digest, 16).ok()
 }
 
+/// The batch that a stored job is in, and the job's digest.
+pub(super) fn membership(record: &Record) -> Option<(&str, u64)> {
+    match (record.spec(), record.outcome().map(|event| &event.change)) {
+        (Some(job), _) => Some((job.batch.as_ref()?, job.digest())),
+        (_, Some(JobChange::Finished(done))) => Some((done.batch.as_ref()?, read_digest(done)?)),
+        _ => None,
+    }
+}
+
 /// Adds to an outcome what its batch needs once the job's record is gone.
 ///
 /// `last_seq` is the last message that has been read.
@@ -139,9 +134,9 @@ pub(super) fn annotate(finished: &mut Finished, job: &JobSpec, last_seq: Seq) {
     }
     finished.work = Some(Work::new(format!("{:016x}", job.digest()), last_seq));
     if finished.state != FinalState::Succeeded {
-        finished.job = Some(Box::new(job.clone()));
+        attach_job(finished, job);
         if !serde_json::to_vec(finished).is_ok_and(|json| json.len() <= MAX_EVENT_BYTES) {
-            finished.job = None;
+            (finished.job, finished.spec) = (None, None);
         }
     }
 }

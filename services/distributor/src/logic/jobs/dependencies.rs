@@ -30,6 +30,31 @@ struct Hold {
     failing: bool,
 }
 
+/// What has become of the jobs in an `after`. Those that have succeeded are left out.
+#[derive(Debug, Default)]
+pub(crate) struct Awaited {
+    pub unfinished: Vec<Seq>,
+    /// Their outcomes have to be looked up.
+    pub(super) unknown: Vec<JobId>,
+    pub(super) failed: Option<(JobId, FinalState)>,
+}
+
+impl Awaited {
+    /// For a job that another leader admitted. `find` gives the unfinished job that has an id.
+    pub(super) fn of(seq: Seq, job: &JobSpec, find: impl Fn(&JobId) -> Option<Seq>) -> Self {
+        let mut awaited = Self::default();
+        for id in &job.after {
+            match find(id) {
+                Some(other) if other < seq => awaited.unfinished.push(other),
+                // The job that it meant has been forgotten, and a later one has taken the id.
+                Some(_) => {}
+                None => awaited.unknown.push(id.clone()),
+            }
+        }
+        awaited
+    }
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Dependencies {
     held: SeqMap<Hold>,
@@ -72,22 +97,43 @@ impl Dependencies {
     }
 
     /// Holds a job if it has conditions. Doing so again changes only its class.
-    ///
-    /// `find` gives the unfinished job that has an id.
     pub(super) fn hold(
         &mut self,
         seq: Seq,
         class: ClassId,
-        job: &JobSpec,
-        find: impl Fn(&JobId) -> Option<Seq>,
+        batch: Option<&str>,
+        awaited: impl FnOnce() -> Awaited,
     ) {
-        if job.after.is_empty() && job.after_batch.is_none() {
+        if let Some(conditions) = self.lift(seq) {
+            return self.insert(seq, class, conditions);
+        }
+        let Awaited {
+            unfinished,
+            unknown,
+            failed,
+        } = awaited();
+        let conditions =
+            unfinished.len() + unknown.len() + failed.iter().len() + batch.iter().len();
+        if conditions == 0 {
             return;
         }
-        let earlier = self.lift(seq);
-        let ids: BTreeSet<_> = job.after.iter().collect();
-        let all = ids.len() as u32 + u32::from(job.after_batch.is_some());
-        let conditions = earlier.unwrap_or(all);
+        self.insert(seq, class, conditions as u32);
+        unfinished
+            .into_iter()
+            .for_each(|other| self.wait_for(other, seq));
+        for id in unknown {
+            self.unasked.entry(id).or_default().push(seq);
+        }
+        if let Some((id, state)) = failed {
+            self.pass_on(&id, Some(state), vec![seq]);
+        }
+        if let Some(name) = batch {
+            self.batches.entry(name.into()).or_default().insert(seq);
+            self.due.insert(name.into());
+        }
+    }
+
+    fn insert(&mut self, seq: Seq, class: ClassId, conditions: u32) {
         *self.held_by_class.entry(class).or_default() += 1;
         self.held.insert(
             seq,
@@ -97,16 +143,6 @@ impl Dependencies {
                 failing: false,
             },
         );
-        if earlier.is_some() {
-            return;
-        }
-        for id in ids {
-            self.wait_for(id, find(id), seq);
-        }
-        if let Some(name) = job.after_batch.as_deref() {
-            self.batches.entry(name.into()).or_default().insert(seq);
-            self.due.insert(name.into());
-        }
     }
 
     /// Ends a job's hold. Returns how many conditions it had left.
@@ -121,14 +157,11 @@ impl Dependencies {
         Some(conditions)
     }
 
-    fn wait_for(&mut self, id: &JobId, dependency: Option<Seq>, seq: Seq) {
-        let Some(dependency) = dependency else {
-            return self.unasked.entry(id.clone()).or_default().push(seq);
-        };
+    fn wait_for(&mut self, dependency: Seq, seq: Seq) {
         match self.dependants.get_mut(dependency) {
             // The job that it meant has been forgotten, and a later one has taken the id.
             _ if dependency >= seq => self.meet(seq),
-            Some(others) if others.last() == Some(&seq) => {}
+
             Some(others) => others.push(seq),
             None => self.dependants.insert(dependency, vec![seq]),
         }
@@ -183,7 +216,7 @@ impl Dependencies {
         {
             if let Some(dependency) = find(&id) {
                 jobs.into_iter()
-                    .for_each(|seq| self.wait_for(&id, Some(dependency), seq));
+                    .for_each(|seq| self.wait_for(dependency, seq));
             } else if self.asked.contains_key(&id) {
                 // The answer on its way may be from before the job ended.
                 self.unasked.insert(id, jobs);

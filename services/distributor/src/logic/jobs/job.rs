@@ -62,10 +62,13 @@ pub(crate) struct Job {
     pub(super) deadline: Option<Moment>,
     pub(super) bytes: u32,
     pub(super) batch: Option<BatchKey>,
+    /// The `v` of its record. It is at least that of each job that it waits for, since a release that
+    /// cannot read one of those would let it run too early.
+    pub(super) level: u32,
 }
 
 impl Job {
-    pub(super) fn new(id: Option<&JobId>, state: State) -> Self {
+    pub(super) fn new(id: Option<&JobId>, level: u32, state: State) -> Self {
         Self {
             name: id.filter(|id| id.seq().is_none()).cloned(),
             state,
@@ -74,6 +77,7 @@ impl Job {
             deadline: None,
             bytes: 0,
             batch: None,
+            level,
         }
     }
 
@@ -146,7 +150,7 @@ impl Job {
                 Stage::Open(Open::new(body, assignee, self.halt()))
             }
         };
-        Some(Record::new(self.id(seq), stage))
+        Some(Record::new(self.level, self.id(seq), stage))
     }
 
     /// Waiting → `Assigned`.

@@ -13,13 +13,14 @@ use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::{FinalState, Finished, Incarnation, JobEvent, JobId, NodeName};
-use plimsoll_wire::{AttemptId, ClassId, Seq};
+use plimsoll_wire::{AttemptId, ClassId, FIRST_LEVEL, LEVEL, Seq};
 
 use super::{
     Actions, HistoryInput, Submission,
-    model::{Assignee, Body, Checked, Halt, Record, Stage, ensure},
+    model::{Assignee, Body, Checked, Ending, Entry, Halt, Record, Stage, ensure},
 };
 use batches::Batches;
+pub(crate) use dependencies::Awaited;
 use dependencies::Dependencies;
 use history::History;
 pub(crate) use history::Past;
@@ -30,8 +31,15 @@ pub(crate) use outcome::{Outcome, Report, Verdict, judge};
 use runs::Run;
 use table::Table;
 
-#[derive(Debug, Default)]
+/// What the bodies of new jobs with dependencies may take beyond the cache, until they are written.
+const UNWRITTEN_BYTES: u64 = 16 << 20;
+
+#[derive(Debug)]
 pub(crate) struct Jobs {
+    /// Memory for bodies. Beyond it, those of waiting jobs are left to the bucket.
+    cache_bytes: u64,
+    /// The last job with dependencies to be admitted.
+    last_dependant: Seq,
     table: Table,
     intake: Intake,
     dependencies: Dependencies,
@@ -42,6 +50,19 @@ pub(crate) struct Jobs {
 }
 
 impl Jobs {
+    pub(crate) fn new(max_job_bytes: usize, cache_bytes: u64) -> Self {
+        Self {
+            cache_bytes,
+            last_dependant: 0,
+            table: Table::default(),
+            intake: Intake::new(max_job_bytes),
+            dependencies: Dependencies::default(),
+            batches: Batches::default(),
+            history: None,
+            timed: BTreeSet::new(),
+        }
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.table.len()
     }
@@ -102,60 +123,87 @@ impl Jobs {
     }
 
     /// Decides about a message at once, unless it has to wait in line.
-    pub(crate) fn receive(
+    pub(crate) fn receive(&mut self, message: Submission) -> Option<Decision> {
+        self.intake.receive(message, &self.table)
+    }
+
+    /// Decides the next message in line, if any can be.
+    pub(crate) fn next_decision(
         &mut self,
-        submission: Submission,
-        max_bytes: usize,
+        is_unwritten: impl Fn(Seq) -> bool,
         out: &mut Actions,
     ) -> Option<Decision> {
-        self.intake.receive(submission, max_bytes, &self.table, out)
+        let is_crowded = self.table.cached() > self.cache_bytes.saturating_add(UNWRITTEN_BYTES);
+        self.intake.next(
+            &self.table,
+            is_crowded && is_unwritten(self.last_dependant),
+            out,
+        )
     }
 
-    /// A job is stored only after those that it waits for, or a successor might find it without them.
-    pub(crate) fn next_decision(&mut self, is_unwritten: impl Fn(Seq) -> bool) -> Option<Decision> {
-        self.intake.next(&self.table, |job| {
-            let unwritten = |id| self.table.find(id).is_some_and(&is_unwritten);
-            !job.after.iter().any(unwritten)
-                && (job.after_batch.iter()).all(|name| self.batches.is_written(name, &is_unwritten))
-        })
-    }
-
-    /// Enters a new job, as `Dequeued`.
+    /// Enters a new job, as `Dequeued`. `level` is the lowest that can read its own fields.
     pub(crate) fn admit(
         &mut self,
         seq: Seq,
         id: &JobId,
         body: Body,
-        is_unwritten: impl Fn(Seq) -> bool,
+        level: u32,
+        awaited: &Awaited,
     ) {
-        if let Some(name) = &body.job.batch {
-            self.batches.is_written(name, is_unwritten);
+        let spec = &body.job;
+        let of_jobs = awaited
+            .unfinished
+            .iter()
+            .filter_map(|other| self.get(*other))
+            .map(|job| job.level);
+        let of_batch = spec
+            .after_batch
+            .as_ref()
+            .and_then(|name| self.batches.level(name));
+        let level = of_jobs.chain(of_batch).fold(level, u32::max);
+        if !spec.after.is_empty() || spec.after_batch.is_some() {
+            self.last_dependant = seq;
         }
-        let mut job = Job::new(Some(id), State::Dequeued);
+        let mut job = Job::new(Some(id), level, State::Dequeued);
+        job.batch = spec
+            .batch
+            .as_ref()
+            .map(|name| self.batches.join(seq, name, spec.digest(), level));
         job.body = Some(Box::new(body));
-        job.batch = job
-            .record(seq)
-            .and_then(|record| self.batches.join(seq, &record, true));
         self.table.insert(seq, job);
     }
 
     /// Enters a job that was found in the bucket, without keeping its body.
     ///
     /// One that has only ever waited is `Dequeued`, and its body is returned. It need not be read
-    /// until its turn. Any other is `Loading` or `Unreadable`.
-    pub(crate) fn inherit(&mut self, seq: Seq, record: Option<&Record>) -> Option<Body> {
-        let Some(record) = record else {
-            self.table.insert(seq, Job::new(None, State::Unreadable));
-            return None;
+    /// until its turn. Any other is `Loading`.
+    pub(crate) fn inherit(&mut self, seq: Seq, entry: &Entry) -> Option<Body> {
+        let (id, level, batch) = match (&entry.record, &entry.outline) {
+            (Some(record), _) => (Some(&record.id), record.v, batches::membership(record)),
+            (None, Some(later)) => (
+                Some(&later.id),
+                later.level,
+                later.batch.as_deref().map(|name| (name, 0)),
+            ),
+            (None, None) => (None, FIRST_LEVEL, None),
         };
-        let untouched = record.open().filter(|open| {
-            open.assignee.is_none()
-                && open.tally.last_requeue.is_none()
-                && self.find(&record.id).is_none()
-        });
-        let state = untouched.map_or(State::Loading, |_| State::Dequeued);
-        let mut job = Job::new(Some(&record.id), state);
-        job.batch = self.batches.join(seq, record, false);
+        let untouched = entry
+            .record
+            .as_ref()
+            .and_then(|record| record.open())
+            .filter(|open| {
+                open.assignee.is_none()
+                    && open.tally.last_requeue.is_none()
+                    && id.and_then(|id| self.find(id)).is_none()
+            });
+        // This release must still be able to read the jobs that it admits.
+        let level = level.min(LEVEL);
+        let mut job = Job::new(
+            id,
+            level,
+            untouched.map_or(State::Loading, |_| State::Dequeued),
+        );
+        job.batch = batch.map(|(name, digest)| self.batches.join(seq, name, digest, level));
         self.table.insert(seq, job);
         untouched.map(|open| open.body())
     }
@@ -196,25 +244,32 @@ impl Jobs {
         job.state = state;
     }
 
-    /// Leaves a waiting job's body to the bucket alone, if the bodies take more than `limit`.
-    pub(crate) fn shed_body(&mut self, seq: Seq, limit: u64) {
+    /// Leaves a waiting job's body to the bucket alone, if the cache is full.
+    pub(crate) fn shed_body(&mut self, seq: Seq) {
         let waits = |job: &Job| job.open().is_some() && job.assignee().is_none();
-        if self.table.cached() > limit && self.get(seq).is_some_and(waits) {
+        if self.table.cached() > self.cache_bytes && self.get(seq).is_some_and(waits) {
             self.table.set_body(seq, None);
         }
     }
 
     /// Gives an open job its class and its deadline, and holds it if it waits for others.
+    ///
+    /// Intake knows a new job's `awaited`. For any other it is worked out here.
     pub(crate) fn track(
         &mut self,
         seq: Seq,
         class: ClassId,
         body: &Body,
         deadline: Option<Moment>,
+        awaited: Option<Awaited>,
     ) {
         self.table.track(seq, class, body.bytes, deadline);
+        let awaited =
+            || awaited.unwrap_or_else(|| Awaited::of(seq, &body.job, |id| self.table.find(id)));
         match body.assignments {
-            0 => (self.dependencies).hold(seq, class, &body.job, |id| self.table.find(id)),
+            0 => self
+                .dependencies
+                .hold(seq, class, body.job.after_batch.as_deref(), awaited),
             _ => drop(self.dependencies.lift(seq)),
         }
     }
@@ -318,7 +373,7 @@ impl Jobs {
 
     /// Takes a job out of the table, and tells those that wait for it. With `returns`, a later
     /// entry of the bucket is about to bring it back, so its own conditions stand.
-    pub(crate) fn remove(&mut self, seq: Seq, returns: bool, out: &mut Actions) {
+    pub(crate) fn remove(&mut self, seq: Seq, returns: bool) {
         let Some(job) = self.table.remove(seq) else {
             return;
         };
@@ -327,7 +382,8 @@ impl Jobs {
         if let Some(history) = &mut self.history {
             history.note(job.outcome().map(|event| &**event));
         }
-        self.intake.on_left(&id, state.map(|_| seq), out);
+        self.intake
+            .on_left(&id, state.map(|state| Ending { seq, state }));
         if !returns {
             self.dependencies.lift(seq);
         }
@@ -430,6 +486,7 @@ impl Jobs {
             );
         }
         self.table.check_invariants()?;
+        self.intake.check_invariants()?;
         self.dependencies.check_invariants()
     }
 }

@@ -14,9 +14,13 @@ use crate::logic::model::{Body, Checked, SeqMap, ensure};
 
 /// Roughly what a body takes beyond its message's bytes.
 const BODY_OVERHEAD: u64 = 800;
+/// The same for each id in its `after`.
+const ID_OVERHEAD: u64 = 48;
 
 fn weight(body: Option<&Body>) -> u64 {
-    body.map_or(0, |body| u64::from(body.bytes) + BODY_OVERHEAD)
+    body.map_or(0, |body| {
+        u64::from(body.bytes) + BODY_OVERHEAD + ID_OVERHEAD * body.job.after.len() as u64
+    })
 }
 
 #[derive(Debug, Default)]

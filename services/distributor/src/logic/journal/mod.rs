@@ -23,7 +23,10 @@ use plimsoll_wire::{Epoch, Seq};
 
 use super::{
     Action, Actions, Asker, Failed, Purge, RecoveryInput, Ticket,
-    model::{BLOCK, Checked, Effect, Entry, Operation, Record, SeqMap, StoredEvent, ensure},
+    model::{
+        BLOCK, Checked, Effect, Entry, Operation, Prerequisites, Record, SeqMap, StoredEvent,
+        ensure,
+    },
 };
 use ledger::Ledger;
 use outbox::Outbox;
@@ -53,6 +56,8 @@ struct Pending {
     writing: Option<Box<Writing>>,
     /// Set once its outcome is fixed, with what must wait until the stream has that.
     settled: Option<Vec<Effect>>,
+    /// Set until its first write may begin.
+    prerequisites: Option<Box<Prerequisites>>,
 }
 
 /// A write that has not been confirmed.
@@ -106,6 +111,8 @@ pub(crate) struct Journal {
     loading: BTreeMap<Seq, Loading>,
     /// The jobs to be written at the next flush.
     due: BTreeSet<Seq>,
+    /// For an unwritten job, the new jobs whose first write waits for its own.
+    followers: BTreeMap<Seq, Vec<Seq>>,
     /// Writes and reads of records that have not been answered.
     requests: usize,
     /// Smoothed.
@@ -126,6 +133,7 @@ impl Journal {
             pending: BTreeMap::new(),
             loading: BTreeMap::new(),
             due: BTreeSet::new(),
+            followers: BTreeMap::new(),
             requests: 0,
             write_time: Duration::ZERO,
             outbox: Outbox::default(),
@@ -139,6 +147,10 @@ impl Journal {
     /// How many jobs it knows.
     pub(crate) fn len(&self) -> usize {
         self.stored.len()
+    }
+
+    pub(crate) fn settings(&self) -> &SettingWrites {
+        &self.settings
     }
 
     pub(crate) fn settings_mut(&mut self) -> &mut SettingWrites {
@@ -172,14 +184,51 @@ impl Journal {
         self.loading.keys().copied()
     }
 
-    /// Enters a job: a new one with revision 0, or one that was found in the bucket.
-    pub(crate) fn enter(&mut self, seq: Seq, revision: u64, readable: bool) {
+    /// Enters a new job, which is to be written as soon as its prerequisites have been.
+    pub(crate) fn create(&mut self, seq: Seq, mut prerequisites: Prerequisites) {
+        self.inherit(seq, 0);
+        self.save(seq);
+        prerequisites.jobs.retain(|other| self.is_unwritten(*other));
+        if prerequisites.all_earlier || !prerequisites.jobs.is_empty() {
+            prerequisites.jobs.sort_unstable();
+            self.pending.entry(seq).or_default().prerequisites = Some(Box::new(prerequisites));
+        }
+    }
+
+    /// Enters a job that was found in the bucket.
+    pub(crate) fn inherit(&mut self, seq: Seq, revision: u64) {
         let stored = Stored {
             revision,
             verified: revision == 0,
-            readable,
+            readable: true,
         };
         self.stored.insert(seq, stored);
+    }
+
+    /// The latest prerequisite of a job that is still unwritten.
+    fn unmet_prerequisite(&mut self, seq: Seq) -> Option<Seq> {
+        let mut wanted = self.pending.get_mut(&seq)?.prerequisites.take()?;
+        while wanted
+            .jobs
+            .pop_if(|other| !self.is_unwritten(*other))
+            .is_some()
+        {}
+        let mut earlier = self
+            .pending
+            .range(..seq)
+            .rev()
+            .map(|(other, _)| *other)
+            .take_while(|_| wanted.all_earlier);
+        let unmet = earlier
+            .find(|other| self.is_unwritten(*other))
+            .or(wanted.jobs.last().copied())?;
+        self.pending.get_mut(&seq)?.prerequisites = Some(wanted);
+        Some(unmet)
+    }
+
+    fn wake_followers(&mut self, seq: Seq) {
+        self.due
+            .extend(self.followers.remove(&seq).into_iter().flatten());
     }
 
     /// Notes that a job has changed in memory.
@@ -226,6 +275,10 @@ impl Journal {
     /// Starts a write for each changed job that has none in flight.
     pub(crate) fn flush(&mut self, now: Moment, record: impl Fn(Seq) -> Record, out: &mut Actions) {
         for seq in mem::take(&mut self.due) {
+            if let Some(unmet) = self.unmet_prerequisite(seq) {
+                self.followers.entry(unmet).or_default().push(seq);
+                continue;
+            }
             let idle = self.pending.get_mut(&seq).filter(|p| p.writing.is_none());
             let Some((effects, pending)) = idle.and_then(|p| Some((p.changed.take()?, p))) else {
                 continue;
@@ -283,6 +336,7 @@ impl Journal {
             self.pending.remove(&seq);
         }
         self.stored.get_mut(seq)?.revision = revision;
+        self.wake_followers(seq);
         self.ledger.saw(revision);
         self.write_time = (self.write_time * 15 + now.since(writing.since)) / 16;
         Some(Progress::Durable(writing.effects))
@@ -384,6 +438,7 @@ impl Journal {
             };
             self.ledger.saw(entry.revision);
         }
+        self.wake_followers(seq);
         let operations = self.loading.remove(&seq)?.operations;
         Some(Progress::Loaded {
             entry,
@@ -454,6 +509,7 @@ impl Journal {
     /// Returns the effects that waited for the job's outcome to be published.
     pub(crate) fn remove(&mut self, seq: Seq) -> Vec<Effect> {
         self.stored.remove(seq);
+        self.wake_followers(seq);
         self.loading.remove(&seq);
         let pending = self.pending.remove(&seq);
         pending.and_then(|p| p.settled).unwrap_or_default()
@@ -516,6 +572,11 @@ impl Journal {
 
     pub(crate) fn check_invariants(&self) -> Checked {
         let mut waiting = self.loading.len();
+        ensure!(
+            self.followers.keys().all(|seq| self.is_unwritten(*seq)),
+            "a job follows one that has been written"
+        );
+        let following: BTreeSet<_> = self.followers.values().flatten().collect();
         for (&seq, pending) in &self.pending {
             ensure!(
                 self.stored.get(seq).is_some(),
@@ -527,7 +588,7 @@ impl Journal {
             );
             let moves = pending.writing.is_some()
                 || match pending.changed {
-                    Some(_) => self.due.contains(&seq),
+                    Some(_) => self.due.contains(&seq) || following.contains(&seq),
                     None => pending.settled.is_some(),
                 };
             ensure!(moves, "job {seq} waits for a write that will never come");

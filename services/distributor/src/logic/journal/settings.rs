@@ -9,6 +9,10 @@ use crate::logic::{Action, Actions, Ticket, model::Setting};
 pub(crate) struct SettingWrites(VecDeque<(Setting, Option<Ticket>)>);
 
 impl SettingWrites {
+    pub(crate) fn is_idle(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(crate) fn push(&mut self, setting: Setting, ticket: Option<Ticket>, out: &mut Actions) {
         if self.0.is_empty() {
             out.push_back(Action::SaveSetting(setting.clone()));

@@ -44,3 +44,13 @@ pub(crate) enum Operation {
     Listed(NodeName, Session, InventoryItem),
     Ended(NodeName, Session, Arc<Ended>),
 }
+
+/// The jobs that must be in the bucket before a new one is. Otherwise a successor might find it
+/// without the jobs that it waits for, and take those for finished.
+#[derive(Debug, Default)]
+pub(crate) struct Prerequisites {
+    /// In ascending order.
+    pub jobs: Vec<Seq>,
+    /// For a job that waits for a batch, whose members may be any of the earlier jobs.
+    pub all_earlier: bool,
+}

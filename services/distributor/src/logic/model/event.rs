@@ -40,9 +40,19 @@ impl StoredEvent {
     }
 
     /// Of a `finished`. One that cannot be read is no success.
-    pub(crate) fn state(&self) -> FinalState {
-        self.state.unwrap_or(FinalState::Failed)
+    pub(crate) fn ending(self) -> Ending {
+        Ending {
+            seq: self.seq,
+            state: self.state.unwrap_or(FinalState::Failed),
+        }
     }
+}
+
+/// Which message's job has ended under an id, and how.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Ending {
+    pub seq: Seq,
+    pub state: FinalState,
 }
 
 #[cfg(test)]
@@ -55,9 +65,12 @@ mod tests {
             br#"{"v": 2, "seq": 7, "state": "succeeded", "job": {"warm": true}, "usage": 1}"#;
         let event = StoredEvent::decode(3, later);
         assert_eq!(
-            (event.position, event.seq, event.state()),
+            (event.position, event.seq, event.ending().state),
             (3, 7, FinalState::Succeeded)
         );
-        assert_eq!(StoredEvent::decode(3, b"junk").state(), FinalState::Failed);
+        assert_eq!(
+            StoredEvent::decode(3, b"junk").ending().state,
+            FinalState::Failed
+        );
     }
 }

@@ -14,7 +14,8 @@ mod setting;
 
 pub(crate) use class::{ClassKey, Constraints, Unsuitable};
 pub(crate) use demand::{Amount, Demand, Forecast};
-pub(crate) use effect::{Effect, Operation};
+pub(crate) use effect::{Effect, Operation, Prerequisites};
+pub(crate) use event::Ending;
 pub use event::StoredEvent;
 pub(crate) use growth::Growth;
 pub(crate) use kind::KindName;

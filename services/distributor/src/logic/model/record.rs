@@ -5,12 +5,12 @@ use std::sync::{Arc, LazyLock};
 use plimsoll_protocol::{
     Incarnation, JobEvent, JobId, JobSpec, NodeName, Requeued, Resource, Timestamp,
 };
-use plimsoll_wire::{AttemptId, Epoch, Seq};
+use plimsoll_wire::{AttemptId, Epoch, FIRST_LEVEL, LEVEL, Seq};
 use serde::{Deserialize, Serialize};
 
 use super::KindName;
 
-/// The `v` of every record that the distributor stores.
+/// The `v` of every record that the distributor stores, but for jobs that need a later level.
 pub const FORMAT: u32 = 1;
 
 /// A job's key is `<seq / BLOCK>.<seq>`, so that one purge can remove thousands.
@@ -18,7 +18,8 @@ pub const BLOCK: u64 = 4096;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
-    v: u32,
+    /// The lowest level of release that may act on it. An earlier one leaves it alone.
+    pub(crate) v: u32,
     /// Unique to one write, so that its writer can tell whether it landed.
     pub(crate) writer: (Epoch, u64),
     pub(crate) id: JobId,
@@ -188,9 +189,9 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 impl Record {
-    pub(crate) fn new(id: JobId, stage: Stage) -> Self {
+    pub(crate) fn new(level: u32, id: JobId, stage: Stage) -> Self {
         Self {
-            v: FORMAT,
+            v: level,
             writer: (Epoch(0), 0),
             id,
             stage,
@@ -201,7 +202,7 @@ impl Record {
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         serde_json::from_slice(bytes)
             .ok()
-            .filter(|record: &Self| record.v == FORMAT)
+            .filter(|record: &Self| (FIRST_LEVEL..=LEVEL).contains(&record.v))
     }
 
     pub(crate) fn open(&self) -> Option<&Open> {
@@ -241,4 +242,44 @@ pub struct Entry {
     pub seq: Option<Seq>,
     /// `None` if this release cannot read it. Such a job is left alone, for one that can.
     pub record: Option<Box<Record>>,
+    pub(crate) outline: Option<Outline>,
+}
+
+/// What can be told of a record from a later release: enough to make other jobs wait for it.
+#[derive(Debug, Clone)]
+pub(crate) struct Outline {
+    pub level: u32,
+    pub id: JobId,
+    pub batch: Option<String>,
+}
+
+impl Entry {
+    /// `seq` is set if the entry has a job's key.
+    pub fn decode(revision: u64, seq: Option<Seq>, bytes: &[u8]) -> Self {
+        let record = seq.and_then(|_| Record::decode(bytes)).map(Box::new);
+        let outline = seq
+            .filter(|_| record.is_none())
+            .and_then(|_| Outline::decode(bytes));
+        Self {
+            revision,
+            seq,
+            record,
+            outline,
+        }
+    }
+}
+
+impl Outline {
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let record: serde_json::Value = serde_json::from_slice(bytes).ok()?;
+        let places = ["/stage/open/job/batch", "/stage/settled/batch"];
+        let batch = places
+            .into_iter()
+            .find_map(|place| record.pointer(place)?.as_str());
+        Some(Self {
+            level: record["v"].as_u64()?.try_into().ok()?,
+            id: record["id"].as_str()?.parse().ok()?,
+            batch: batch.map(String::from),
+        })
+    }
 }

@@ -11,6 +11,8 @@ pub enum Setting {
     Drain(NodeName, Option<Drain>),
     /// How many jobs of a kind may run at once.
     Cap(String, Option<u32>),
+    /// Removes what is stored about the drain of a node that is gone.
+    Forget(NodeName),
 }
 
 /// An operator's order that a node start nothing new.

@@ -90,7 +90,7 @@ fn requeue(d: &mut Distributor, seq: Seq, reason: Option<RequeueReason>) {
     let requeued = job(d, seq).unassign(reason);
     // What it went through may have changed its class. If not, the class must not end in between.
     let before = d.jobs.untrack(seq);
-    placing::track(d, seq, &body(d, seq).clone());
+    placing::track(d, seq, &body(d, seq).clone(), None);
     if let Some(class) = before {
         d.scheduler.leave_class(class, seq);
     }

@@ -14,33 +14,39 @@ pub(super) mod settings;
 use std::sync::Arc;
 
 use plimsoll_protocol::{FinalState, Incarnation, JobEvent, LeaveReason, Left, NodeName};
-use plimsoll_wire::{Ended, Offer, Order, Session, StopReason};
+use plimsoll_wire::{Ended, Levels, Offer, Order, Session, StopReason};
 
 use super::{
     Distributor,
     jobs::{Arrival, Decision, Outcome},
-    model::{Body, Effect},
+    model::{Body, Effect, Prerequisites},
 };
 
 /// A job is submitted: queue it, and acknowledge its message once its record is stored.
 pub(super) fn job_submitted(d: &mut Distributor, decision: Decision) {
     match decision {
-        Decision::Admit(Arrival {
-            seq,
-            id,
-            time,
-            bytes,
-            job,
-            ..
-        }) => {
+        Decision::Admit(
+            Arrival {
+                seq,
+                id,
+                time,
+                bytes,
+                job,
+                ..
+            },
+            awaited,
+        ) => {
             let kind = d.estimator.name(&job);
+            let level = Levels::of(&job).job;
+            let prerequisites = Prerequisites {
+                jobs: awaited.unfinished.clone(),
+                all_earlier: job.after_batch.is_some(),
+            };
             let body = Body::new(job, kind, time, bytes);
-            d.jobs
-                .admit(seq, &id, body.clone(), |seq| d.journal.is_unwritten(seq));
-            d.journal.enter(seq, 0, true);
-            placing::track(d, seq, &body);
+            d.jobs.admit(seq, &id, body.clone(), level, &awaited);
+            placing::track(d, seq, &body, Some(awaited));
             placing::enqueue(d, seq);
-            d.journal.save(seq);
+            d.journal.create(seq, prerequisites);
             records::once_durable(d, seq, Effect::Ack(seq));
         }
         Decision::Refuse {
@@ -56,6 +62,18 @@ pub(super) fn job_submitted(d: &mut Distributor, decision: Decision) {
         }
         Decision::Repeat(seq) if d.journal.is_unwritten(seq) => {}
         Decision::Repeat(seq) => records::carry_out(d, Effect::Ack(seq)),
+    }
+}
+
+/// Decides about the messages that have waited in intake, as far as the store and one flush allow.
+pub(super) fn run_intake(d: &mut Distributor) {
+    d.jobs.intake_mut().begin_flush();
+    while !d.journal.is_busy()
+        && let Some(decision) = d
+            .jobs
+            .next_decision(|seq| d.journal.is_unwritten(seq), &mut d.actions)
+    {
+        job_submitted(d, decision);
     }
 }
 

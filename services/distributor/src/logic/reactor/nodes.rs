@@ -6,11 +6,11 @@ use plimsoll_protocol::{LeaveReason, Left, NodeChange, NodeEvent, NodeName};
 use plimsoll_wire::{AttemptId, Member, Offer, Order, Resources, Roster, StopReason};
 
 use super::{node_joined, node_left, node_overloaded, reports};
-use crate::logic::{Distributor, scheduler::Phase};
+use crate::logic::{Distributor, Setting, scheduler::Phase};
 
 pub(crate) fn on_event(d: &mut Distributor, seq: u64, event: NodeEvent) {
     let (name, incarnation) = (&event.node, event.incarnation);
-    if !d.cluster.note_event(name, seq) {
+    if !d.cluster.note_event(name, seq, event.time) {
         return;
     }
     match event.change {
@@ -112,6 +112,13 @@ pub(crate) fn review(d: &mut Distributor) {
         );
     }
     d.cluster.review(d.now);
+    if d.journal.settings().is_idle() {
+        for name in d.cluster.stale_drains(d.now, d.wall()) {
+            d.journal
+                .settings_mut()
+                .push(Setting::Forget(name), None, &mut d.actions);
+        }
+    }
 }
 
 /// A node's drain or rest has begun or ended. The roster request tells the monitor.
@@ -160,6 +167,6 @@ pub(super) fn stop_attempts(
 /// Sends an order that waits for no write.
 pub(super) fn order(d: &mut Distributor, name: &NodeName, order: Order) {
     if let Some(session) = d.cluster.links().session(name) {
-        d.cluster.links_mut().order(name, session, order);
+        d.cluster.order(name, session, order);
     }
 }

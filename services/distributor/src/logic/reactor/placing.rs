@@ -8,7 +8,7 @@ use plimsoll_wire::{Assignment, AttemptId, Launch, Order, Seq, Session};
 use super::{attempts, nodes, records};
 use crate::logic::{
     Distributor,
-    jobs::State,
+    jobs::{Awaited, State},
     model::{Body, ClassKey, Effect, Operation},
     scheduler::Facts,
 };
@@ -17,11 +17,11 @@ use crate::logic::{
 const PATIENCE: Duration = Duration::from_millis(500);
 
 /// Gives an open job its class and its deadline.
-pub(super) fn track(d: &mut Distributor, seq: Seq, body: &Body) {
+pub(super) fn track(d: &mut Distributor, seq: Seq, body: &Body, awaited: Option<Awaited>) {
     let class = d.scheduler.join_class(ClassKey::of(body));
     let left = |limit: Duration| (body.submitted + limit).since(d.wall());
     let deadline = body.job.deadline.map(|limit| d.now + left(limit.0));
-    d.jobs.track(seq, class, body, deadline);
+    d.jobs.track(seq, class, body, deadline, awaited);
 }
 
 pub(super) fn untrack(d: &mut Distributor, seq: Seq) {
@@ -128,5 +128,5 @@ pub(super) fn send_start(
         patience: (PATIENCE + 4 * round_trip).into(),
     };
     let start = Order::Start(Arc::new(assignment));
-    d.cluster.links_mut().order(name, session, start);
+    d.cluster.order(name, session, start);
 }

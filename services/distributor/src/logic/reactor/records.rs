@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use plimsoll_protocol::{Duplicate, JobChange, JobEvent};
+use plimsoll_protocol::{Duplicate, JobChange, JobEvent, JobId};
 use plimsoll_wire::Seq;
 
 use super::{attempt_ended, attempts, endings, placing, settings};
@@ -55,7 +55,7 @@ pub(crate) fn carry_out(d: &mut Distributor, effect: Effect) {
     match effect {
         Effect::Ack(seq) => d.jobs.intake_mut().acknowledge(seq, &mut d.actions),
         Effect::Start(name, session, attempt) => placing::send_start(d, &name, session, attempt),
-        Effect::Order(name, session, order) => d.cluster.links_mut().order(&name, session, order),
+        Effect::Order(name, session, order) => d.cluster.order(&name, session, order),
         Effect::Publish {
             event,
             may_repeat,
@@ -78,8 +78,7 @@ pub(crate) fn carry_out(d: &mut Distributor, effect: Effect) {
 /// An event about an open job.
 pub(super) fn event(d: &Distributor, seq: Seq, change: JobChange) -> Arc<JobEvent> {
     let meta = attempts::body(d, seq).job.meta.clone();
-    let id = d.jobs.get(seq).expect("the job is open").id(seq);
-    Arc::new(JobEvent::new(d.wall(), id, change, meta))
+    Arc::new(JobEvent::new(d.wall(), id_of(d, seq), change, meta))
 }
 
 /// Publishes an event about an open job, once the change behind it is durable.
@@ -99,8 +98,7 @@ pub(super) fn announce(d: &mut Distributor, seq: Seq, change: JobChange, may_rep
 /// Takes a job out of memory, and carries out what waited for its outcome to be published.
 fn remove(d: &mut Distributor, seq: Seq) {
     placing::untrack(d, seq);
-    d.jobs
-        .remove(seq, !d.journal.has_recovered(), &mut d.actions);
+    d.jobs.remove(seq, !d.journal.has_recovered());
     for effect in d.journal.remove(seq) {
         carry_out(d, effect);
     }
@@ -126,7 +124,7 @@ pub(crate) fn on_progress(d: &mut Distributor, seq: Seq, progress: Option<Progre
         Some(Progress::Durable(effects)) => {
             effects.into_iter().for_each(|effect| carry_out(d, effect));
             if !d.journal.awaits_store(seq) {
-                d.jobs.shed_body(seq, d.settings.cache_bytes);
+                d.jobs.shed_body(seq);
             }
         }
         Some(Progress::Overwritten) => reload(d, seq),
@@ -161,13 +159,15 @@ pub(crate) fn on_event_read(
             let progress = d.journal.on_verified(seq, found);
             on_progress(d, seq, progress);
         }
-        Asker::Intake => d
-            .jobs
-            .intake_mut()
-            .on_looked_up(query.id, found.map(|event| event.seq)),
+        Asker::Named | Asker::Dependent => {
+            let ending = found.map(StoredEvent::ending);
+            d.jobs
+                .intake_mut()
+                .on_looked_up(query.asker, &query.id, ending);
+        }
         Asker::Dependencies => d
             .jobs
-            .on_outcome(&query.id, found.map(|event| event.state())),
+            .on_outcome(&query.id, found.map(|event| event.ending().state)),
     }
 }
 
@@ -209,28 +209,30 @@ pub(crate) fn on_next(d: &mut Distributor, entry: Option<Entry>) {
 
 /// Enters a job that another leader stored.
 fn inherit(d: &mut Distributor, seq: Seq, entry: &Entry) {
-    let record = entry.record.as_deref();
-    d.journal.enter(seq, entry.revision, record.is_some());
-    if let Some(body) = d.jobs.inherit(seq, record) {
-        placing::track(d, seq, &body);
-        placing::enqueue(d, seq);
-    } else if let Some(record) = record {
-        d.journal.distrust(seq, record.id.clone());
-        if let Some(open) = record.open().filter(|open| open.assignee.is_some()) {
-            d.scheduler.count_inherited(seq, &open.body().kind);
-        }
+    d.journal.inherit(seq, entry.revision);
+    if let Some(body) = d.jobs.inherit(seq, entry) {
+        placing::track(d, seq, &body, None);
+        return placing::enqueue(d, seq);
     }
+    d.journal.distrust(seq, id_of(d, seq));
+    let open = entry.record.as_ref().and_then(|record| record.open());
+    if let Some(open) = open.filter(|open| open.assignee.is_some()) {
+        d.scheduler.count_inherited(seq, &open.body().kind);
+    }
+}
+
+fn id_of(d: &Distributor, seq: Seq) -> JobId {
+    d.jobs.get(seq).expect("the job is in the table").id(seq)
 }
 
 /// Drops what this leader believed about a job, and reads it again.
 fn reload(d: &mut Distributor, seq: Seq) {
-    let id = d.jobs.get(seq).expect("the journal has only jobs").id(seq);
     placing::untrack(d, seq);
     d.jobs.unload(seq);
     d.scheduler.release_job(seq);
     // A dropped effect may have been an order. That is rare enough to simply resync every node.
     d.cluster.links_mut().resync_all();
-    d.journal.distrust(seq, id);
+    d.journal.distrust(seq, id_of(d, seq));
     d.journal.fetch(seq, &mut d.actions);
 }
 
@@ -266,7 +268,7 @@ fn load(
         }
         Stage::Open(_) if is_tracked => {}
         Stage::Open(open) => {
-            placing::track(d, seq, &open.body());
+            placing::track(d, seq, &open.body(), None);
             if let Some(requeued) = open.tally.last_requeue.clone() {
                 announce(d, seq, JobChange::Requeued(requeued), true);
             }

@@ -22,6 +22,7 @@ pub(super) fn apply(d: &mut Distributor, setting: Setting) {
             d.cluster.set_drain(&name, drain);
             nodes::restricted(d, &name);
         }
+        Setting::Forget(name) => d.cluster.forget_drain(&name),
         Setting::Cap(kind, max_running) => {
             let allocated = d.scheduler.allocations().map(|(attempt, _)| attempt.job());
             let of_kind = |seq: &Seq| {

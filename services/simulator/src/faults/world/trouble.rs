@@ -32,7 +32,9 @@ impl World<'_> {
             }
             Step::Set(setting) => {
                 self.lifts.push(match &setting {
-                    Setting::Drain(node, _) => Setting::Drain(node.clone(), None),
+                    Setting::Drain(node, _) | Setting::Forget(node) => {
+                        Setting::Drain(node.clone(), None)
+                    }
                     Setting::Cap(kind, _) => Setting::Cap(kind.clone(), None),
                 });
                 self.tally.settings += 1;

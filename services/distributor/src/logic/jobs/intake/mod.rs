@@ -1,0 +1,279 @@
+//! New messages: each becomes a job, a `rejected` or a `duplicate`.
+//!
+//! Most are decided at once. One with an id waits in a line while the id is looked up, since the
+//! first body wins. One with dependencies waits in a second line, so that a long chain or a wide
+//! fan-in delays no other kind of message.
+
+mod line;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use plimsoll_protocol::{JobChange, JobId, JobSpec, Rejected, Size, Timestamp};
+use plimsoll_wire::Seq;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::Value;
+
+use super::{dependencies::Awaited, table::Table};
+use crate::logic::{
+    Action, Actions, Asker, Submission,
+    model::{Checked, Ending, ensure},
+};
+use line::Line;
+
+/// Reading pauses while this many messages are undecided, or this many bytes of them. Until then,
+/// a message that needs no line overtakes them.
+const MAX_UNDECIDED: usize = 32_768;
+const MAX_UNDECIDED_BYTES: u64 = 128 << 20;
+/// A message with more ids in `after` is parsed only when its turn comes, which takes a millisecond.
+const FEW_IDS: usize = 64;
+/// No shorter message is worth a first glance for that.
+const LONG_MESSAGE: usize = 4096;
+
+/// A valid message.
+#[derive(Debug)]
+pub(crate) struct Arrival {
+    pub seq: Seq,
+    pub id: JobId,
+    pub time: Timestamp,
+    pub bytes: u32,
+    again: bool,
+    pub job: JobSpec,
+}
+
+/// What becomes of a message.
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "it is only ever returned")]
+pub(crate) enum Decision {
+    Admit(Arrival, Awaited),
+    /// It makes no job. Once this event is stored, it can be acknowledged.
+    Refuse {
+        seq: Seq,
+        id: JobId,
+        change: JobChange,
+        meta: Option<Value>,
+        may_repeat: bool,
+    },
+    /// It has been dealt with before.
+    Repeat(Seq),
+}
+
+/// Messages that are neither a job nor answered yet.
+#[derive(Debug)]
+pub(crate) struct Intake {
+    max_job_bytes: usize,
+    named: Line,
+    dependent: Line,
+    /// The ids of the messages in `dependent`. A later message with one must not overtake them.
+    dependent_ids: BTreeMap<JobId, usize>,
+    undecided: BTreeSet<Seq>,
+    /// The highest sequence that was ever read.
+    latest: Seq,
+    /// Numbers the messages in the order in which they were read.
+    turns: u64,
+}
+
+impl Arrival {
+    /// Whether its id may belong to a job that has finished.
+    fn may_be_known(&self) -> bool {
+        self.job.id.is_some() || self.again
+    }
+
+    fn parse(message: &Submission, max_bytes: usize) -> Result<Self, Box<Decision>> {
+        let &Submission {
+            seq, time, again, ..
+        } = message;
+        let (payload, unnamed) = (&message.payload, || JobId::from_seq(seq));
+        let parsed = match payload.len() {
+            bytes if bytes > max_bytes => {
+                let limit = Size(max_bytes as u64);
+                Err(format!(
+                    "the message is too large: {bytes} bytes, and the limit for one job is {limit}"
+                ))
+            }
+            _ => JobSpec::parse(payload).map_err(|cause| cause.to_string()),
+        };
+        let job = parsed.map_err(|why| {
+            let (id, meta) = JobSpec::salvage(payload);
+            Box::new(Decision::Refuse {
+                seq,
+                id: id.unwrap_or_else(unnamed),
+                change: JobChange::Rejected(Rejected::new(seq, why)),
+                meta,
+                may_repeat: again,
+            })
+        })?;
+        let (id, bytes) = (job.id.clone().unwrap_or_else(unnamed), payload.len() as u32);
+        Ok(Self {
+            seq,
+            id,
+            time,
+            bytes,
+            again,
+            job,
+        })
+    }
+}
+
+/// What can be told of a long message without building its list of ids.
+#[derive(Deserialize)]
+struct Glance {
+    id: Option<JobId>,
+    after: Vec<IgnoredAny>,
+}
+
+impl Intake {
+    pub(super) fn new(max_job_bytes: usize) -> Self {
+        Self {
+            max_job_bytes,
+            named: Line::new(Asker::Named),
+            dependent: Line::new(Asker::Dependent),
+            dependent_ids: BTreeMap::new(),
+            undecided: BTreeSet::new(),
+            latest: 0,
+            turns: 0,
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.undecided.len()
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        self.named.bytes() + self.dependent.bytes()
+    }
+
+    pub(super) fn latest(&self) -> Seq {
+        self.latest
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        self.len() < MAX_UNDECIDED && self.bytes() < MAX_UNDECIDED_BYTES
+    }
+
+    /// Whether every message up to `seq` has been read, and is a job or has had its answer stored.
+    pub(crate) fn has_taken_in(&self, seq: Seq) -> bool {
+        self.latest >= seq && self.undecided.first().is_none_or(|first| *first > seq)
+    }
+
+    /// Decides about a message at once, unless it has to wait in a line.
+    pub(super) fn receive(&mut self, mut message: Submission, table: &Table) -> Option<Decision> {
+        let seq = message.seq;
+        message.again |= seq <= self.latest;
+        self.latest = self.latest.max(seq);
+        if table.get(seq).is_some() {
+            return Some(Decision::Repeat(seq));
+        }
+        if self.undecided.contains(&seq) {
+            return None;
+        }
+        let is_long = (LONG_MESSAGE..=self.max_job_bytes).contains(&message.payload.len());
+        let glance = is_long.then(|| serde_json::from_slice::<Glance>(&message.payload).ok());
+        let (id, is_dependent) = match glance.flatten() {
+            Some(Glance { id, after }) if after.len() > FEW_IDS => (id, true),
+            _ => match Arrival::parse(&message, self.max_job_bytes) {
+                Err(rejection) => return Some(self.decided(*rejection)),
+                Ok(arrival) => {
+                    let waits = !arrival.job.after.is_empty() || arrival.job.after_batch.is_some();
+                    if !waits && !arrival.may_be_known() {
+                        return Some(Decision::Admit(arrival, Awaited::default()));
+                    }
+                    (
+                        arrival.job.id,
+                        waits || self.dependent_ids.contains_key(&arrival.id),
+                    )
+                }
+            },
+        };
+        self.undecided.insert(seq);
+        self.turns += 1;
+        if !is_dependent {
+            self.named.push(self.turns, message, None);
+            return None;
+        }
+        if let Some(id) = &id {
+            *self.dependent_ids.entry(id.clone()).or_default() += 1;
+        }
+        self.dependent.push(self.turns, message, id);
+        None
+    }
+
+    fn decided(&mut self, decision: Decision) -> Decision {
+        match decision {
+            Decision::Admit(Arrival { seq, .. }, _) | Decision::Repeat(seq) => {
+                self.undecided.remove(&seq)
+            }
+            Decision::Refuse { seq, .. } => self.undecided.insert(seq),
+        };
+        decision
+    }
+
+    /// Gives each line its share of work for one flush.
+    pub(crate) fn begin_flush(&mut self) {
+        self.named.renew_budget();
+        self.dependent.renew_budget();
+    }
+
+    /// Whether a line stopped only because it had used up its share.
+    pub(crate) fn is_out_of_budget(&self) -> bool {
+        self.named.is_out_of_budget() || self.dependent.is_out_of_budget()
+    }
+
+    /// Decides the next message that can be decided. With `named_only`, none that has dependencies.
+    pub(super) fn next(
+        &mut self,
+        table: &Table,
+        named_only: bool,
+        out: &mut Actions,
+    ) -> Option<Decision> {
+        if let Some((decision, _)) = self.named.next(u64::MAX, self.max_job_bytes, table, out) {
+            return Some(self.decided(decision));
+        }
+        // A job may depend on any earlier message.
+        let before = if named_only {
+            0
+        } else {
+            self.named.first_turn()
+        };
+        let (decision, id) = self
+            .dependent
+            .next(before, self.max_job_bytes, table, out)?;
+        if let Some(id) = id {
+            match self.dependent_ids.get_mut(&id) {
+                Some(messages @ 2..) => *messages -= 1,
+                _ => drop(self.dependent_ids.remove(&id)),
+            }
+        }
+        Some(self.decided(decision))
+    }
+
+    /// A job leaves the table. `ending` is unknown if it ended under another leader.
+    pub(super) fn on_left(&mut self, id: &JobId, ending: Option<Ending>) {
+        self.named.on_left(id, ending, false);
+        self.dependent.on_left(id, ending, true);
+    }
+
+    pub(crate) fn on_looked_up(&mut self, asker: Asker, id: &JobId, ending: Option<Ending>) {
+        match asker {
+            Asker::Named => self.named.on_looked_up(id, ending),
+            _ => self.dependent.on_looked_up(id, ending),
+        }
+    }
+
+    pub(crate) fn acknowledge(&mut self, seq: Seq, out: &mut Actions) {
+        self.undecided.remove(&seq);
+        out.push_back(Action::Ack { seq });
+    }
+
+    pub(super) fn check_invariants(&self) -> Checked {
+        let in_line = self.named.len() + self.dependent.len();
+        ensure!(
+            in_line <= self.len(),
+            "a message that has been decided is still in line"
+        );
+        ensure!(
+            self.dependent_ids.values().sum::<usize>() <= self.dependent.len(),
+            "an id has outlasted its message"
+        );
+        Ok(())
+    }
+}
