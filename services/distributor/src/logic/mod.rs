@@ -59,7 +59,6 @@ pub struct Distributor {
     now: Moment,
     /// The wall clock, as last told. It dates events, and times nothing but deadlines.
     wall: (Moment, Timestamp),
-
     next_tick: Moment,
     ticks: u64,
     jobs: Jobs,
@@ -77,7 +76,6 @@ impl Distributor {
         Self {
             now,
             wall: (now, wall),
-
             next_tick: now,
             ticks: 0,
             jobs: Jobs::new(settings.max_job_bytes, settings.cache_bytes),
@@ -182,7 +180,7 @@ impl Distributor {
             .jobs
             .next_deadline()
             .filter(|_| !self.journal.is_busy());
-        let more_intake = self.jobs.intake().is_out_of_budget().then_some(self.now);
+        let more_intake = self.jobs.intake().next_timeout(self.now);
         let timers = [deadline, more_intake, self.cluster.links().next_timeout()];
         timers
             .into_iter()

@@ -1,5 +1,6 @@
 //! The benchmarks, on real servers and real processes. `make bench` runs them all.
 
+mod dependencies;
 mod failover;
 mod figures;
 mod gateway;
@@ -50,6 +51,8 @@ enum Benchmark {
     Million,
     /// 1,000,000 jobs of 600 bytes go in with one `submit --file`, and wait
     MillionFile,
+    /// Plain jobs beside a chain of 5,000, and beside 1,000 jobs that each follow the same 10,000
+    Dependencies,
     /// The slowdown when orders and reports are lost
     Loss,
     /// Short jobs on a node that is 50 ms away
@@ -91,6 +94,7 @@ async fn main() -> ExitCode {
             Benchmark::Liveness => scale::liveness().await,
             Benchmark::Million => scale::million().await,
             Benchmark::MillionFile => million_file::run().await,
+            Benchmark::Dependencies => dependencies::run().await,
             Benchmark::Loss => trouble::loss().await,
             Benchmark::DistantNode => trouble::distant_node().await,
             Benchmark::SuspendedNode => trouble::suspended_node().await,

@@ -67,7 +67,7 @@ pub(super) fn job_submitted(d: &mut Distributor, decision: Decision) {
 
 /// Decides about the messages that have waited in intake, as far as the store and one flush allow.
 pub(super) fn run_intake(d: &mut Distributor) {
-    d.jobs.intake_mut().begin_flush();
+    d.jobs.intake_mut().begin_flush(d.now);
     while !d.journal.is_busy()
         && let Some(decision) = d
             .jobs

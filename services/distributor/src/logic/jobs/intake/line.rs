@@ -16,7 +16,7 @@ const MAX_LOOK_UPS: usize = 256;
 /// Messages are parsed this far ahead, so that their look-ups overlap.
 const MAX_PARSED_BYTES: u64 = 512 << 10;
 /// The bytes of messages that one flush may parse or decide: a few milliseconds' work.
-const BUDGET: u64 = 128 << 10;
+const BUDGET: u64 = 64 << 10;
 /// Past this many answers, the line decides what it has parsed, and then forgets them.
 const MAX_ANSWERS: usize = 30_000;
 

@@ -6,8 +6,12 @@
 
 mod line;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
+use plimsoll_flow::Moment;
 use plimsoll_protocol::{JobChange, JobId, JobSpec, Rejected, Size, Timestamp};
 use plimsoll_wire::Seq;
 use serde::{Deserialize, de::IgnoredAny};
@@ -28,6 +32,9 @@ const MAX_UNDECIDED_BYTES: u64 = 128 << 20;
 const FEW_IDS: usize = 64;
 /// No shorter message is worth a first glance for that.
 const LONG_MESSAGE: usize = 4096;
+
+/// After a flush's worth of dependencies, other jobs have the loop to themselves for this long.
+const PAUSE: Duration = Duration::from_millis(5);
 
 /// A valid message.
 #[derive(Debug)]
@@ -65,6 +72,8 @@ pub(crate) struct Intake {
     dependent: Line,
     /// The ids of the messages in `dependent`. A later message with one must not overtake them.
     dependent_ids: BTreeMap<JobId, usize>,
+    /// Set while `dependent` pauses.
+    resumes: Option<Moment>,
     undecided: BTreeSet<Seq>,
     /// The highest sequence that was ever read.
     latest: Seq,
@@ -128,6 +137,7 @@ impl Intake {
             named: Line::new(Asker::Named),
             dependent: Line::new(Asker::Dependent),
             dependent_ids: BTreeMap::new(),
+            resumes: None,
             undecided: BTreeSet::new(),
             latest: 0,
             turns: 0,
@@ -208,14 +218,23 @@ impl Intake {
     }
 
     /// Gives each line its share of work for one flush.
-    pub(crate) fn begin_flush(&mut self) {
+    pub(crate) fn begin_flush(&mut self, now: Moment) {
         self.named.renew_budget();
-        self.dependent.renew_budget();
+        if !self.dependent.is_out_of_budget() || *self.resumes.get_or_insert(now + PAUSE) <= now {
+            self.resumes = None;
+            self.dependent.renew_budget();
+        }
     }
 
-    /// Whether a line stopped only because it had used up its share.
-    pub(crate) fn is_out_of_budget(&self) -> bool {
-        self.named.is_out_of_budget() || self.dependent.is_out_of_budget()
+    /// When a line that has used up its share can go on.
+    pub(crate) fn next_timeout(&self, now: Moment) -> Option<Moment> {
+        match self.named.is_out_of_budget() {
+            true => Some(now),
+            false => self
+                .dependent
+                .is_out_of_budget()
+                .then(|| self.resumes.unwrap_or(now)),
+        }
     }
 
     /// Decides the next message that can be decided. With `named_only`, none that has dependencies.
