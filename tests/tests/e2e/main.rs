@@ -4,6 +4,7 @@ mod backpressure;
 mod batches;
 mod capacity;
 mod clocks;
+mod clutter;
 mod commands;
 mod control;
 mod crashes;

@@ -1,5 +1,6 @@
 //! Seeded runs, and scripted stories about the distributor.
 
+mod bystanders;
 mod congestion;
 mod distributor;
 mod resting;
@@ -15,6 +16,7 @@ fn three_hundred_seeds_keep_every_invariant() {
         assert!(count > 0, "no {fault}");
     }
     assert!(summary.tally.late_writes > 0);
+    assert!(summary.tally.settings > 0);
 }
 
 #[test]
