@@ -335,3 +335,6 @@ impl Cluster {
         self.links.check_invariants(incarnations)
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -221,18 +221,4 @@ impl Estimator {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn past_the_limit_the_kinds_that_were_used_longest_ago_are_forgotten() {
-        let mut kinds = Estimator::new(16, false);
-        for number in 0..100 {
-            kinds.touch(&"regular".into());
-            kinds.touch(&format!("once-{number}").into());
-            assert!(kinds.all.len() <= 16);
-        }
-        let knows = |name| kinds.all.contains_key(name);
-        assert!(knows("regular") && knows("once-99") && !knows("once-50"));
-    }
-}
+mod tests;

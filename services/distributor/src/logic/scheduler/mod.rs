@@ -433,3 +433,6 @@ impl Scheduler {
         self.queue.check_invariants()
     }
 }
+
+#[cfg(test)]
+mod tests;
