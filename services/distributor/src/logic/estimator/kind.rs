@@ -92,7 +92,11 @@ impl Kind {
         }
         if succeeded && self.learned.succeeded == 0 {
             // Failures were all there was to go by. A job that did its work is a better guide.
-            self.learned = Learned::default();
+            // Late growth stays, since only successes teach it, and this one already has.
+            self.learned = Learned {
+                late_growth: self.learned.late_growth,
+                ..Learned::default()
+            };
         }
         let learned = &mut self.learned;
         learned.finished += 1;

@@ -277,6 +277,13 @@ fn late_growth_is_believed_after_two_successes_that_had_settled() {
 }
 
 #[test]
+fn the_first_success_of_a_kind_counts_towards_its_late_growth() {
+    let mut estimator = estimator();
+    assert_eq!(settle_and_end(&mut estimator, &success(120)), None);
+    assert_eq!(settle_and_end(&mut estimator, &success(140)), Some(30.0));
+}
+
+#[test]
 fn past_the_limit_the_kinds_that_were_used_longest_ago_are_forgotten() {
     let mut estimator = Estimator::new(16, false);
     estimator.see("stored", &success(1));
