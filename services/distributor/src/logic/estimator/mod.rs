@@ -128,7 +128,12 @@ impl Estimator {
             self.forget_the_stalest();
         }
         self.clock += 1;
-        let kind = self.all.entry(name.clone()).or_default();
+        let kind = self.all.entry(name.clone()).or_insert_with(|| {
+            // If it was forgotten and that is not saved yet, its old record is still in the store.
+            let mut kind = Kind::default();
+            kind.stored = self.unsaved.contains(name);
+            kind
+        });
         kind.used = self.clock;
         kind
     }

@@ -340,6 +340,15 @@ fn a_forgotten_kind_is_guessed_again_and_removed_from_the_store_if_it_was_there(
 }
 
 #[test]
+fn a_kind_that_is_forgotten_twice_before_a_save_is_still_removed_from_the_store() {
+    let mut estimator = after(&[success(500)]).successor(|_| {});
+    estimator.forget("x");
+    estimator.sample(&"x".into(), &running(1.0, 1.0, 1));
+    estimator.forget("x");
+    assert_eq!(estimator.changes(), ["-x"]);
+}
+
+#[test]
 fn an_alias_is_stored_and_stands_for_every_kind_that_has_it() {
     let mut estimator = after(&[success(1)]);
     for line in ["samtools sort a.bam", "samtools view a.bam"] {
