@@ -8,6 +8,8 @@ mod job;
 mod outcome;
 mod runs;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeSet, ops::Range, sync::Arc};
 

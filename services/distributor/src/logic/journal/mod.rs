@@ -9,6 +9,8 @@ mod outbox;
 mod recovery;
 mod settings;
 mod sweep;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
