@@ -46,7 +46,7 @@ impl Awaited {
         for id in &job.after {
             match find(id) {
                 Some(other) if other < seq => awaited.unfinished.push(other),
-                // The job that it meant has been forgotten, and a later one has taken the id.
+                // A later job has reused the id, so the dependency ended long ago.
                 Some(_) => {}
                 None => awaited.unknown.push(id.clone()),
             }
@@ -159,9 +159,8 @@ impl Dependencies {
 
     fn wait_for(&mut self, dependency: Seq, seq: Seq) {
         match self.dependants.get_mut(dependency) {
-            // The job that it meant has been forgotten, and a later one has taken the id.
+            // A later job has reused the id, so the real dependency ended long ago.
             _ if dependency >= seq => self.meet(seq),
-
             Some(others) => others.push(seq),
             None => self.dependants.insert(dependency, vec![seq]),
         }
@@ -237,7 +236,7 @@ impl Dependencies {
         mem::take(&mut self.due)
     }
 
-    /// A batch has succeeded as far as one job is concerned, or has not, and why not.
+    /// Takes in whether the members of a batch that one job waits for have all succeeded.
     pub(super) fn on_batch_verdict(&mut self, name: &str, seq: Seq, verdict: Result<(), Arc<str>>) {
         match verdict {
             Ok(()) => self.meet(seq),

@@ -33,7 +33,8 @@ pub(crate) use outcome::{Outcome, Report, Verdict, judge};
 use runs::Run;
 use table::Table;
 
-/// What the bodies of new jobs with dependencies may take beyond the cache, until they are written.
+/// A body cannot be shed until it is written. Once bodies exceed the cache by this much, a job with
+/// dependencies is admitted only after the previous one has been written.
 const UNWRITTEN_BYTES: u64 = 16 << 20;
 
 #[derive(Debug)]
@@ -256,7 +257,7 @@ impl Jobs {
 
     /// Gives an open job its class and its deadline, and holds it if it waits for others.
     ///
-    /// Intake knows a new job's `awaited`. For any other it is worked out here.
+    /// Intake supplies `awaited` for a new job. Without it, it is worked out from the job's `after`.
     pub(crate) fn track(
         &mut self,
         seq: Seq,
@@ -373,8 +374,8 @@ impl Jobs {
         self.set_state(seq, State::Settled(event));
     }
 
-    /// Takes a job out of the table, and tells those that wait for it. With `returns`, a later
-    /// entry of the bucket is about to bring it back, so its own conditions stand.
+    /// Takes a job out of the table, and tells those that wait for it. With `returns`, the job
+    /// is about to be entered again from a newer record, so a held job stays held.
     pub(crate) fn remove(&mut self, seq: Seq, returns: bool) {
         let Some(job) = self.table.remove(seq) else {
             return;

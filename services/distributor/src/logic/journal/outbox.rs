@@ -1,7 +1,8 @@
 //! Publishing each job event once.
 //!
 //! A first try is simply sent. After a failure, or if another leader may have sent the event, the
-//! stream is read first: plain subscribers get even a publish that the stream's guard refuses.
+//! stream is read first. A guard alone is not enough: it keeps a repeat out of the stream, but plain
+//! subscribers still receive it.
 
 use std::{collections::BTreeMap, sync::Arc};
 

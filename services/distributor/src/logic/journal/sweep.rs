@@ -10,7 +10,7 @@ use plimsoll_wire::Seq;
 
 use crate::logic::{Failed, Purge, model::BLOCK};
 
-/// How long finished records may lie behind a live one, in the hope that it finishes too.
+/// How long a live record may block the purge of newer, finished ones. Often its job ends by then.
 const PATIENCE: Duration = Duration::from_secs(3);
 /// Bounds the work of one sweep.
 const MAX_BLOCKS: usize = 32;

@@ -261,7 +261,8 @@ impl Line {
             .or(finished)
             .filter(|other| *other < seq || unknown.is_none());
         Ok(match (taken, unknown) {
-            // The owner need not be durable yet: until it is, its message stays in the stream, ahead.
+            // The id's owner need not be durable yet. If this leader dies, the owner's message is
+            // delivered again.
             (Some(_), _) => Verdict::Refuse(JobChange::Duplicate(Duplicate::new(seq))),
             (None, Some(id)) => {
                 let why = format!(

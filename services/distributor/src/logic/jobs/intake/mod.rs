@@ -28,9 +28,10 @@ use line::Line;
 /// a message that needs no line overtakes them.
 const MAX_UNDECIDED: usize = 32_768;
 const MAX_UNDECIDED_BYTES: u64 = 128 << 20;
-/// A message with more ids in `after` is parsed only when its turn comes, which takes a millisecond.
+/// Parsing a long `after` takes a millisecond. A message with more ids than this is therefore parsed
+/// in its line, within the line's budget, and not on receipt.
 const FEW_IDS: usize = 64;
-/// No shorter message is worth a first glance for that.
+/// A shorter message is cheap to parse, so its ids are not counted first.
 const LONG_MESSAGE: usize = 4096;
 
 /// After a flush's worth of dependencies, other jobs have the loop to themselves for this long.
@@ -64,7 +65,7 @@ pub(crate) enum Decision {
     Repeat(Seq),
 }
 
-/// Messages that are neither a job nor answered yet.
+/// Messages that have not yet become a job, or had their `rejected` or `duplicate` stored.
 #[derive(Debug)]
 pub(crate) struct Intake {
     max_job_bytes: usize,
