@@ -38,7 +38,7 @@ pub(crate) struct Cluster {
     epoch: Epoch,
     control: Control,
     present: BTreeMap<NodeName, Node>,
-    /// Nodes of which something is new since [`Self::take_changed`].
+    /// Nodes that have changed since the last [`Self::take_changed`].
     changed: BTreeSet<NodeName>,
     registry: Registry,
     links: Links,

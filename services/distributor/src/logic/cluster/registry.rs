@@ -24,7 +24,7 @@ const UNLISTED_REVIEWS: u32 = 60;
 /// more such nodes than this. A machine that is away for repair still comes back drained.
 const DRAIN_KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
 const MAX_ABSENT_DRAINS: usize = 1000;
-/// Each takes a request, and a user's drain or cap waits behind them.
+/// Forgetting a drain takes one write, and a user's new drain or cap waits behind those writes.
 const FORGOTTEN_AT_ONCE: usize = 128;
 /// Keeps a roster request within one message. Further nodes are restricted without being shown so.
 const MAX_RESTRICTED_SHOWN: usize = 4096;
@@ -35,7 +35,7 @@ const LEASE_MARGIN: Duration = Duration::from_secs(1);
 struct Registration {
     /// The stream sequence of its latest event.
     event_seq: u64,
-    /// When that was. Without an event, when that was first noticed.
+    /// The time of its latest event. Without an event, when it was first found to be absent.
     last_heard: Option<Timestamp>,
     /// Whether the state bucket has a drain for it, or the lifting of one.
     has_stored_drain: bool,

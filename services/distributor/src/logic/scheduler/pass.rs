@@ -25,7 +25,7 @@ const REFUSALS_PER_NODE: usize = 64;
 const MAX_REFUSALS: usize = 50_000;
 /// Only the first few classes that a node refused can earn a reservation. The others' turn comes.
 const CLASSES_WATCHED: usize = 4;
-/// Seconds under which a job gains less from an emptier node than its own frames would cost.
+/// A job shorter than this many seconds gains more from sharing frames than from an emptier node.
 const SHORT: f64 = 1.0;
 
 #[derive(Debug, Default)]

@@ -29,9 +29,9 @@ const SAFETY: f64 = 1.5;
 pub(super) struct Reservation {
     class: ClassId,
     since: Moment,
-    /// That of the job which it is for.
+    /// The demand of the job that the node is reserved for.
     demand: Demand,
-    /// That of the jobs that were placed on the node since.
+    /// The demand of the jobs that were placed on the node after it was reserved.
     passers: Demand,
     /// Seconds until the first of the jobs in the way is expected to end.
     wait: f64,
