@@ -4,7 +4,7 @@
 //! touches only its own dependants, and a failure moves down a chain one job at a time.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque, btree_map::Entry},
     mem,
     sync::Arc,
 };
@@ -216,13 +216,13 @@ impl Dependencies {
             if let Some(dependency) = find(&id) {
                 jobs.into_iter()
                     .for_each(|seq| self.wait_for(dependency, seq));
-            } else if self.asked.contains_key(&id) {
+            } else if let Entry::Vacant(asked) = self.asked.entry(id.clone()) {
+                out.push_back(Asker::Dependencies.look_up(id));
+                asked.insert(jobs);
+            } else {
                 // The answer on its way may be from before the job ended.
                 self.unasked.insert(id, jobs);
                 break;
-            } else {
-                out.push_back(Asker::Dependencies.look_up(id.clone()));
-                self.asked.insert(id, jobs);
             }
         }
     }
