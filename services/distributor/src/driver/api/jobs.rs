@@ -89,7 +89,11 @@ impl Api {
         if let Some(job) = self.detailed(id).await? {
             return Ok(Place::Known(job));
         }
-        let unread = self.catch_up(id.seq()).await?;
+        let unread = tokio::select! {
+            unread = self.catch_up(id.seq()) => unread?,
+            // It may overtake messages that have dependencies.
+            job = self.until_known(id) => return job.map(Place::Known),
+        };
         if let Some(job) = self.detailed(id).await? {
             return Ok(Place::Known(job));
         }
@@ -111,13 +115,22 @@ impl Api {
         rejected.map(Place::Known).ok_or_else(unknown)
     }
 
-    /// Waits a little for one message, or for all accepted so far, to be read. Returns whether it
-    /// may still be unread.
+    async fn until_known(&self, id: &JobId) -> Result<Job, ApiError> {
+        loop {
+            sleep(CATCH_UP_STEP).await;
+            if let Some(job) = self.detailed(id).await? {
+                return Ok(job);
+            }
+        }
+    }
+
+    /// Waits a little for the messages up to `seq`, or for all accepted so far, to be taken in.
+    /// Returns whether some may still be unread.
     pub(super) async fn catch_up(&self, seq: Option<u64>) -> Result<bool, ApiError> {
         let until = Instant::now() + CATCH_UP;
-        let mut held = self.read(self.bus.extent(Store::Jobs)).await?;
-        let wanted = seq.unwrap_or(held.last_seq);
-        while held.messages > 0 && (held.first_seq..=held.last_seq).contains(&wanted) {
+        let mut stream = self.read(self.bus.extent(Store::Jobs)).await?;
+        let wanted = seq.unwrap_or(stream.last_seq);
+        while stream.messages > 0 && (stream.first_seq..=stream.last_seq).contains(&wanted) {
             let (taken, full) = self
                 .visit(move |core| {
                     (
@@ -133,7 +146,7 @@ impl Api {
                 return Ok(true);
             }
             sleep(CATCH_UP_STEP).await;
-            held = self.read(self.bus.extent(Store::Jobs)).await?;
+            stream = self.read(self.bus.extent(Store::Jobs)).await?;
         }
         Ok(false)
     }
