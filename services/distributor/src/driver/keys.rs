@@ -16,7 +16,7 @@ pub(super) fn purged(purge: &Purge) -> String {
     purge.only.map_or_else(|| format!("{}.*", purge.block), job)
 }
 
-/// A kind's name is the user's text, which a subject cannot hold.
+/// A kind's name is the user's text, which a subject cannot contain.
 pub(super) fn kind(name: &str) -> String {
     format!("kind.{:016x}", fnv(name.bytes()))
 }

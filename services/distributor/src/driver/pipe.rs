@@ -21,7 +21,7 @@ use crate::logic::{Failed, Input, Ticket};
 const PATIENCE: Duration = Duration::from_secs(2);
 /// A refusal that does not pass, such as a full disk, is logged this often.
 const WARN_EVERY: Duration = Duration::from_secs(10);
-/// JetStream's codes for a compare-and-set that did not hold.
+/// JetStream's codes for a compare-and-set that failed.
 const MISMATCH: [u64; 2] = [10071, 10164];
 
 pub(super) enum Pending {

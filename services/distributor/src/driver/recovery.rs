@@ -120,7 +120,7 @@ async fn persist<T, F: Future<Output = Result<T, StoreError>>>(
     }
 }
 
-/// Reads a feed up to what its stream holds now.
+/// Reads a feed up to what its stream has now.
 async fn replay(
     bus: &Bus,
     store: Store,

@@ -66,7 +66,7 @@ pub(super) enum Step {
     Cancel(JobId),
     /// A user drains a node or caps a kind, or lifts that. All are lifted when the faults end.
     Set(Setting),
-    /// The stream of node events forgets what it holds, as it does after a month.
+    /// The stream of node events forgets all its events, as it does after a month.
     AgeOut,
     /// With how long it lasts.
     Fault(Part, Fault, Duration),

@@ -45,7 +45,7 @@ impl Program {
         self.missing_on.unbounded_shr(node as u32) & 1 == 1
     }
 
-    /// The share of its peaks that it holds after running for so long.
+    /// The share of its peaks that it uses after running for so long.
     pub(super) fn grown(&self, progress: Duration) -> f64 {
         (2.0 * progress.div_duration_f64(self.length)).min(1.0)
     }

@@ -160,17 +160,17 @@ fn order(order: &Order) -> String {
         Order::Stop(attempt, reason) => format!("stop {attempt} ({reason:?})"),
         Order::Recall(attempt) => format!("give back {attempt}"),
         Order::Release(attempt) => format!("release {attempt}"),
-        Order::Sync => "list what you hold".into(),
+        Order::Sync => "list what you have".into(),
     }
 }
 
 fn report(report: &Report) -> String {
     match report {
-        Report::Inventory(held) => {
-            let held = held
+        Report::Inventory(items) => {
+            let items = items
                 .iter()
                 .map(|h| format!("{}{}", h.attempt, if h.ending { " (ending)" } else { "" }));
-            format!("it holds [{}]", held.collect::<Vec<_>>().join(", "))
+            format!("it has [{}]", items.collect::<Vec<_>>().join(", "))
         }
         Report::Started(attempt) => format!("{attempt} started"),
         Report::Ended(ended) => format!(

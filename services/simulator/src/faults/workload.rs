@@ -17,7 +17,7 @@ use super::{
 /// The values of the nodes' `pool` label.
 pub(super) const WORKERS: &str = "workers";
 pub(super) const BYSTANDERS: &str = "bystanders";
-/// The kind of the jobs that show whether the bystander is held up.
+/// The kind of the jobs that show whether the bystander is delayed.
 pub(super) const CANARY: &str = "canary";
 pub(super) const MAX_JOB_BYTES: usize = 2000;
 /// Few, so that they collide.
@@ -102,7 +102,7 @@ pub(super) fn draw(rng: &mut Rng, setup: &Setup, seconds: f64) -> Vec<(Duration,
     steps
 }
 
-/// Short jobs for the bystander, which nothing should hold up.
+/// Short jobs for the bystander, which nothing should delay.
 pub(super) fn canaries(rng: &mut Rng, seconds: f64) -> Vec<(Duration, Step)> {
     let program = Program {
         length: Duration::from_millis(10),

@@ -1,4 +1,4 @@
-//! What memory does not hold about a job: a waiting one's record, and its past attempts.
+//! What memory lacks about a job: a waiting one's record, and its past attempts.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! The queries that change what holds for a kind.
+//! The queries that cap a kind, or forget it.
 
 use plimsoll_protocol::api::{ApiError, Cap, ErrorCode, ForgetKind};
 

@@ -1,4 +1,4 @@
-//! Answering queries. Each is a task of its own, which visits the logic but never holds it up.
+//! Answering queries. Each is a task of its own, which visits the logic but never delays it.
 
 mod cancel;
 mod details;

@@ -1,4 +1,4 @@
-//! What nodes ask of the depot, each for an attempt that it holds.
+//! What nodes ask of the depot, each for an attempt that it has.
 
 use std::{collections::HashMap, sync::Arc};
 

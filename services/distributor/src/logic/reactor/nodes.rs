@@ -38,9 +38,10 @@ pub(crate) fn on_event(d: &mut Distributor, seq: u64, event: NodeEvent) {
             node_left(d, name, incarnation, left);
         }
         NodeChange::Overloaded(use_of) => {
-            if d.cluster
-                .set_overloaded(name, &incarnation, seq, use_of.resource, true)
-            {
+            let is_news = d
+                .cluster
+                .set_overloaded(name, &incarnation, seq, use_of.resource, true);
+            if is_news {
                 node_overloaded(d, name);
             }
         }

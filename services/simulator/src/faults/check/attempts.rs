@@ -78,8 +78,8 @@ impl Checker {
             let Report::Inventory(inventory) = report else {
                 continue;
             };
-            for held in inventory.iter().filter(|held| held.started && !held.ending) {
-                if let Some(run) = self.run(held.attempt) {
+            for item in inventory.iter().filter(|item| item.started && !item.ending) {
+                if let Some(run) = self.run(item.attempt) {
                     run.listed = true;
                 }
             }

@@ -47,9 +47,9 @@ pub(super) fn violation(invariant: &'static str, detail: String) -> Verdict {
 type Verdict = Result<(), Violation>;
 
 macro_rules! require {
-    ($holds:expr, $invariant:expr, $($detail:tt)+) => {{
-        let holds: bool = $holds;
-        if !holds {
+    ($is_met:expr, $invariant:expr, $($detail:tt)+) => {{
+        let is_met: bool = $is_met;
+        if !is_met {
             return $crate::faults::check::violation($invariant, format!($($detail)+));
         }
     }};
@@ -66,7 +66,7 @@ pub(super) struct Checker {
     nodes: Vec<Node>,
     /// Of the monitors, and of the distributors.
     leaders: [Option<Leader>; 2],
-    /// A monitor's line has lost or held up messages at random, so it may miss a healthy node.
+    /// A monitor's line has lost or delayed messages at random, so it may miss a healthy node.
     monitor_misled: bool,
     aged_out: bool,
     /// For a test in which a node lies, and so nothing can be expected.

@@ -14,7 +14,7 @@ pub(in crate::faults) struct AgentDriver {
     logic: Agent,
     has_warden: bool,
     /// As of its last load sample.
-    held: Vec<AttemptId>,
+    attempts: Vec<AttemptId>,
 }
 
 impl AgentDriver {
@@ -26,7 +26,7 @@ impl AgentDriver {
             machine: Part(Role::Machine, index),
             logic: Agent::new(Self::incarnation(life), replaces, offer),
             has_warden: false,
-            held: Vec::new(),
+            attempts: Vec::new(),
         }
     }
 
@@ -63,7 +63,7 @@ impl Process for AgentDriver {
                     Deed::Broadcast(Role::Monitor, Message::Heartbeat(name, Box::new(beat)))
                 }
                 Action::Load(load) => {
-                    self.held.clone_from(&load.attempts);
+                    self.attempts.clone_from(&load.attempts);
                     Deed::Broadcast(Role::Monitor, Message::Load(name, Box::new(load)))
                 }
                 Action::Report(frame) => {
@@ -79,7 +79,7 @@ impl Process for AgentDriver {
     }
 
     fn leftovers(&self) -> Option<String> {
-        let attempt = self.held.first()?;
-        Some(format!("holds attempt {attempt}"))
+        let attempt = self.attempts.first()?;
+        Some(format!("still has attempt {attempt}"))
     }
 }

@@ -25,7 +25,7 @@ pub(in crate::faults) struct Machine {
     /// Commands for a warden that has died go nowhere.
     has_warden: bool,
     lease: Moment,
-    /// Memory that others hold, and until when.
+    /// Memory that others use, and until when.
     crowd: (u64, Moment),
     trees: BTreeMap<AttemptId, Tree>,
 }
@@ -160,10 +160,10 @@ impl Machine {
         let served = total.cpus / wanted.max(total.cpus);
         let trees: Vec<_> = started.map(|(id, t)| (*id, t.usage(now, served))).collect();
 
-        let held: u64 = trees.iter().map(|(_, used)| used.memory).sum();
+        let in_use: u64 = trees.iter().map(|(_, used)| used.memory).sum();
         let largest = trees.iter().max_by_key(|(_, used)| used.memory);
         if self.setup.hard_limit
-            && memory + held > total.memory
+            && memory + in_use > total.memory
             && let Some(tree) = largest.and_then(|(id, _)| self.trees.get_mut(id))
         {
             tree.fate.get_or_insert(End::OutOfMemory);

@@ -31,7 +31,7 @@ pub(super) trait Process {
         true
     }
 
-    /// What it still holds, that it should not once every job is over.
+    /// What it still has, that it should not once every job is over.
     fn leftovers(&self) -> Option<String>;
 }
 

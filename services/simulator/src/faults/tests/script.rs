@@ -20,7 +20,7 @@ pub(super) struct Script {
     steps: Vec<(Duration, Step)>,
 }
 
-/// What the two event streams hold afterwards, and the trace.
+/// What the two event streams have afterwards, and the trace.
 pub(super) struct History {
     /// Each with its time in seconds.
     jobs: Vec<(f64, String)>,

@@ -157,7 +157,7 @@ impl<'a> World<'a> {
     }
 
     fn leftovers(&self) -> Option<String> {
-        let held = |part: Part| {
+        let leftover = |part: Part| {
             let process = self.hosts[part.0 as usize][part.1].process.as_ref()?;
             process.leftovers().map(|what| format!("{part} {what}"))
         };
@@ -166,7 +166,7 @@ impl<'a> World<'a> {
                 .jobs
                 .keys()
                 .next()
-                .map(|seq| format!("the jobs stream holds message {seq}"))
+                .map(|seq| format!("the jobs stream still has message {seq}"))
         };
         let record = || {
             self.jetstream
@@ -174,12 +174,12 @@ impl<'a> World<'a> {
                 .keys()
                 .flatten()
                 .next()
-                .map(|seq| format!("the bucket holds the record of job {seq}"))
+                .map(|seq| format!("the bucket still has the record of job {seq}"))
         };
         let open = self.checker.unfinished();
         open.or_else(unread)
             .or_else(record)
-            .or_else(|| self.parts().find_map(held))
+            .or_else(|| self.parts().find_map(leftover))
     }
 
     fn parts(&self) -> impl Iterator<Item = Part> {

@@ -16,7 +16,7 @@ use crate::faults::{
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 const PIPE: Duration = Duration::from_micros(20);
-/// A message that takes longer than this was held up.
+/// A message that takes longer than this was delayed.
 const PROMPT: Duration = Duration::from_millis(1);
 
 impl World<'_> {

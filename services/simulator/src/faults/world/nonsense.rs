@@ -1,4 +1,4 @@
-//! A property of every message on the wire: whatever numbers it holds, no service panics or spins.
+//! A property of every message on the wire: whatever numbers it has, no service panics or spins.
 //!
 //! One node's messages, both ways, pass through JSON and have absurd values put in them.
 
