@@ -79,6 +79,16 @@ struct Loading {
     entry: Option<Entry>,
 }
 
+impl Loading {
+    fn new(id: JobId, operations: Vec<Operation>) -> Self {
+        Self {
+            id,
+            operations,
+            entry: None,
+        }
+    }
+}
+
 /// What an answer from the bucket means for a job.
 #[derive(Debug)]
 pub(crate) enum Progress {
@@ -349,15 +359,7 @@ impl Journal {
         match self.loading.get_mut(&seq) {
             Some(loading) => loading.operations.push(operation),
             None => {
-                let operations = vec![operation];
-                self.loading.insert(
-                    seq,
-                    Loading {
-                        id,
-                        operations,
-                        entry: None,
-                    },
-                );
+                self.loading.insert(seq, Loading::new(id, vec![operation]));
                 self.fetch(seq, out);
             }
         }
@@ -366,15 +368,7 @@ impl Journal {
     /// Drops a job's unwritten changes and their effects. [`Self::fetch`] then reads it afresh.
     pub(crate) fn distrust(&mut self, seq: Seq, id: JobId) {
         self.pending.remove(&seq);
-        let operations = Vec::new();
-        self.loading.insert(
-            seq,
-            Loading {
-                id,
-                operations,
-                entry: None,
-            },
-        );
+        self.loading.insert(seq, Loading::new(id, Vec::new()));
         if let Some(stored) = self.stored.get_mut(seq) {
             (stored.verified, stored.readable) = (false, true);
         }
