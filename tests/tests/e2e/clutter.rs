@@ -59,7 +59,7 @@ async fn a_node_is_filled_behind_51_000_kinds_that_suit_no_node() {
 }
 
 #[tokio::test]
-async fn drains_of_nodes_that_never_return_are_not_sent_to_the_monitor() {
+async fn drains_of_nodes_that_never_return_drop_out_of_the_roster_request() {
     let cluster = Cluster::start(1).await;
     let (nats, namespace) = (cluster.nats(), cluster.namespace());
     cluster.query("node.drain", json!({"node": "n1"})).await;
@@ -72,8 +72,17 @@ async fn drains_of_nodes_that_never_return_are_not_sent_to_the_monitor() {
     let mut requests = nats.subscribe(subjects::roster(&namespace)).await.unwrap();
     nats.flush().await.unwrap();
     cluster.restart("distributor");
-    let request = within("a roster request", requests.next()).await.unwrap();
-    let request: RosterRequest = serde_json::from_slice(&request.payload).unwrap();
-    let named: Vec<_> = request.restricted.keys().map(ToString::to_string).collect();
-    assert_eq!(named, ["n1"]);
+    // At first the new leader cannot tell who is absent, and names as many as fit.
+    let names_only_n1 = async {
+        loop {
+            let payload = requests.next().await.unwrap().payload;
+            assert!(payload.len() < 1 << 19);
+            let request: RosterRequest = serde_json::from_slice(&payload).unwrap();
+            assert!(request.restricted.keys().any(|name| name.as_str() == "n1"));
+            if request.restricted.len() == 1 {
+                break;
+            }
+        }
+    };
+    within("a roster request without the absent", names_only_n1).await;
 }

@@ -28,7 +28,7 @@ fn overload_beside_a_full_node(taken_for: f64) -> History {
     (large.capacity.cpus, large.max_jobs) = (64.0, Some(1));
     let greedy = job(&Program {
         cpus: 4.0,
-        ..busy(10.0)
+        ..busy(40.0)
     });
     let occupant = workload::job("occupant", &busy(taken_for), workload::WORKERS);
     script.submit(1.0, 1, &occupant).submit(1.5, 2, &greedy);
