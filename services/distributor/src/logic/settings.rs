@@ -19,7 +19,7 @@ pub struct Settings {
     /// At either of these the distributor stops reading the jobs stream.
     pub max_queued: usize,
     pub max_queued_bytes: u64,
-    /// Memory for the bodies of waiting jobs. The rest stay in the bucket until their turn.
+    /// Once the jobs take this much memory, waiting ones' bodies stay in the bucket until their turn.
     pub cache_bytes: u64,
     /// Past this, the kind that was used longest ago is forgotten.
     pub max_kinds: usize,
@@ -36,7 +36,7 @@ impl Default for Settings {
             max_log_bytes: plimsoll_wire::depot::MAX_LOG_BYTES,
             max_queued: 1_000_000,
             max_queued_bytes: 1 << 30,
-            cache_bytes: 64 << 20,
+            cache_bytes: 96 << 20,
             max_kinds: 4096,
             needs_are_exact: false,
         }

@@ -57,9 +57,8 @@ pub(crate) struct Job {
     pub(super) state: State,
     /// A waiting job's may be only in the bucket.
     pub(super) body: Option<Box<Body>>,
-    /// These three are set while it is open: from when its record is known until it is settled.
+    /// These two are set while it is open: from when its record is known until it is settled.
     pub(super) class: Option<ClassId>,
-    pub(super) deadline: Option<Moment>,
     pub(super) bytes: u32,
     pub(super) batch: Option<BatchKey>,
     /// The `v` of its record. It is at least that of each job that it waits for, since a release that
@@ -74,7 +73,6 @@ impl Job {
             state,
             body: None,
             class: None,
-            deadline: None,
             bytes: 0,
             batch: None,
             level,

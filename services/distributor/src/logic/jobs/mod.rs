@@ -39,7 +39,7 @@ const UNWRITTEN_BYTES: u64 = 16 << 20;
 
 #[derive(Debug)]
 pub(crate) struct Jobs {
-    /// Memory for bodies. Beyond it, those of waiting jobs are left to the bucket.
+    /// Once the jobs take this much memory, the bodies of waiting ones are left to the bucket.
     cache_bytes: u64,
     /// The last job with dependencies to be admitted.
     last_dependant: Seq,
@@ -247,11 +247,17 @@ impl Jobs {
         job.state = state;
     }
 
-    /// Leaves a waiting job's body to the bucket alone, if the cache is full.
-    pub(crate) fn shed_body(&mut self, seq: Seq) {
+    /// After a job's write, leaves its body to the bucket alone if it waits and the cache is full.
+    /// If that is not enough, an earlier body goes too, so that a growing queue displaces them all.
+    pub(crate) fn shed_bodies(&mut self, seq: Seq, is_stored: impl Fn(Seq) -> bool) {
+        let is_new = |other: &Seq| self.body(*other).is_some_and(|body| body.assignments == 0);
+        let earlier = self.table.previous_with_body(seq).filter(is_new);
         let waits = |job: &Job| job.open().is_some() && job.assignee().is_none();
-        if self.table.cached() > self.cache_bytes && self.get(seq).is_some_and(waits) {
-            self.table.set_body(seq, None);
+        for seq in [seq].into_iter().chain(earlier) {
+            let is_full = self.table.memory() > self.cache_bytes;
+            if is_full && is_stored(seq) && self.get(seq).is_some_and(waits) {
+                self.table.set_body(seq, None);
+            }
         }
     }
 

@@ -16,6 +16,8 @@ use crate::logic::model::{Body, Checked, SeqMap, ensure};
 const BODY_OVERHEAD: u64 = 800;
 /// The same for each id in its `after`.
 const ID_OVERHEAD: u64 = 48;
+/// Roughly what a job takes without its body, in all parts together.
+const JOB_OVERHEAD: u64 = 256;
 
 fn weight(body: Option<&Body>) -> u64 {
     body.map_or(0, |body| {
@@ -28,11 +30,14 @@ pub(super) struct Table {
     all: SeqMap<Job>,
     /// The jobs that brought an id of their own.
     names: BTreeMap<JobId, Seq>,
+    /// Of the open jobs that have one, by time and by job.
     deadlines: BTreeSet<(Moment, Seq)>,
+    deadline_of: SeqMap<Moment>,
     /// The open jobs' messages, added up.
     bytes: u64,
     /// The memory that the bodies take.
     cached: u64,
+    with_body: SeqMap<()>,
 }
 
 impl Table {
@@ -46,6 +51,16 @@ impl Table {
 
     pub(super) fn cached(&self) -> u64 {
         self.cached
+    }
+
+    /// The memory that the jobs take, with their bodies.
+    pub(super) fn memory(&self) -> u64 {
+        self.cached + JOB_OVERHEAD * self.len() as u64
+    }
+
+    /// The last job before `seq` whose body is in memory.
+    pub(super) fn previous_with_body(&self, seq: Seq) -> Option<Seq> {
+        self.with_body.range(..seq).next_back().map(|(seq, ())| seq)
     }
 
     pub(super) fn get(&self, seq: Seq) -> Option<&Job> {
@@ -70,6 +85,9 @@ impl Table {
     pub(super) fn insert(&mut self, seq: Seq, job: Job) {
         debug_assert!(self.get(seq).is_none(), "job {seq} is entered twice");
         self.cached += weight(job.body.as_deref());
+        if job.body.is_some() {
+            self.with_body.insert(seq, ());
+        }
         self.all.insert(seq, job);
         self.claim_id(seq);
     }
@@ -84,22 +102,29 @@ impl Table {
         if let Some(job) = self.all.get_mut(seq) {
             self.cached = self.cached + weight(body.as_ref()) - weight(job.body.as_deref());
             job.body = body.map(Box::new);
+            match job.body {
+                Some(_) => self.with_body.insert(seq, ()),
+                None => _ = self.with_body.remove(seq),
+            }
         }
     }
 
     pub(super) fn track(&mut self, seq: Seq, class: ClassId, bytes: u32, deadline: Option<Moment>) {
         let job = self.all.get_mut(seq).expect("a job is entered first");
         debug_assert!(job.class.is_none(), "job {seq} is in two classes");
-        (job.class, job.bytes, job.deadline) = (Some(class), bytes, deadline);
+        (job.class, job.bytes) = (Some(class), bytes);
         self.bytes += u64::from(bytes);
-        self.deadlines.extend(deadline.map(|at| (at, seq)));
+        if let Some(at) = deadline {
+            self.deadlines.insert((at, seq));
+            self.deadline_of.insert(seq, at);
+        }
     }
 
     pub(super) fn untrack(&mut self, seq: Seq) -> Option<ClassId> {
         let job = self.all.get_mut(seq)?;
         let class = job.class.take()?;
         self.bytes -= u64::from(job.bytes);
-        if let Some(deadline) = job.deadline.take() {
+        if let Some(deadline) = self.deadline_of.remove(seq) {
             self.deadlines.remove(&(deadline, seq));
         }
         Some(class)
@@ -118,6 +143,7 @@ impl Table {
         let job = self.all.remove(seq)?;
         debug_assert!(job.class.is_none(), "job {seq} is still in its class");
         self.cached -= weight(job.body.as_deref());
+        self.with_body.remove(seq);
         if let Some(name) = job
             .name
             .as_ref()
@@ -142,6 +168,13 @@ impl Table {
             self.cached == cached.sum::<u64>(),
             "the bodies' memory is miscounted"
         );
+        let with_body = self.all.iter().filter(|(_, job)| job.body.is_some());
+        ensure!(
+            with_body
+                .map(|(seq, _)| (seq, &()))
+                .eq(self.with_body.iter()),
+            "the list of bodies is wrong"
+        );
         for (name, seq) in &self.names {
             ensure!(
                 self.get(*seq)
@@ -151,7 +184,7 @@ impl Table {
         }
         for (at, seq) in &self.deadlines {
             ensure!(
-                self.get(*seq).is_some_and(|job| job.deadline == Some(*at)),
+                self.get(*seq).is_some() && self.deadline_of.get(*seq) == Some(at),
                 "job {seq} has left its deadline behind"
             );
         }

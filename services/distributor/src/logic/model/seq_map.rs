@@ -8,11 +8,41 @@ use std::{
 use plimsoll_wire::Seq;
 
 /// Neighbouring sequences share a vector, which stays short enough to insert into.
-const CHUNK: Seq = 64;
+const CHUNK: Seq = u64::BITS as Seq;
+
+#[derive(Debug)]
+struct Chunk<T> {
+    /// A bit for each sequence that has a value, so that no key is stored.
+    present: u64,
+    values: Vec<T>,
+}
+
+fn bit(seq: Seq) -> u64 {
+    1 << (seq % CHUNK)
+}
+
+impl<T> Chunk<T> {
+    /// Where its value is, or else where it would go.
+    fn position(&self, seq: Seq) -> Result<usize, usize> {
+        let index = (self.present & (bit(seq) - 1)).count_ones() as usize;
+        (self.present & bit(seq) != 0).then_some(index).ok_or(index)
+    }
+
+    fn get(&self, seq: Seq) -> Option<&T> {
+        Some(&self.values[self.position(seq).ok()?])
+    }
+}
+
+/// The sequences that the bits of the chunk with this number stand for.
+fn seqs_of(number: Seq, present: u64) -> impl DoubleEndedIterator<Item = Seq> {
+    (present.trailing_zeros()..u64::BITS - present.leading_zeros())
+        .map(move |offset| number * CHUNK + Seq::from(offset))
+        .filter(move |seq| present & bit(*seq) != 0)
+}
 
 #[derive(Debug)]
 pub(crate) struct SeqMap<T> {
-    chunks: BTreeMap<Seq, Vec<(Seq, T)>>,
+    chunks: BTreeMap<Seq, Chunk<T>>,
     len: usize,
 }
 
@@ -25,24 +55,19 @@ impl<T> Default for SeqMap<T> {
     }
 }
 
-fn position<T>(chunk: &[(Seq, T)], seq: Seq) -> Result<usize, usize> {
-    chunk.binary_search_by_key(&seq, |(seq, _)| *seq)
-}
-
 impl<T> SeqMap<T> {
     pub(crate) fn len(&self) -> usize {
         self.len
     }
 
     pub(crate) fn get(&self, seq: Seq) -> Option<&T> {
-        let chunk = self.chunks.get(&(seq / CHUNK))?;
-        Some(&chunk[position(chunk, seq).ok()?].1)
+        self.chunks.get(&(seq / CHUNK))?.get(seq)
     }
 
     pub(crate) fn get_mut(&mut self, seq: Seq) -> Option<&mut T> {
         let chunk = self.chunks.get_mut(&(seq / CHUNK))?;
-        let index = position(chunk, seq).ok()?;
-        Some(&mut chunk[index].1)
+        let index = chunk.position(seq).ok()?;
+        Some(&mut chunk.values[index])
     }
 
     pub(crate) fn insert(&mut self, seq: Seq, value: T) {
@@ -51,16 +76,17 @@ impl<T> SeqMap<T> {
             && (seq / CHUNK)
                 .checked_sub(1)
                 .and_then(|before| self.chunks.get(&before))
-                .is_some_and(|before| before.len() == CHUNK as usize);
+                .is_some_and(|before| before.present == u64::MAX);
         let capacity = if follows_full { CHUNK as usize } else { 1 };
-        let chunk = self
-            .chunks
-            .entry(seq / CHUNK)
-            .or_insert_with(|| Vec::with_capacity(capacity));
-        match position(chunk, seq) {
-            Ok(index) => chunk[index].1 = value,
+        let chunk = self.chunks.entry(seq / CHUNK).or_insert_with(|| Chunk {
+            present: 0,
+            values: Vec::with_capacity(capacity),
+        });
+        match chunk.position(seq) {
+            Ok(index) => chunk.values[index] = value,
             Err(index) => {
-                chunk.insert(index, (seq, value));
+                chunk.values.insert(index, value);
+                chunk.present |= bit(seq);
                 self.len += 1;
             }
         }
@@ -68,22 +94,31 @@ impl<T> SeqMap<T> {
 
     pub(crate) fn remove(&mut self, seq: Seq) -> Option<T> {
         let chunk = self.chunks.get_mut(&(seq / CHUNK))?;
-        let (_, value) = chunk.remove(position(chunk, seq).ok()?);
+        let value = chunk.values.remove(chunk.position(seq).ok()?);
+        chunk.present &= !bit(seq);
         self.len -= 1;
-        if chunk.is_empty() {
+        if chunk.present == 0 {
             self.chunks.remove(&(seq / CHUNK));
-        } else if chunk.len() * 8 <= chunk.capacity() {
-            chunk.shrink_to_fit();
+        } else if chunk.values.len() * 8 <= chunk.values.capacity() {
+            chunk.values.shrink_to_fit();
         }
         Some(value)
     }
 
     pub(crate) fn retain(&mut self, mut keep: impl FnMut(Seq, &T) -> bool) {
-        self.chunks.retain(|_, chunk| {
-            chunk.retain(|(seq, value)| keep(*seq, value));
-            !chunk.is_empty()
+        self.chunks.retain(|number, Chunk { present, values }| {
+            let mut seqs = seqs_of(*number, *present);
+            values.retain(|value| {
+                let seq = seqs.next().expect("each value has a bit");
+                let stays = keep(seq, value);
+                if !stays {
+                    *present &= !bit(seq);
+                    self.len -= 1;
+                }
+                stays
+            });
+            *present != 0
         });
-        self.len = self.chunks.values().map(Vec::len).sum();
     }
 
     pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = (Seq, &T)> {
@@ -101,9 +136,9 @@ impl<T> SeqMap<T> {
         let chunks = self
             .chunks
             .range((chunk(seqs.start_bound()), chunk(seqs.end_bound())));
-        let entries = chunks
-            .flat_map(|(_, chunk)| chunk)
-            .map(|(seq, value)| (*seq, value));
+        let entries = chunks.flat_map(|(number, chunk)| {
+            seqs_of(*number, chunk.present).filter_map(|seq| Some((seq, chunk.get(seq)?)))
+        });
         entries.filter(move |(seq, _)| seqs.contains(seq))
     }
 }
@@ -132,6 +167,11 @@ mod tests {
             let seqs = Seq::from(from)..Seq::from(from) + Seq::from(length);
             let expected = model.range(seqs.clone()).map(|(seq, step)| (*seq, step));
             prop_assert!(ours.range(seqs).rev().eq(expected.rev()));
+
+            ours.retain(|seq, step| (seq as usize + step) % 2 == 1);
+            model.retain(|seq, step| (*seq as usize + *step) % 2 == 1);
+            prop_assert_eq!(ours.len(), model.len());
+            prop_assert!(ours.iter().eq(model.iter().map(|(seq, step)| (*seq, step))));
         }
     }
 }

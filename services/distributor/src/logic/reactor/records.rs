@@ -123,9 +123,7 @@ pub(crate) fn on_progress(d: &mut Distributor, seq: Seq, progress: Option<Progre
     match progress {
         Some(Progress::Durable(effects)) => {
             effects.into_iter().for_each(|effect| carry_out(d, effect));
-            if !d.journal.awaits_store(seq) {
-                d.jobs.shed_body(seq);
-            }
+            d.jobs.shed_bodies(seq, |seq| !d.journal.awaits_store(seq));
         }
         Some(Progress::Overwritten) => reload(d, seq),
         Some(Progress::Loaded {

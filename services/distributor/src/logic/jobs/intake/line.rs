@@ -49,10 +49,12 @@ pub(super) struct Line {
     unasked: VecDeque<JobId>,
     look_ups: usize,
     budget: u64,
+    /// A shorter message takes this much of the budget.
+    least_cost: u64,
 }
 
 impl Line {
-    pub(super) fn new(asker: Asker) -> Self {
+    pub(super) fn new(asker: Asker, least_cost: u64) -> Self {
         Self {
             asker,
             parsed: VecDeque::new(),
@@ -63,6 +65,7 @@ impl Line {
             unasked: VecDeque::new(),
             look_ups: 0,
             budget: BUDGET,
+            least_cost,
         }
     }
 
@@ -85,6 +88,10 @@ impl Line {
 
     pub(super) fn is_out_of_budget(&self) -> bool {
         self.budget == 0
+    }
+
+    fn spend(&mut self, bytes: u64) {
+        self.budget = self.budget.saturating_sub(bytes.max(self.least_cost));
     }
 
     pub(super) fn push(&mut self, turn: u64, message: Submission, id: Option<JobId>) {
@@ -134,7 +141,7 @@ impl Line {
             && self.answers.len() < MAX_ANSWERS
             && let Some(first) = self.unparsed.pop_front()
         {
-            self.budget = self.budget.saturating_sub(first.bytes);
+            self.spend(first.bytes);
             let arrival = match Arrival::parse(&first.message, max_job_bytes) {
                 Ok(arrival) => arrival,
                 Err(rejection) => return Some(first.map(|_| *rejection)),
@@ -198,7 +205,7 @@ impl Line {
         };
         let first = self.parsed.pop_front()?;
         self.parsed_bytes -= first.bytes;
-        self.budget = self.budget.saturating_sub(first.bytes);
+        self.spend(first.bytes);
         Some(first.map(|arrival| match verdict {
             Verdict::Admit(awaited) => Decision::Admit(arrival, awaited),
             Verdict::Repeat => Decision::Repeat(arrival.seq),

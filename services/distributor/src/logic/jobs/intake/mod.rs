@@ -28,6 +28,9 @@ use line::Line;
 /// a message that needs no line overtakes them.
 const MAX_UNDECIDED: usize = 32_768;
 const MAX_UNDECIDED_BYTES: u64 = 128 << 20;
+/// It also pauses while this many wait only for the look-up of their own id. That line moves almost
+/// as fast as messages are read, so a longer one would cost memory and let few others overtake.
+const MAX_NAMED: usize = 4096;
 /// Parsing a long `after` takes a millisecond. A message with more ids than this is therefore parsed
 /// in its line, within the line's budget, and not on receipt.
 const FEW_IDS: usize = 64;
@@ -36,6 +39,9 @@ const LONG_MESSAGE: usize = 4096;
 
 /// After a flush's worth of dependencies, other jobs have the loop to themselves for this long.
 const PAUSE: Duration = Duration::from_millis(5);
+/// A short link of a chain counts as this many bytes of that work. Its look-up and its write would
+/// otherwise fill the connection to NATS, ahead of each step of every other job.
+const LEAST_COST: u64 = 1024;
 
 /// A valid message.
 #[derive(Debug)]
@@ -135,8 +141,8 @@ impl Intake {
     pub(super) fn new(max_job_bytes: usize) -> Self {
         Self {
             max_job_bytes,
-            named: Line::new(Asker::Named),
-            dependent: Line::new(Asker::Dependent),
+            named: Line::new(Asker::Named, 0),
+            dependent: Line::new(Asker::Dependent, LEAST_COST),
             dependent_ids: BTreeMap::new(),
             resumes: None,
             undecided: BTreeSet::new(),
@@ -158,7 +164,9 @@ impl Intake {
     }
 
     pub(crate) fn has_room(&self) -> bool {
-        self.len() < MAX_UNDECIDED && self.bytes() < MAX_UNDECIDED_BYTES
+        self.len() < MAX_UNDECIDED
+            && self.bytes() < MAX_UNDECIDED_BYTES
+            && self.named.len() < MAX_NAMED
     }
 
     /// Whether every message up to `seq` has been read, and is a job or has had its answer stored.

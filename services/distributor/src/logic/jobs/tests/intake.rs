@@ -109,6 +109,23 @@ fn a_chain_that_has_used_its_budget_pauses_while_other_jobs_go_on() {
 }
 
 #[test]
+fn reading_goes_further_past_jobs_with_dependencies_than_past_jobs_with_ids() {
+    let read_until_paused = |job: fn(Seq) -> Value| {
+        let mut f = Fixture::with([json!({})]);
+        while f.jobs.intake().has_room() {
+            f.submit(job(f.last_seq));
+        }
+        f.jobs.intake().len()
+    };
+    let (named, dependent) = (
+        |n| json!({"id": format!("a{n}")}),
+        |_| json!({"after": ["j1"]}),
+    );
+    assert_eq!(read_until_paused(named), 4096);
+    assert_eq!(read_until_paused(dependent), 32_768);
+}
+
+#[test]
 fn fan_ins_share_their_look_ups_and_have_few_under_way() {
     let mut f = after_successes(1000);
     (0..3).for_each(|_| f.submit(fan_in(1000)));

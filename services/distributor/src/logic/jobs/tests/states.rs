@@ -89,12 +89,12 @@ fn a_stop_survives_a_change_of_leader_and_its_time_limit_is_never_extended() {
 fn only_a_waiting_job_sheds_its_body_and_it_keeps_its_state_when_read_again() {
     let mut f = Fixture::with([json!({})]);
     let record = f.job().record(1);
-    f.jobs.shed_body(1);
+    f.jobs.shed_bodies(1, |_| true);
     assert!(f.jobs.body(1).is_none());
     f.jobs.load(1, record.as_ref());
     assert_eq!(f.state(1), &State::Queued);
     f.assign();
-    f.jobs.shed_body(1);
+    f.jobs.shed_bodies(1, |_| true);
     assert!(f.jobs.body(1).is_some());
 }
 
@@ -123,4 +123,22 @@ fn a_job_fails_after_three_refusals_or_too_many_losses() {
     assert_eq!(refuse(), Verdict::TryElsewhere(outcome()));
     assert_eq!(refuse(), Verdict::Finish(outcome()));
     assert_eq!([f.job().count_loss(), f.job().count_loss()], [true, false]);
+}
+
+#[test]
+fn a_growing_queue_displaces_the_bodies_that_were_kept_from_the_last_to_the_first() {
+    let mut f = Fixture::new();
+    f.jobs.cache_bytes = 10_000;
+    let mut kept_after = |jobs: usize| {
+        for _ in 0..jobs {
+            f.submit(json!({}));
+            f.jobs.shed_bodies(f.last_seq, |seq| seq != 1);
+            f.jobs.check_invariants().unwrap();
+        }
+        let kept = (1..=f.last_seq).filter(|seq| f.jobs.body(*seq).is_some());
+        kept.collect::<Vec<_>>()
+    };
+    assert_eq!(kept_after(8), [1, 2, 3, 4, 5, 6, 7, 8]);
+    assert_eq!(kept_after(20), [1, 2, 3]);
+    assert_eq!(kept_after(100), [1], "the bucket lacks the first");
 }
