@@ -355,7 +355,8 @@ fn ready<T>(future: impl Future<Output = T>) -> Option<T> {
 }
 
 fn encode(value: &impl Serialize) -> Bytes {
-    serde_json::to_vec(value)
-        .expect("messages are plain data")
-        .into()
+    // Most records and events fit, and so are never copied to a larger buffer.
+    let mut json = Vec::with_capacity(1000);
+    serde_json::to_writer(&mut json, value).expect("messages are plain data");
+    json.into()
 }

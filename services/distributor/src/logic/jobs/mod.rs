@@ -247,15 +247,21 @@ impl Jobs {
         job.state = state;
     }
 
+    fn is_cache_full(&self) -> bool {
+        self.table.memory() > self.cache_bytes
+    }
+
     /// After a job's write, leaves its body to the bucket alone if it waits and the cache is full.
     /// If that is not enough, an earlier body goes too, so that a growing queue displaces them all.
     pub(crate) fn shed_bodies(&mut self, seq: Seq, is_stored: impl Fn(Seq) -> bool) {
+        if !self.is_cache_full() {
+            return;
+        }
         let is_new = |other: &Seq| self.body(*other).is_some_and(|body| body.assignments == 0);
         let earlier = self.table.previous_with_body(seq).filter(is_new);
         let waits = |job: &Job| job.open().is_some() && job.assignee().is_none();
         for seq in [seq].into_iter().chain(earlier) {
-            let is_full = self.table.memory() > self.cache_bytes;
-            if is_full && is_stored(seq) && self.get(seq).is_some_and(waits) {
+            if self.is_cache_full() && is_stored(seq) && self.get(seq).is_some_and(waits) {
                 self.table.set_body(seq, None);
             }
         }
