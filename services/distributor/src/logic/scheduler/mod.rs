@@ -188,6 +188,7 @@ impl Scheduler {
 
     pub(crate) fn add_node(&mut self, name: &NodeName) {
         self.nodes.insert(name.clone(), Node::default());
+        self.changed.insert(name.clone());
     }
 
     pub(crate) fn remove_node(&mut self, name: &NodeName) -> Option<Node> {

@@ -179,11 +179,12 @@ impl Intake {
         let seq = message.seq;
         message.again |= seq <= self.latest;
         self.latest = self.latest.max(seq);
-        if table.get(seq).is_some() {
-            return Some(Decision::Repeat(seq));
-        }
+        // Its first copy will be answered, even if another leader's write has made it a job since.
         if self.undecided.contains(&seq) {
             return None;
+        }
+        if table.get(seq).is_some() {
+            return Some(Decision::Repeat(seq));
         }
         let is_long = (LONG_MESSAGE..=self.max_job_bytes).contains(&message.payload.len());
         let glance = is_long.then(|| serde_json::from_slice::<Glance>(&message.payload).ok());

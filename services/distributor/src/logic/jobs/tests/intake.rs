@@ -32,6 +32,17 @@ fn an_id_is_taken_by_its_first_job_and_a_redelivery_is_no_duplicate() {
 }
 
 #[test]
+fn a_message_in_line_is_decided_once_even_if_another_leader_stores_it_and_it_comes_again() {
+    let mut f = Fixture::new();
+    f.submit(json!({"id": "a"}));
+    f.flush();
+    f.inherit(1, &Fixture::with([json!({"id": "a"})]).record(1));
+    f.deliver(1, json!({"id": "a"}));
+    f.run();
+    assert_eq!(f.decided(), "1 repeat");
+}
+
+#[test]
 fn a_job_that_ends_during_the_look_up_of_its_id_still_owns_the_id() {
     let mut f = Fixture::new();
     f.submit(json!({"id": "a"}));

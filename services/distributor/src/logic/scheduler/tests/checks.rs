@@ -47,6 +47,19 @@ fn a_job_that_no_node_suits_names_the_nearest_miss_and_waits_for_a_node_that_doe
 }
 
 #[test]
+fn a_new_node_wakes_the_jobs_that_it_suits_even_if_others_are_parked_before_it_reports() {
+    let mut f = Fixture::default();
+    f.submit(1, job("x", 1));
+    assert_eq!(f.place(), "");
+    f.add_node("a", 8);
+    f.changed.clear();
+    f.submit(1, on_gpu(job("y", 1)));
+    let before_its_report = f.place();
+    f.node("a");
+    assert_eq!(before_its_report + &f.place(), "1@a");
+}
+
+#[test]
 fn a_job_does_not_return_to_a_node_on_which_it_could_not_start() {
     let mut f = Fixture::with_nodes(&[("a", 8)]);
     let refused = job_with("x", |body| body.tally_mut().refused_by.push(name("a")));
