@@ -77,7 +77,9 @@ export function showNodes(nodes) {
 
   /** @type {(node: Member) => number} */
   const sortsLast = (node) => Number(nodes.length > CARDS && node.state === "ready");
-  nodes.sort((a, b) => sortsLast(a) - sortsLast(b) || a.name.localeCompare(b.name, "en", { numeric: true }));
+  nodes.sort(
+    (a, b) => sortsLast(a) - sortsLast(b) || a.name.localeCompare(b.name, "en", { numeric: true }),
+  );
   const cards = nodes.slice(0, CARDS).map((node) => card(node, span));
   if (nodes.length > CARDS) cards.push(note(`And ${count(nodes.length - CARDS)} more.`));
   if (nodes.length === 0) cards.push(note("No nodes. Run plimsoll agent on a machine to add one."));

@@ -13,7 +13,8 @@ use crate::logic::model::{Closed, Demand, Unsuitable};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Waiting {
-    Capped(u32),
+    /// With the name that the cap is set on, unless that is the kind's own.
+    Capped(u32, Option<String>),
     NoNodes,
     NoLabels(Labels),
     NoneSuits,
@@ -31,8 +32,9 @@ pub(super) fn explain(
     class: ClassId,
     seq: Seq,
 ) -> Waiting {
-    if let Some((_, cap)) = scheduler.cap_reached(class) {
-        return Waiting::Capped(cap);
+    if let Some((name, cap)) = scheduler.cap_reached(class) {
+        let is_own = (scheduler.queue.key(class)).is_some_and(|key| *key.kind.name == *name);
+        return Waiting::Capped(cap, (!is_own).then(|| name.to_string()));
     }
     let (mut demand, mut nodes, mut nearest) = (Demand::default(), BTreeMap::new(), None);
     for name in scheduler.nodes.keys() {
@@ -65,7 +67,7 @@ pub(super) fn explain(
 impl Waiting {
     pub(crate) fn reason(&self) -> WaitReason {
         match self {
-            Self::Capped(_) => WaitReason::Capped,
+            Self::Capped(..) => WaitReason::Capped,
             Self::NoNodes => WaitReason::NoNodes,
             Self::NoLabels(_) => WaitReason::NoLabels,
             Self::NoneSuits | Self::Outdated => WaitReason::NoneSuits,
@@ -77,7 +79,11 @@ impl Waiting {
 impl fmt::Display for Waiting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Capped(cap) => write!(
+            Self::Capped(cap, Some(name)) => write!(
+                f,
+                "its kind is at its cap of {cap} running, which is set on `{name}`: see `plimsoll cap`"
+            ),
+            Self::Capped(cap, None) => write!(
                 f,
                 "its kind is at its cap of {cap} running: see `plimsoll cap`"
             ),

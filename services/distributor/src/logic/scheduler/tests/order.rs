@@ -115,7 +115,7 @@ fn a_capped_kind_waits_for_its_own_jobs_while_others_pass() {
     f.submit(5, job("x", 1));
     f.submit(1, job("y", 1));
     assert_eq!(f.place(), "1@a 2@a 6@a");
-    assert_eq!(f.why(3), Waiting::Capped(2));
+    assert_eq!(f.why(3), Waiting::Capped(2, None));
     f.end(1);
     assert_eq!(f.place(), "3@a");
 
@@ -137,7 +137,8 @@ fn a_cap_on_an_alias_is_shared_by_its_kinds_and_binds_beside_their_own() {
         f.submit(3, job);
     }
     assert_eq!(f.place(), "1@a 4@a 5@a");
-    assert_eq!([f.why(2), f.why(6)], [1, 3].map(Waiting::Capped));
+    assert_eq!(f.why(2), Waiting::Capped(1, None));
+    assert_eq!(f.why(6), Waiting::Capped(3, Some("samtools".into())));
     f.end(4);
     assert_eq!(f.place(), "6@a");
     f.end(1);
