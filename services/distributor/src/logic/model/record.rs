@@ -256,7 +256,13 @@ pub(crate) struct Outline {
 impl Entry {
     /// `seq` is set if the entry has a job's key.
     pub fn decode(revision: u64, seq: Option<Seq>, bytes: &[u8]) -> Self {
-        let record = seq.and_then(|_| Record::decode(bytes)).map(Box::new);
+        // A record that has another job's attempt is damaged.
+        let is_sound = |record: &Record| {
+            let assignee = record.open().and_then(|open| open.assignee.as_ref());
+            assignee.is_none_or(|to| Some(to.attempt.job()) == seq)
+        };
+        let record = seq.and_then(|_| Record::decode(bytes));
+        let record = record.filter(is_sound).map(Box::new);
         let outline = seq
             .filter(|_| record.is_none())
             .and_then(|_| Outline::decode(bytes));
