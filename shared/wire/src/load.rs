@@ -5,10 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{AttemptId, Resources, Watermarks, bounded};
 
-/// What stays the same throughout an incarnation.
+/// What a node has. Only `capacity` changes during an incarnation.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Offer {
-    /// Disk is as it was at the start; [`Gauge::total`] has the current figure.
+    /// It follows the container's limits. Disk is as it was at the start; [`Gauge::total`] has the
+    /// current figure.
     pub capacity: Resources,
     pub labels: Labels,
     pub watermarks: Watermarks,

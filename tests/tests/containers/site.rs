@@ -150,6 +150,14 @@ impl Site {
             .unwrap();
     }
 
+    /// Changes a running part's limits, with the flags of `docker update`.
+    pub(crate) fn resize(&self, name: &str, flags: &str) {
+        let mut update = Command::new("docker");
+        update.arg("update").args(flags.split(' '));
+        let updated = update.arg(self.host(name)).output().unwrap();
+        assert!(updated.status.success(), "{updated:?}");
+    }
+
     /// Packets vanish, and nobody is told.
     pub(crate) async fn cut_off(&self, name: &str) {
         self.unplug(name, &self.id).await;

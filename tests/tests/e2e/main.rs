@@ -18,6 +18,7 @@ mod garble;
 mod gateway;
 mod guide;
 mod harness;
+mod holding;
 mod job_fields;
 mod junk;
 mod learning;

@@ -1,18 +1,16 @@
 //! What counts as a node's load, and how a node fares when its disks misbehave.
 
-use plimsoll_protocol::{FinalState, NodeChange, Resource};
+use plimsoll_protocol::{FinalState, FinishReason, NodeChange, Resource};
 use plimsoll_tests::Cluster;
 use serde_json::json;
 
-use crate::machine::node_with_mount;
+use crate::{
+    machine::node_with_mount,
+    work::{at, job, succeeded},
+};
 
-async fn small_node(memory: &str) -> Cluster {
-    let flags = ["--memory", memory, "--disk", "2GiB"];
-    Cluster::builder()
-        .nodes(1)
-        .flags("n1", &flags)
-        .start()
-        .await
+async fn one_node(flags: &[&str]) -> Cluster {
+    Cluster::builder().nodes(1).flags("n1", flags).start().await
 }
 
 async fn node_events(cluster: &Cluster) -> Vec<String> {
@@ -22,7 +20,10 @@ async fn node_events(cluster: &Cluster) -> Vec<String> {
 
 #[tokio::test]
 async fn page_cache_is_not_memory_in_use() {
-    let cluster = small_node("256MiB").await;
+    // The usual temporary folder may be a tmpfs, whose files are memory.
+    let on_disk = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let work_dir = format!("--work-dir={}", on_disk.path().display());
+    let cluster = one_node(&["--memory=256MiB", "--disk=2GiB", &work_dir]).await;
     let command = "head -c 1G /dev/zero >big && cat big >/dev/null && sleep 1";
     let done = cluster.run(json!({"command": command})).await;
     assert_eq!(
@@ -36,7 +37,7 @@ async fn page_cache_is_not_memory_in_use() {
 
 #[tokio::test]
 async fn pages_that_processes_share_count_once() {
-    let cluster = small_node("128MiB").await;
+    let cluster = one_node(&["--memory=128MiB"]).await;
     // Each subshell is a fork that shares the shell's 16 MiB, or a small multiple of it.
     let command = "big=$(head -c 16M /dev/zero | tr '\\0' x)
                    for n in $(seq 12); do (sleep 2; :) & done; wait";
@@ -79,6 +80,61 @@ async fn a_full_disk_overloads_its_node_until_there_is_room_again() {
     cluster.node_event("small", "recovered").await;
     let job = json!({"command": job["command"], "requires": {"small": "yes"}});
     assert_eq!(cluster.run(job).await.state, FinalState::Succeeded);
+}
+
+/// A node whose work folder has room for 2,000 files.
+async fn node_with_few_inodes(cluster: &Cluster) -> bool {
+    let mount = "mount -t tmpfs -o size=256m,nr_inodes=2000 few \"$0\"";
+    node_with_mount(cluster, "few", mount, "--work-dir \"$0\"").await
+}
+
+#[tokio::test]
+async fn a_disk_without_inodes_overloads_its_node_until_there_are_some_again() {
+    let cluster = Cluster::start(0).await;
+    if !node_with_few_inodes(&cluster).await {
+        return;
+    }
+    let (agent, filler) = (cluster.process("few").pid(), cluster.path("mount/filler"));
+    let filler = format!("/proc/{agent}/root{}", filler.display());
+    std::fs::create_dir(&filler).unwrap();
+    (0..).find(|n| std::fs::write(format!("{filler}/{n}"), "").is_err());
+    let waiting = cluster.submit(json!({"command": "touch a b c"})).await;
+    let overloaded = cluster.node_event("few", "overloaded").await.change;
+    assert!(matches!(overloaded, NodeChange::Overloaded(p) if p.resource == Resource::Disk));
+    std::fs::remove_dir_all(filler).unwrap();
+    succeeded(&cluster, &waiting).await;
+}
+
+#[tokio::test]
+async fn a_job_that_uses_up_the_inodes_is_too_large_and_its_neighbour_succeeds() {
+    let cluster = Cluster::start(0).await;
+    if !node_with_few_inodes(&cluster).await {
+        return;
+    }
+    let [go, give_up] = ["go", "give-up"].map(|name| cluster.latch(name));
+    let small = |mut job: serde_json::Value| {
+        job["needs"] = json!({"cpus": 0.01, "memory": "1MiB"});
+        job
+    };
+    let neighbour = small(job("neighbour", &[&at(&go), "files=20"]));
+    let neighbour = cluster.submit(neighbour).await;
+    go.reached(1).await;
+    let fill = "n=0; while true >$n; do n=$((n + 1)); done";
+    let hog = json!({"command": format!("{fill}; {}; exit 1", give_up.command())});
+    let hog = cluster.submit(small(hog)).await;
+    cluster.node_event("few", "overloaded").await;
+    give_up.reached(1).await;
+    go.open();
+    let has_failed = async || cluster.changes(&neighbour).await.len() > 1;
+    plimsoll_tests::until("the neighbour to run out", has_failed).await;
+    give_up.open();
+    let done = cluster.finished(&hog).await;
+    assert_eq!(done.reason, Some(FinishReason::TooLarge), "{done:?}");
+    succeeded(&cluster, &neighbour).await;
+
+    // Too quick for any sample.
+    let done = cluster.run(job("sudden", &["files=3000"])).await;
+    assert_eq!(done.reason, Some(FinishReason::TooLarge), "{done:?}");
 }
 
 #[tokio::test]

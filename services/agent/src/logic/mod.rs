@@ -96,6 +96,8 @@ pub struct Agent {
     /// In the order of [`Resources::SPACE`].
     pressure: [Pressure; 2],
     any_frozen: bool,
+    /// Whether the last sample was set aside.
+    doubts_sample: bool,
     pace: Pace,
 
     beat: u64,
@@ -132,6 +134,7 @@ impl Agent {
             busy_cpus: 0.0,
             pressure: Default::default(),
             any_frozen: false,
+            doubts_sample: false,
             pace: Pace::default(),
             beat: 0,
             serial: 0,

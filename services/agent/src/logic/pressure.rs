@@ -16,6 +16,8 @@ const SELF_EVICTION: Duration = Duration::from_secs(2);
 const OVERHEAD: f64 = (32 << 20) as f64;
 /// A job with no more than this share of a node is never worth stopping for another's sake.
 const NEGLIGIBLE: f64 = 0.01;
+/// What a dying job has not freed yet passes for foreign load, for up to this long.
+const DYING: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Level {
@@ -47,11 +49,24 @@ pub(super) struct Pressure {
     level: Level,
     /// While overloaded: when the agent stops waiting for the distributor.
     pub(super) evict_at: Option<Moment>,
+    /// The least foreign load of late, and until when that holds.
+    least_foreign: (f64, Moment),
 }
 
 impl Agent {
     pub(super) fn on_sample(&mut self, now: Moment, sample: Sample) {
+        // Processes are read one by one while they fork and exit, so a sample can be wrong. One
+        // that would stop jobs at once needs a second.
+        self.doubts_sample = !self.doubts_sample && self.overflows_anew(&sample);
+        if self.doubts_sample {
+            let used = self.jobs_use.memory + self.jobs_use.disk;
+            return self.pace.sampled(now, used);
+        }
         self.total = sample.total;
+        self.offer.capacity = Resources {
+            disk: self.offer.capacity.disk,
+            ..sample.total
+        };
         self.foreign = sample.foreign;
         self.busy_cpus = sample.busy_cpus;
         let trees: BTreeMap<_, _> = sample.trees.into_iter().collect();
@@ -69,6 +84,19 @@ impl Agent {
             .sampled(now, self.jobs_use.memory + self.jobs_use.disk);
         self.load_due = self.load_due.map(|_| now);
         self.protect(now);
+    }
+
+    fn overflows_anew(&self, sample: &Sample) -> bool {
+        let mut used = Resources::default();
+        for (_, tree) in &sample.trees {
+            used.memory += tree.memory;
+            used.disk += tree.disk;
+        }
+        let overflows = |resource| {
+            let total = sample.total.get(resource);
+            used.get(resource) > total && self.jobs_use.get(resource) <= total
+        };
+        Resources::SPACE.into_iter().any(overflows)
     }
 
     pub(super) fn used(&self) -> Resources {
@@ -98,8 +126,8 @@ impl Agent {
             _ => self.room(resource, 1.0),
         };
         let fills = Resources::SPACE.map(|r| at_risk.then(|| self.pace.could_fill(headroom(r))));
-        let for_load = self.load_due.map(|_| Moment::ZERO);
-        let wanted = looks.chain(fills.into_iter().flatten()).chain(for_load);
+        let at_once = (self.load_due.is_some() || self.doubts_sample).then_some(Moment::ZERO);
+        let wanted = looks.chain(fills.into_iter().flatten()).chain(at_once);
         Some(self.pace.allow(wanted.min()?, self.running.len()))
     }
 
@@ -127,7 +155,15 @@ impl Agent {
                 keep_frozen |= self.relieve(now, resource, due <= now || share > 1.0);
                 evict_at = Some(if due <= now { now + SELF_EVICTION } else { due });
             }
-            self.pressure[index] = Pressure { level, evict_at };
+            let (foreign, (least, until)) = (self.foreign.get(resource), before.least_foreign);
+            self.pressure[index] = Pressure {
+                level,
+                evict_at,
+                least_foreign: match foreign <= least || until <= now {
+                    true => (foreign, now + DYING),
+                    false => (least, until),
+                },
+            };
         }
         if !keep_frozen && std::mem::take(&mut self.any_frozen) {
             self.thaw(now);
@@ -243,12 +279,14 @@ impl Agent {
     pub(super) fn cause_of_exhaustion(&self, resource: Resource, peak: u64) -> Cause {
         let marks = self.offer.watermarks;
         let limit = self.total.get(resource);
-        let overhead = match resource {
-            Resource::Memory => OVERHEAD.min(limit / 4.0),
-            _ => 0.0,
+        let [memory, disk] = self.pressure.map(|pressure| pressure.least_foreign.0);
+        let (foreign, overhead) = match resource {
+            Resource::Memory => (memory, OVERHEAD.min(limit / 4.0)),
+            _ => (disk, 0.0),
         };
-        let alone = self.jobs_use.get(resource) <= NEGLIGIBLE * limit
-            && self.used().get(resource) <= overhead + (1.0 - marks.overload) * limit;
+        let others = self.jobs_use.get(resource);
+        let alone = others <= NEGLIGIBLE * limit
+            && others + foreign <= overhead + (1.0 - marks.overload) * limit;
         if alone && peak as f64 + overhead >= marks.pause * limit {
             Cause::Outgrew {
                 resource,

@@ -7,6 +7,8 @@ use super::procfs::{field, read};
 /// This process's groups and all their visible ancestors, innermost first, in cgroup v1 or v2.
 #[derive(Debug, Default)]
 pub(crate) struct Cgroups {
+    /// The text of `/proc/self/cgroup` that the folders were found by.
+    groups: String,
     memory: Vec<PathBuf>,
     cpu: Vec<PathBuf>,
     cpu_accounts: Vec<PathBuf>,
@@ -29,6 +31,12 @@ impl Cgroups {
         Self::locate(&file("/proc/self/cgroup"), &file("/proc/self/mountinfo"))
     }
 
+    pub(super) fn follow_this_process(&mut self) {
+        if read("/proc/self/cgroup").is_some_and(|groups| groups != self.groups) {
+            *self = Self::of_this_process();
+        }
+    }
+
     fn locate(groups: &str, mounts: &str) -> Self {
         let folders = |controller| {
             let found = ancestry(groups, mounts, Some(controller));
@@ -37,6 +45,7 @@ impl Cgroups {
                 .unwrap_or_default()
         };
         Self {
+            groups: groups.into(),
             memory: folders("memory"),
             cpu: folders("cpu"),
             cpu_accounts: folders("cpuacct"),

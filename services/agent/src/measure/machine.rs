@@ -5,6 +5,7 @@
 
 use std::{
     path::PathBuf,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -14,17 +15,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     cgroup::{Cgroups, MemoryLimit},
-    disk,
+    disk::{Disk, Space},
     procfs::{field, idle_ticks, read, ticks_to_seconds},
 };
 
 /// The kernel counts idle time in ticks, so a shorter interval would be mostly noise.
 const CPU_INTERVAL: Duration = Duration::from_millis(200);
-/// As other programs fill the disk, the node's total shrinks to this. Beyond that, their files
-/// count as used.
-const SMALLEST_DISK: u64 = 1 << 30;
-/// The same, for a disk that had next to nothing left at the start.
-const SMALLEST_FULL_DISK: u64 = 64 << 20;
+/// How soon a change to the container's limits is noticed.
+const LIMITS_INTERVAL: Duration = Duration::from_millis(900);
 
 /// The flags that make a node smaller than its machine.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -37,15 +35,15 @@ pub(crate) struct Budget {
 pub(crate) struct Machine {
     pub(crate) capacity: Resources,
     pub(super) cgroups: Cgroups,
+    pub(crate) disk: Arc<Disk>,
     budget: Budget,
-    work_folder: PathBuf,
+    limits_read: Instant,
     memory_limits: Vec<MemoryLimit>,
     affinity: Option<CpuSet>,
     quota: Option<(f64, usize)>,
-    smallest_disk: u64,
     clocks: Option<Clocks>,
     busy_cpus: f64,
-    foreign_cpus: f64,
+    pub(super) foreign_cpus: f64,
 }
 
 /// Totals, in seconds.
@@ -62,57 +60,64 @@ fn host_memory(name: &str) -> Option<u64> {
 
 impl Machine {
     pub(crate) fn new(budget: Budget, work_folder: PathBuf) -> Self {
-        let cgroups = Cgroups::of_this_process();
-        let host = host_memory("MemTotal").unwrap_or(0);
-        let memory_limits: Vec<_> = cgroups.memory_limits().filter(|l| l.bytes < host).collect();
-        let limits = memory_limits.iter().map(|limit| limit.bytes);
-        let memory = limits.chain(budget.memory).fold(host, u64::min);
+        let disk = Arc::new(Disk::new(work_folder, budget.disk));
+        let mut machine = Self {
+            capacity: Resources {
+                disk: disk.scale(Space::default()).total,
+                ..Resources::default()
+            },
+            cgroups: Cgroups::of_this_process(),
+            disk,
+            budget,
+            limits_read: Instant::now(),
+            memory_limits: Vec::new(),
+            affinity: None,
+            quota: None,
+            clocks: None,
+            busy_cpus: 0.0,
+            foreign_cpus: 0.0,
+        };
+        machine.read_limits();
+        machine
+    }
+
+    /// A container can be resized, and a service moved to another group, while the agent runs.
+    pub(super) fn follow_limits(&mut self, now: Instant) {
+        if now >= self.limits_read + LIMITS_INTERVAL {
+            self.limits_read = now;
+            self.cgroups.follow_this_process();
+            self.read_limits();
+        }
+    }
+
+    fn read_limits(&mut self) {
+        // A reading can fail for lack of descriptors, which says nothing about the limits.
+        let Some(host) = host_memory("MemTotal") else {
+            return;
+        };
+        let limits = self.cgroups.memory_limits();
+        self.memory_limits = limits.filter(|limit| limit.bytes < host).collect();
+        let limits = self.memory_limits.iter().map(|limit| limit.bytes);
+        self.capacity.memory = limits.chain(self.budget.memory).fold(host, u64::min);
 
         let affinity = sched_getaffinity(None).ok();
         let online = || std::thread::available_parallelism().map_or(1, |n| n.get() as u32);
         let cores = f64::from(affinity.map_or_else(online, |set| set.count()));
-        let quota = cgroups.cpu_quota().filter(|(cpus, _)| *cpus < cores);
+        let quota = self.cgroups.cpu_quota().filter(|(cpus, _)| *cpus < cores);
         // A budget may have more CPUs than the machine, which does no harm, but not more memory.
-        let cpus = budget.cpus.or(quota.map(|q| q.0)).unwrap_or(cores);
-
-        let (size, available) = disk::space(&work_folder).unwrap_or_default();
-        let smallest_disk = available.clamp(SMALLEST_FULL_DISK, SMALLEST_DISK).min(size);
-        let disk = available
-            .max(smallest_disk)
-            .min(budget.disk.unwrap_or(u64::MAX));
-        Self {
-            capacity: Resources { cpus, memory, disk },
-            cgroups,
-            budget,
-            work_folder,
-            memory_limits,
-            affinity,
-            quota,
-            smallest_disk,
-            clocks: None,
-            busy_cpus: 0.0,
-            foreign_cpus: 0.0,
+        self.capacity.cpus = self.budget.cpus.or(quota.map(|q| q.0)).unwrap_or(cores);
+        if (affinity, quota) != (self.affinity, self.quota) {
+            // The totals so far are those of other CPUs.
+            (self.affinity, self.quota, self.clocks) = (affinity, quota, None);
         }
     }
 
-    /// The node's total and its foreign load, given that our jobs use this memory and disk.
-    pub(super) fn weigh(&self, memory: u64, disk: u64) -> (Resources, Resources) {
+    /// The memory that other work has taken from the node, given that our jobs have this much in RAM.
+    pub(super) fn foreign_memory(&self, resident: u64) -> u64 {
         let groups = self.memory_limits.iter().filter_map(MemoryLimit::available);
-        let free_memory = groups.chain(host_memory("MemAvailable")).min();
-        let within_reach = memory.saturating_add(free_memory.unwrap_or(u64::MAX));
-        let free_disk = disk::space(&self.work_folder).map_or(0, |(_, available)| available);
-        let disk = disk.saturating_add(free_disk);
-        let budget = self.budget.disk.unwrap_or(u64::MAX);
-        let total = Resources {
-            disk: disk.max(self.smallest_disk).min(budget),
-            ..self.capacity
-        };
-        let foreign = Resources {
-            cpus: self.foreign_cpus,
-            memory: total.memory.saturating_sub(within_reach),
-            disk: total.disk.saturating_sub(disk),
-        };
-        (total, foreign)
+        let free = groups.chain(host_memory("MemAvailable")).min();
+        let within_reach = resident.saturating_add(free.unwrap_or(u64::MAX));
+        self.capacity.memory.saturating_sub(within_reach)
     }
 
     /// Takes all the CPU time that we have ever used, and returns how many CPUs we keep busy.
@@ -166,17 +171,19 @@ mod tests {
             memory: Some(1 << 20),
             disk: Some(2 << 20),
         };
-        let (total, foreign) = Machine::new(budget, std::env::temp_dir()).weigh(0, 0);
+        let machine = Machine::new(budget, std::env::temp_dir());
+        let total = machine.capacity;
         assert_eq!(
             (total.cpus, total.memory, total.disk),
             (0.5, 1 << 20, 2 << 20)
         );
-        assert_eq!((foreign.memory, foreign.disk), (0, 0));
+        assert_eq!(machine.foreign_memory(0), 0);
+        assert_eq!(machine.disk.scale(Space::default()).foreign, 0);
     }
 
     #[test]
     fn without_a_budget_all_other_memory_is_foreign() {
-        let (total, foreign) = Machine::new(Budget::default(), std::env::temp_dir()).weigh(0, 0);
-        assert!((1..total.memory).contains(&foreign.memory));
+        let machine = Machine::new(Budget::default(), std::env::temp_dir());
+        assert!((1..machine.capacity.memory).contains(&machine.foreign_memory(0)));
     }
 }

@@ -2,15 +2,23 @@
 
 mod census;
 mod cgroup;
+mod devices;
 mod disk;
+mod handles;
+mod holdings;
 mod machine;
+mod made;
 mod meter;
+mod pages;
 mod procfs;
 mod tree;
 
 pub(crate) use census::Census;
 pub(crate) use cgroup::Cgroups;
-pub(crate) use disk::{Walk, is_full};
+#[allow(unused_imports)]
+pub(crate) use disk::{Disk, Walk, is_full};
 pub(crate) use machine::{Budget, Machine};
+#[allow(unused_imports)]
+pub(crate) use made::{Made, made_by};
 pub(crate) use meter::{Meter, Reading, Root};
 pub(crate) use procfs::{Pid, Schedule};

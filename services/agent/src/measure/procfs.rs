@@ -33,6 +33,8 @@ pub(super) struct Stat {
     pub(super) state: char,
     pub(super) parent: Pid,
     pub(super) group: Pid,
+    /// It was forked, and still runs its parent's program.
+    pub(super) is_copy: bool,
     /// CPU time of the children that it has waited for.
     pub(super) children_ticks: u64,
     pub(super) threads: u64,
@@ -52,11 +54,20 @@ impl Stat {
             state: words.first()?.chars().next()?,
             parent: number(1)? as Pid,
             group: number(2)? as Pid,
+            is_copy: number(6)? & libc::PF_FORKNOEXEC as u64 != 0,
             children_ticks: number(13)?.saturating_add(number(14)?),
             threads: number(17)?,
             address_space: number(20)?,
         })
     }
+}
+
+/// A thread through which to see a process whose main thread has ended. The kernel shows no memory
+/// and no files for that one.
+pub(super) fn living_thread(pid: Pid) -> Option<Pid> {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).ok()?;
+    let mut ids = (threads.flatten()).filter_map(|t| t.file_name().to_str()?.parse().ok());
+    ids.find(|id| *id != pid)
 }
 
 /// Seconds on a CPU, and seconds spent waiting for one.

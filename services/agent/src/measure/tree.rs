@@ -1,16 +1,21 @@
-//! Follows one attempt's processes and scratch folder from sample to sample.
+//! Follows one attempt's processes and folders from sample to sample.
 //!
 //! A process whose CPU clock has not moved has changed nothing, and costs one system call.
 
 use std::{
-    collections::HashMap,
-    path::Path,
+    collections::{HashMap, HashSet},
+    path::PathBuf,
     time::{Duration, Instant},
 };
 
+use plimsoll_flow::Moment;
+use rustix::time::{ClockId, clock_gettime};
+
 use super::{
-    disk::Walk,
-    procfs::{self, Pid, Schedule, Stat, field, read, ticks_to_seconds},
+    disk::{Space, Walk},
+    holdings::{Holder, Holdings, Id, Surroundings},
+    pages::{self, Pages},
+    procfs::{self, Pid, Schedule, Stat, ticks_to_seconds},
 };
 use crate::logic::TreeUse;
 
@@ -24,30 +29,34 @@ const REREAD: Duration = Duration::from_secs(10);
 /// Makes the kernel pick a job before the agent, or anyone else's work, when memory runs out.
 const OOM_SCORE: &str = "500";
 
-#[derive(Default)]
 pub(super) struct Tree {
     processes: HashMap<Pid, Process>,
     /// What has been observed of all its processes, living and dead.
     schedule: Schedule,
-    used: TreeUse,
+    /// Its times, and the memory that is its processes' own.
+    pub(super) used: TreeUse,
     /// The most file pages that one process has had mapped.
     pub(super) peak_mapped: u64,
+    pub(super) holdings: Holdings,
+    holding: Costly,
     sharing: Costly,
     large_processes: usize,
     disk: Costly,
+    /// The last count of its folders that was completed, and the one under way.
+    walked: Walk,
     walk: Option<Walk>,
 }
 
 #[derive(Default)]
 struct Process {
     stat: Stat,
+    /// The id under which `/proc` shows its memory and its files.
+    view: Pid,
     read_at: Option<Instant>,
     cpu_seconds: f64,
     schedule: Schedule,
-    /// Anonymous and shared memory that is resident.
-    memory: u64,
-    shmem: u64,
-    /// The part of `memory` that is counted for other processes.
+    pages: Pages,
+    /// The part of its anonymous pages that is counted for other processes.
     shared: u64,
 }
 
@@ -63,22 +72,28 @@ impl Costly {
         self.stale && self.rest_until.is_none_or(|until| until <= now)
     }
 
-    fn rest(&mut self, began: Instant) {
-        self.rest_until = Some(Instant::now() + began.elapsed() * PAUSE_FACTOR);
+    fn rest(&mut self, cost: Duration) {
+        self.rest_until = Some(Instant::now() + cost * PAUSE_FACTOR);
     }
+}
+
+/// Unlike the wall clock, it does not make a reading seem costly because the node is busy.
+fn own_cpu_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
 }
 
 impl Process {
     /// Returns whether it may have changed, or `None` if it has gone.
-    fn update(&mut self, pid: Pid, now: Instant, interval: f64, mapped: &mut u64) -> Option<bool> {
+    fn update(&mut self, pid: Pid, now: Instant, interval: f64) -> Option<bool> {
         let cpu_seconds = procfs::cpu_seconds(pid)?;
         let ran = cpu_seconds - self.cpu_seconds;
         let fresh = self.read_at.is_some_and(|at| now < at + REREAD);
         if ran == 0.0 && fresh && self.stat.state == 'S' {
             return Some(false);
         }
-        let was_runnable = self.read_at.is_none() || self.stat.state == 'R';
-        if self.read_at.replace(now).is_none() {
+        let is_new = self.read_at.replace(now).is_none();
+        let (was_runnable, was_copy) = (is_new || self.stat.state == 'R', self.stat.is_copy);
+        if is_new {
             let _ = std::fs::write(format!("/proc/{pid}/oom_score_adj"), OOM_SCORE);
         }
         self.stat = Stat::of(pid)?;
@@ -97,50 +112,71 @@ impl Process {
             waited: schedule.waited.max(at_least),
         };
 
-        let status = read(format!("/proc/{pid}/status"))?;
-        let bytes = |name| field(&status, name).unwrap_or(0);
-        self.shmem = bytes("RssShmem");
-        self.memory = field(&status, "RssAnon").unwrap_or_else(|| bytes("VmRSS")) + self.shmem;
-        *mapped = bytes("RssFile").max(*mapped);
+        let is_headless = self.stat.state == 'Z' && self.stat.threads > 1;
+        let thread = is_headless.then(|| procfs::living_thread(pid));
+        self.view = thread.flatten().unwrap_or(pid);
+        self.pages = Pages::of(self.view)?;
+        if was_copy && !self.stat.is_copy {
+            self.shared = 0;
+        }
         Some(true)
     }
 
-    fn find_shared(&mut self, pid: Pid) -> Option<()> {
-        let pages = read(format!("/proc/{pid}/smaps_rollup"))?;
-        let bytes = |name| field(&pages, name);
-        // Both figures come from one reading where they can, as the process may be growing.
-        self.shared = match bytes("Pss_Anon").zip(bytes("Pss_Shmem")) {
-            Some((anon, shmem)) => {
-                bytes("Anonymous")?.saturating_sub(anon) + self.shmem.saturating_sub(shmem)
-            }
-            None => self.memory.saturating_sub(bytes("Pss")?),
-        };
-        Some(())
+    fn is_large(&self) -> bool {
+        self.pages.anonymous >= WORTH_SHARING
+    }
+
+    /// A process that is stuck on a mount may own the lock that a look at its mappings needs.
+    fn is_stuck(&self) -> bool {
+        self.stat.state == 'D'
+    }
+
+    fn own_memory(&self) -> u64 {
+        self.pages.anonymous.saturating_sub(self.shared) + self.pages.tables
     }
 }
 
 impl Tree {
-    pub(super) fn sample(&mut self, pids: &[Pid], wall_seconds: f64) -> TreeUse {
+    pub(super) fn new(began: Moment) -> Self {
+        Self {
+            processes: HashMap::new(),
+            schedule: Schedule::default(),
+            used: TreeUse::default(),
+            peak_mapped: 0,
+            holdings: Holdings::new(began),
+            holding: Costly::default(),
+            sharing: Costly::default(),
+            large_processes: 0,
+            disk: Costly::default(),
+            walked: Walk::default(),
+            walk: None,
+        }
+    }
+
+    pub(super) fn sample(&mut self, pids: &[Pid], wall_seconds: f64) {
         let now = Instant::now();
         let interval = wall_seconds - self.used.wall_seconds;
         let mut before = std::mem::take(&mut self.processes);
-        let mut changed = false;
-        let mut large_newcomer = false;
+        let mut changed = before.len() != pids.len();
+        let mut newcomers = Vec::new();
         for &pid in pids {
             let mut process = before.remove(&pid).unwrap_or_default();
-            let (schedule, was_small) = (process.schedule, process.memory < WORTH_SHARING);
-            let Some(ran) = process.update(pid, now, interval, &mut self.peak_mapped) else {
+            let (schedule, was_large) = (process.schedule, process.is_large());
+            let Some(ran) = process.update(pid, now, interval) else {
+                changed = true;
                 continue;
             };
             changed |= ran;
-            large_newcomer |= was_small && process.memory >= WORTH_SHARING;
+            newcomers.extend((process.is_large() && !was_large).then_some(pid));
+            self.peak_mapped = self.peak_mapped.max(process.pages.file);
             self.schedule.ran += process.schedule.ran - schedule.ran;
             self.schedule.waited += process.schedule.waited - schedule.waited;
             self.processes.insert(pid, process);
         }
-        self.sharing.stale |= changed;
-        self.disk.stale |= changed;
-        self.share_pages(now, large_newcomer);
+        for reading in [&mut self.sharing, &mut self.holding, &mut self.disk] {
+            reading.stale |= changed;
+        }
+        self.share_pages(now, &newcomers);
 
         let processes = self.processes.values();
         let cpu = processes.map(|p| p.cpu_seconds + ticks_to_seconds(p.stat.children_ticks));
@@ -151,10 +187,15 @@ impl Tree {
             wall_seconds,
             cpu_seconds,
             waited_seconds: waited.max(self.used.waited_seconds),
-            memory: own.map(|p| p.memory.saturating_sub(p.shared)).sum(),
-            disk: self.used.disk,
+            memory: own.map(Process::own_memory).sum(),
+            disk: 0,
         };
-        self.used
+    }
+
+    /// The part of its memory that takes no RAM, at most.
+    pub(super) fn swapped(&self) -> u64 {
+        let swapped = |p: &Process| p.pages.swapped.min(p.own_memory());
+        self.processes.values().map(swapped).sum()
     }
 
     /// Between `vfork` and `exec` a child shows its waiting parent's memory as its own.
@@ -162,47 +203,107 @@ impl Tree {
         self.processes
             .get(&child.stat.parent)
             .is_some_and(|parent| {
-                let waits = parent.stat.state == 'D' || parent.stat.threads > 1;
-                let same = |p: &Process| (p.stat.address_space, p.memory);
-                waits && child.shared == 0 && same(parent) == same(child)
+                let waits = parent.is_stuck() || parent.stat.threads > 1;
+                let same = |p: &Process| (p.stat.address_space, p.pages.anonymous);
+                waits && child.stat.is_copy && child.shared == 0 && same(parent) == same(child)
             })
     }
 
-    /// Splits shared pages among those that share them. It takes a walk of their page tables.
-    fn share_pages(&mut self, now: Instant, large_newcomer: bool) {
-        let is_large = |process: &Process| process.memory >= WORTH_SHARING;
-        let large = self.processes.values().filter(|p| is_large(p)).count();
+    /// Splits shared pages among those that share them. `newcomers` have just become large.
+    ///
+    /// Processes are read one after another. A page's share grows whenever one lets go of it, so
+    /// the shares of those that exit together can add up to several pages. The shares of those
+    /// that still have it afterwards cannot.
+    fn share_pages(&mut self, now: Instant, newcomers: &[Pid]) {
+        let large = self.processes.values().filter(|p| p.is_large()).count();
         let regrouped = std::mem::replace(&mut self.large_processes, large) != large;
-        if !(regrouped || large_newcomer || self.sharing.is_due(now)) {
+        if !(regrouped || !newcomers.is_empty() || self.sharing.is_due(now)) {
             return;
         }
+        let began = own_cpu_time();
+        let (mut unread, mut most_shared) = (Vec::new(), 0);
         for (pid, process) in &mut self.processes {
-            if !is_large(process) || (large == 1 && process.shmem == 0) {
-                process.shared = 0;
-            } else if process.stat.state != 'D' {
-                // A process that is stuck on a mount may own the lock that this reading needs.
-                process.find_shared(*pid);
+            let found = match process.is_large() && large > 1 {
+                false => Some(0),
+                true if process.is_stuck() => None,
+                true => pages::find_shared(process.view, large as u64 - 1),
+            };
+            match found {
+                Some(shared) => (process.shared, most_shared) = (shared, most_shared.max(shared)),
+                None => unread.push(*pid),
             }
         }
-        self.sharing.stale = false;
-        self.sharing.rest(now);
+        self.sharing.stale = unread.iter().any(|pid| self.processes[pid].is_stuck());
+        for pid in unread {
+            let guess = self.guess_shared(pid, newcomers.contains(&pid), most_shared);
+            (self.processes.entry(pid)).and_modify(|p| p.shared = p.shared.max(guess));
+        }
+        for process in (self.processes.values_mut()).filter(|p| p.is_large() && large > 1) {
+            let after = Pages::of(process.view).unwrap_or_default();
+            if after.anonymous < process.pages.anonymous {
+                process.pages = after;
+                self.sharing.stale = true;
+            }
+        }
+        self.sharing.rest(own_cpu_time() - began);
     }
 
-    /// The size of the scratch folder, as far as it can be found out by `until`.
-    pub(super) fn weigh(&mut self, folder: &Path, until: Instant) -> u64 {
+    /// For a process that cannot be read. A new copy is taken to share all that it can, and
+    /// any other party to a fork as much as any process that could be read.
+    fn guess_shared(&self, pid: Pid, is_new: bool, most_shared: u64) -> u64 {
+        let process = &self.processes[&pid];
+        let is_its_copy = |other: &Process| other.stat.is_copy && other.stat.parent == pid;
+        match self.processes.get(&process.stat.parent) {
+            Some(parent) if process.stat.is_copy && is_new => {
+                parent.pages.anonymous.min(process.pages.anonymous)
+            }
+            _ if process.stat.is_copy || self.processes.values().any(is_its_copy) => most_shared,
+            _ => 0,
+        }
+    }
+
+    /// Brings the holdings up to date, if that is due.
+    pub(super) fn look_at_holdings(&mut self, folders: &[PathBuf], node: &mut Surroundings) {
+        if !self.holding.is_due(Instant::now()) {
+            return;
+        }
+        let living = self.processes.iter().filter(|(_, p)| p.pages.tables > 0);
+        let holder = |(&pid, process): (&Pid, &Process)| Holder {
+            pid,
+            view: process.view,
+            stuck: process.is_stuck(),
+            pages: process.pages,
+        };
+        let holders: Vec<_> = living.map(holder).collect();
+        // What a dying attempt held is still its own.
+        if !holders.is_empty() {
+            let began = own_cpu_time();
+            self.holdings.look(&holders, folders, node);
+            self.holding.stale = holders.iter().any(|holder| holder.stuck);
+            self.holding.rest(own_cpu_time() - began);
+        }
+    }
+
+    /// Goes on counting what is in the folders, if that is due, until `until` at the latest.
+    pub(super) fn count_files(&mut self, folders: &[PathBuf], until: Instant) {
         let now = Instant::now();
         if self.walk.is_none() && now < until && self.disk.is_due(now) {
             self.disk.stale = false;
-            self.walk = Some(Walk::new(folder));
+            self.walk = Some(Walk::of(folders));
         }
-        if let Some(walk) = &mut self.walk {
-            self.used.disk = self.used.disk.max(walk.bytes);
-            if walk.advance(Some(until), |_| ()) {
-                self.used.disk = walk.bytes;
-                self.walk = None;
-                self.disk.rest(now);
-            }
+        if let Some(walk) = self.walk.take_if(|walk| walk.advance(Some(until), |_| ())) {
+            self.walked = walk;
+            self.disk.rest(now.elapsed());
         }
-        self.used.disk
+    }
+
+    /// `counted` has the files that older attempts were charged for.
+    pub(super) fn disk(&self, counted: &mut HashSet<Id>) -> Space {
+        let so_far = self.walk.as_ref().map(Walk::space).unwrap_or_default();
+        let named = self.walked.space().combine(so_far, u64::max);
+        named.combine(
+            self.holdings.disk(&self.walked, counted),
+            u64::saturating_add,
+        )
     }
 }

@@ -74,10 +74,12 @@ impl Agent {
         self.beat = Some(beat.beat);
         self.last_heard = now;
         self.liveness = Liveness::Normal;
-        self.offer.get_or_insert_with(|| Offer {
+        let capacity = beat.offer.capacity;
+        let offer = self.offer.get_or_insert_with(|| Offer {
             version: beat.offer.version.chars().take(MAX_VERSION_CHARS).collect(),
             ..beat.offer
         });
+        offer.capacity = capacity;
     }
 
     /// Says whether the sample was news.

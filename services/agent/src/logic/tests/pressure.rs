@@ -135,6 +135,29 @@ fn a_lone_job_may_use_the_whole_budget_and_no_more() {
 }
 
 #[test]
+fn no_job_is_stopped_on_one_sample() {
+    let mut rig = using(&[40, 20]);
+    rig.tree(1).memory = 120 * UNIT;
+    let before = rig.samples;
+    while rig.samples == before {
+        rig.wait(1);
+    }
+    rig.tree(1).memory = 40 * UNIT;
+    rig.wait(5000);
+    assert_eq!(rig.signals, []);
+    assert!(rig.loads.iter().all(|l| l.gauge.paused.is_none()));
+}
+
+#[test]
+fn what_a_dying_job_has_not_freed_is_not_taken_for_company() {
+    let mut rig = using(&[95]);
+    (rig.tree(1).memory, rig.foreign.memory) = (0, 95 * UNIT);
+    rig.wait(500);
+    rig.end(1, End::OutOfMemory);
+    assert!(matches!(rig.cause(1), Some(Cause::Outgrew { .. })));
+}
+
+#[test]
 fn small_jobs_are_evicted_for_a_large_one_only_when_the_node_is_nearly_full() {
     let mut rig = using(&[4, 2, 88]);
     rig.wait(5000);

@@ -1,0 +1,78 @@
+//! A job with known needs, for tests and benchmarks. It takes the steps that its arguments name:
+//!
+//! | Step | Does |
+//! |---|---|
+//! | `take=MIB` | Takes memory, and keeps it |
+//! | `write=MIB` | Adds to a file in its folder |
+//! | `files=COUNT` | Makes empty files in its folder |
+//! | `sleep=SECONDS` | Waits |
+//! | `compute=SECONDS` | Uses this much CPU time |
+//! | `spin=THREADS` | Keeps threads busy from now on |
+//! | `sh=COMMAND` | Runs a command to its end |
+//! | `fork=COUNT` | Becomes so many processes, which each take the other steps |
+//! | `behead` | Ends its main thread, and takes the other steps in another |
+//!
+//! [`hold`] has further steps.
+
+mod hold;
+
+use std::{fs::File, hint::black_box, io::Write, process::Command, thread, time::Duration};
+
+use anyhow::ensure;
+use rustix::time::{ClockId, clock_gettime};
+
+fn main() -> anyhow::Result<()> {
+    take_steps(Vec::from_iter(std::env::args().skip(1)).into_iter())
+}
+
+fn take_steps(mut steps: std::vec::IntoIter<String>) -> anyhow::Result<()> {
+    let (mut taken, mut held) = (Vec::new(), hold::Held::default());
+    while let Some(step) = steps.next() {
+        let (verb, value) = step.split_once('=').unwrap_or((&step, ""));
+        match verb {
+            "take" => taken.push(black_box(vec![1_u8; value.parse::<usize>()? << 20])),
+            "write" => {
+                let file = File::options().create(true).append(true).open("data")?;
+                write(&file, value.parse()?)?;
+            }
+            "files" => (0..value.parse()?)
+                .try_for_each(|n: u32| File::create(format!("file-{n}")).map(drop))?,
+            "sleep" => thread::sleep(Duration::try_from_secs_f64(value.parse()?)?),
+            "compute" => compute(value.parse()?),
+            "spin" => (0..value.parse()?).for_each(|_: u32| {
+                thread::spawn(|| compute(f64::INFINITY));
+            }),
+            "sh" => ensure!(Command::new("sh").args(["-c", value]).status()?.success()),
+            // SAFETY: no test forks once there are threads.
+            "fork" => drop((1..value.parse()?).find(|_: &u32| unsafe { libc::fork() } == 0)),
+            "behead" => {
+                let rest = std::mem::take(&mut steps);
+                thread::spawn(|| std::process::exit(take_steps(rest).is_err().into()));
+                // SAFETY: the other thread borrows nothing from this one.
+                unsafe { libc::syscall(libc::SYS_exit, 0) };
+            }
+            _ => held.step(verb, value)?,
+        }
+    }
+    // A job ends with its first process, so that one waits for its copies.
+    while rustix::process::wait(rustix::process::WaitOptions::empty()).is_ok() {}
+    Ok(())
+}
+
+fn write(mut file: &File, mebibytes: usize) -> std::io::Result<()> {
+    // Noise, which no file system can compress.
+    let mut block = vec![0; 1 << 20];
+    fastrand::fill(&mut block);
+    (0..mebibytes).try_for_each(|_| file.write_all(&block))
+}
+
+fn compute(seconds: f64) {
+    let used = || {
+        let time = clock_gettime(ClockId::ThreadCPUTime);
+        time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+    };
+    let end = used() + seconds;
+    while used() < end {
+        black_box((0..10_000_u64).map(black_box).sum::<u64>());
+    }
+}
