@@ -1,43 +1,102 @@
-//! The node's own folder, and the lock in it that says whether an earlier agent's jobs are dead.
+//! The node's own folders, and the lock that says whether an earlier agent's jobs are dead.
 
 use std::{
-    fs::{self, DirBuilder, File, TryLockError},
+    fs::{self, DirBuilder, File, Permissions, TryLockError},
     io::{self, Read},
-    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt},
+    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
-use plimsoll_bus::Settings;
+use plimsoll_bus::{Digest, Settings};
 use plimsoll_protocol::{Incarnation, NodeName};
+use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::{Error, measure::Mark, warden};
 
 /// A killed agent's warden keeps the lock until it has killed every job, which is quick.
 const LOCK_WAIT: Duration = Duration::from_secs(3);
+/// The most that a node's name adds to the path of a `TMPDIR`. Programs put sockets there, whose
+/// paths may have only 107 bytes.
+const SHORT_NAME: usize = 12;
+/// Others may pass through, as a job's user must, but not look around.
+pub(crate) const PASSABLE: u32 = 0o711;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Folders {
+    /// The default work folder, which lies where anyone could have made it.
+    exposed: Option<PathBuf>,
+    /// Has the lock. Every release looks for it there.
+    pub(crate) named: PathBuf,
+    /// Has the jobs' folders. It is `named`, unless that is too long.
+    pub(crate) jobs: PathBuf,
+}
 
 pub(crate) struct NodeFolder {
-    pub(crate) path: PathBuf,
+    pub(crate) paths: Folders,
     /// Shared by the agent and its warden.
     pub(crate) lock: File,
+    /// The last owner of the lock, if its jobs are known to be dead.
+    predecessor: Option<Incarnation>,
+}
+
+impl Folders {
+    fn choose(work_dir: Option<&Path>, connect: &Settings, name: &NodeName) -> Self {
+        let node = PathBuf::from(format!("{}.{name}", connect.namespace));
+        let (top, node) = match work_dir {
+            Some(chosen) => (chosen.to_owned(), node),
+            // Two clusters may each have a node of this machine's name.
+            None => (default_work_dir(), server_name(connect).join(node)),
+        };
+        let named = top.join(&node);
+        let jobs = match node.as_os_str().len() {
+            ..=SHORT_NAME => named.clone(),
+            _ => top.join(short_name(&node)),
+        };
+        Self {
+            exposed: work_dir.is_none().then_some(top),
+            named,
+            jobs,
+        }
+    }
+
+    /// Makes whichever are missing.
+    pub(crate) fn make(&self) -> io::Result<()> {
+        if let Some(top) = &self.exposed {
+            (DirBuilder::new().recursive(true).mode(PASSABLE)).create(top)?;
+            let found = fs::symlink_metadata(top)?;
+            if !found.is_dir() || found.uid() != rustix::process::geteuid().as_raw() {
+                let whose = format!("{} belongs to another user", top.display());
+                return Err(io::Error::other(whose));
+            }
+            fs::set_permissions(top, Permissions::from_mode(PASSABLE))?;
+        }
+        fs::create_dir_all(&self.named).and_then(|()| fs::create_dir_all(&self.jobs))
+    }
+
+    pub(crate) fn lock(&self) -> PathBuf {
+        self.named.join("lock")
+    }
+
+    pub(crate) fn open_lock(&self) -> io::Result<File> {
+        let mut options = File::options();
+        let options = options.read(true).write(true).create(true).truncate(false);
+        options.open(self.lock())
+    }
 }
 
 impl NodeFolder {
+    /// Takes the lock, and kills whatever the jobs of its last owner have left running.
     pub(crate) async fn claim(
         work_dir: Option<&Path>,
         connect: &Settings,
         name: &NodeName,
     ) -> Result<Self, Error> {
-        let work_dir = match work_dir {
-            Some(chosen) => chosen.to_owned(),
-            None => default_work_dir(connect)?,
-        };
-        let path = work_dir.join(format!("{}.{name}", connect.namespace));
-        let unusable = |cause| Error::WorkDir(path.clone(), cause);
-        fs::create_dir_all(&path).map_err(unusable)?;
-        let mut options = File::options();
-        let options = options.read(true).write(true).create(true).truncate(false);
-        let lock = options.open(path.join("lock")).map_err(unusable)?;
+        let mut paths = Folders::choose(work_dir, connect, name);
+        let named = paths.named.clone();
+        let unusable = |cause| Error::WorkDir(named.clone(), cause);
+        paths.make().map_err(unusable)?;
+        let mut lock = paths.open_lock().map_err(unusable)?;
         let began = Instant::now();
         loop {
             match lock.try_lock() {
@@ -49,44 +108,50 @@ impl NodeFolder {
                 Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,
             }
         }
-        let path = path.canonicalize().map_err(unusable)?;
-        Ok(Self { path, lock })
+        paths.jobs = paths.jobs.canonicalize().map_err(unusable)?;
+        let mut last = String::new();
+        let _ = lock.read_to_string(&mut last);
+        let are_dead = |last: &Incarnation| Mark::of(last).is_none_or(warden::kill_marked);
+        Ok(Self {
+            paths,
+            lock,
+            predecessor: last.parse().ok().filter(are_dead),
+        })
     }
 
-    /// Records the new owner of the lock, and returns the last one.
+    /// Records the new owner of the lock, and returns the last one if its jobs are dead.
     pub(crate) fn succeed(&mut self, incarnation: &Incarnation) -> Option<Incarnation> {
-        let mut last = String::new();
-        let _ = self.lock.read_to_string(&mut last);
-        // On a full disk this fails, and the next agent's jobs merely restart a little later.
-        let _ = self.lock.write_all_at(incarnation.as_str().as_bytes(), 0);
-        last.parse().ok()
+        sign(&self.lock, incarnation);
+        self.predecessor.take()
     }
 }
 
-/// Under `/var/tmp`, since `/tmp` is often memory; and apart for each server, since two clusters
-/// may each have a node of this machine's name.
-fn default_work_dir(connect: &Settings) -> Result<PathBuf, Error> {
-    let uid = rustix::process::geteuid().as_raw();
+pub(crate) fn sign(lock: &File, incarnation: &Incarnation) {
+    // On a full disk this fails, and the next agent's jobs merely restart a little later.
+    let _ = lock.write_all_at(incarnation.as_str().as_bytes(), 0);
+}
+
+/// Under `/var/tmp`, since `/tmp` is often memory.
+fn default_work_dir() -> PathBuf {
     let base = match std::env::var_os("TMPDIR") {
         None if Path::new("/var/tmp").is_dir() => PathBuf::from("/var/tmp"),
         _ => std::env::temp_dir(),
     };
-    let path = base.join(format!("plimsoll-{uid}"));
-    let created = DirBuilder::new().recursive(true).mode(0o711).create(&path);
-    match created.and_then(|()| fs::symlink_metadata(&path)) {
-        Ok(found) if found.is_dir() && found.uid() == uid => {
-            let address = connect.address();
-            let words = address.split(|c: char| !c.is_ascii_alphanumeric());
-            let server = words
-                .filter(|w| !w.is_empty())
-                .collect::<Vec<_>>()
-                .join("-");
-            Ok(path.join(&server[..server.len().min(100)]))
-        }
-        Ok(_) => Err(Error::WorkDir(
-            path,
-            io::Error::other("it belongs to another user"),
-        )),
-        Err(cause) => Err(Error::WorkDir(path, cause)),
-    }
+    base.join(format!("plimsoll-{}", rustix::process::geteuid().as_raw()))
+}
+
+fn server_name(connect: &Settings) -> PathBuf {
+    let address = connect.address();
+    let words = address.split(|c: char| !c.is_ascii_alphanumeric());
+    let server = Vec::from_iter(words.filter(|word| !word.is_empty())).join("-");
+    server[..server.len().min(100)].into()
+}
+
+/// Enough of a hash to tell apart all the nodes that could share a work folder.
+fn short_name(node: &Path) -> String {
+    let mut digest = Digest::default();
+    digest.update(node.as_os_str().as_encoded_bytes());
+    let text = digest.text();
+    let letters = text.chars().rev().filter(char::is_ascii_alphanumeric);
+    letters.take(9).collect()
 }

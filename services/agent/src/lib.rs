@@ -80,7 +80,7 @@ pub async fn run(
         () = &mut shutdown => return Ok(()),
     };
 
-    let capacity = Machine::new(args.budget(), folder.path.clone()).capacity;
+    let capacity = Machine::new(args.budget(), folder.paths.jobs.clone()).capacity;
     let (memory, disk) = (Size(capacity.memory), Size(capacity.disk));
     for (flag, asked, found) in [
         ("--memory", args.memory, memory),
@@ -103,11 +103,13 @@ pub async fn run(
     let incarnation: Incarnation = incarnation.parse().expect("hex digits make a name");
     let replaces = folder.succeed(&incarnation);
     let setup = Setup {
-        places: Places::new(&folder.path),
-        folder: folder.path,
+        incarnation: incarnation.clone(),
+        places: Places::new(&folder.paths.jobs),
+        folders: folder.paths,
         budget: args.budget(),
         env: job_environment(&name, user.as_ref()),
         user: user.clone(),
+        kept_output: warden::KEPT_OUTPUT,
     };
     let warden = Supervisor::start(setup, folder.lock).map_err(Error::Warden)?;
     let mut host = Courier::new(warden, connect, name.clone(), user);

@@ -1,4 +1,4 @@
-//! The account that jobs run as, when it is not the agent's.
+//! The account that jobs run as.
 
 use std::ffi::{CStr, CString};
 
@@ -17,6 +17,36 @@ pub(crate) struct User {
     pub(crate) gid: u32,
     pub(crate) groups: Vec<u32>,
     pub(crate) home: String,
+}
+
+/// An account's name. One that has none, as in many containers, goes by its number.
+pub(crate) fn name_of(uid: u32) -> String {
+    let name = |entry: &libc::passwd| {
+        // SAFETY: an entry's strings are valid while it is lent.
+        Some(
+            unsafe { CStr::from_ptr(entry.pw_name) }
+                .to_string_lossy()
+                .into_owned(),
+        )
+    };
+    with_account(&uid.to_string(), name).unwrap_or_else(|| uid.to_string())
+}
+
+/// `text` is a name or a number.
+fn with_account<T>(text: &str, read: impl FnOnce(&libc::passwd) -> Option<T>) -> Option<T> {
+    let name = CString::new(text).ok()?;
+    let mut strings = vec![0; ENTRY_BYTES];
+    // SAFETY: the buffer is as long as is claimed, and `found` is null or points to `entry`.
+    unsafe {
+        let mut entry: libc::passwd = std::mem::zeroed();
+        let mut found = std::ptr::null_mut();
+        let buffer = strings.as_mut_ptr();
+        match text.parse() {
+            Ok(uid) => libc::getpwuid_r(uid, &mut entry, buffer, ENTRY_BYTES, &mut found),
+            _ => libc::getpwnam_r(name.as_ptr(), &mut entry, buffer, ENTRY_BYTES, &mut found),
+        };
+        read(found.as_ref()?)
+    }
 }
 
 impl User {
@@ -39,23 +69,10 @@ impl User {
     }
 
     fn look_up(text: &str) -> Option<Self> {
-        let name = CString::new(text).ok()?;
-        let mut strings = vec![0; ENTRY_BYTES];
         let mut groups = vec![0; MAX_GROUPS];
         let mut count = MAX_GROUPS as i32;
-        // SAFETY: every buffer is as long as is claimed. The entry's strings point into `strings`,
-        // and are read only if an account was found.
-        unsafe {
-            let mut entry: libc::passwd = std::mem::zeroed();
-            let mut found = std::ptr::null_mut();
-            let buffer = strings.as_mut_ptr();
-            match text.parse() {
-                Ok(uid) => libc::getpwuid_r(uid, &mut entry, buffer, ENTRY_BYTES, &mut found),
-                _ => libc::getpwnam_r(name.as_ptr(), &mut entry, buffer, ENTRY_BYTES, &mut found),
-            };
-            if found.is_null() {
-                return None;
-            }
+        // SAFETY: `groups` is as long as is claimed, and an entry's strings are valid while it is lent.
+        with_account(text, |entry| unsafe {
             libc::getgrouplist(entry.pw_name, entry.pw_gid, groups.as_mut_ptr(), &mut count);
             Some(Self {
                 uid: entry.pw_uid,
@@ -63,6 +80,6 @@ impl User {
                 groups: groups.get(..count as usize)?.to_vec(),
                 home: CStr::from_ptr(entry.pw_dir).to_string_lossy().into_owned(),
             })
-        }
+        })
     }
 }

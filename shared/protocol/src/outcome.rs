@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     InvalidJob, JobSpec, NodeName, Output, OutputFile, Size, Timestamp,
-    extensible::{fields, words},
+    extensible::{fields, is_default, words},
 };
 
 /// The four ways in which a job can end. No release adds one.
@@ -101,6 +101,10 @@ pub struct Finished {
     /// Files that were removed with the scratch folder.
     #[serde(default)]
     pub discarded_files: u64,
+    /// Processes that still ran after the job's first one had ended, and were killed. Whatever they
+    /// were doing is unfinished, even if the job succeeded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub killed_leftovers: u64,
     /// The start of its command, for people.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
@@ -161,6 +165,7 @@ impl Finished {
             outputs: Vec::new(),
             usage: Usage::default(),
             discarded_files: 0,
+            killed_leftovers: 0,
             command: None,
             submitted: None,
             batch: None,

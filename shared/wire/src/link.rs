@@ -3,7 +3,9 @@
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use plimsoll_flow::{Frame, Moment};
-use plimsoll_protocol::{Command, Data, Incarnation, JobId, JobSpec, Output, Resource, Seconds};
+use plimsoll_protocol::{
+    Command, Data, Incarnation, JobId, JobSpec, Output, Resource, Seconds, Size,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -165,6 +167,11 @@ pub struct Launch {
     /// It starts only under a lease, and is killed when the lease runs out.
     #[serde(default)]
     pub exclusive: bool,
+    /// Its `needs`, which the node only passes on as variables.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Size>,
 }
 
 impl Launch {
@@ -181,6 +188,8 @@ impl Launch {
             max_log_bytes: Some(max_log_bytes).filter(|limit| *limit != MAX_LOG_BYTES),
             timeout: job.timeout,
             exclusive: job.is_exclusive(),
+            cpus: job.needs.cpus.filter(|cpus| *cpus > 0.0),
+            memory: job.needs.memory.filter(|size| size.0 > 0),
         }
     }
 
@@ -266,6 +275,12 @@ pub struct Ended {
     pub measured: Measured,
     #[serde(default)]
     pub discarded_files: u64,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub killed_leftovers: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 fn is_silent(output: &Output) -> bool {

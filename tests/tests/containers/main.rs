@@ -9,3 +9,4 @@ mod limits;
 mod partition;
 mod servers;
 mod site;
+mod strays;

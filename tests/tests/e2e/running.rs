@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::machine::{peak_resident, root_or_skip};
 
-fn stdout(done: &Finished) -> &str {
+pub(crate) fn stdout(done: &Finished) -> &str {
     assert_eq!(done.state, FinalState::Succeeded, "{done:?}");
     done.stdout.text().unwrap()
 }
@@ -16,11 +16,15 @@ fn stdout(done: &Finished) -> &str {
 #[tokio::test]
 async fn a_job_inherits_nothing_but_what_is_documented() {
     let cluster = Cluster::start(1).await;
-    let job =
-        json!({"id": "e", "command": ["env"], "env": {"A": "b c", "HOME": "/h", "LANG": "C"}});
-    let done = cluster.run(job).await;
+    let env = json!({"A": "b c", "HOME": "/h", "LANG": "C", "LOGNAME": "l", "OMP_NUM_THREADS": "7",
+                     "TMPDIR": "/t", "USER": "u"});
+    let done = cluster
+        .run(json!({"id": "e", "command": ["env"], "env": env}))
+        .await;
     let expected = format!(
-        "A=b c\nHOME=/h\nLANG=C\nPATH={}\nPLIMSOLL_ATTEMPT=1\nPLIMSOLL_JOB_ID=e\nPLIMSOLL_NODE=n1\n",
+        "A=b c\nHOME=/h\nLANG=C\nLOGNAME=l\nOMP_NUM_THREADS=7\nPATH={}\nPLIMSOLL_ATTEMPT=1\n\
+         PLIMSOLL_CPUS=2\nPLIMSOLL_JOB_ID=e\nPLIMSOLL_MEMORY=1073741824\nPLIMSOLL_NODE=n1\n\
+         TMPDIR=/t\nUSER=u\n",
         std::env::var("PATH").unwrap()
     );
     assert_eq!(stdout(&done), expected);

@@ -55,7 +55,7 @@ pub(super) async fn fetch(
     assignment: &Assignment,
 ) -> Result<(), Box<Exit>> {
     let (attempt, launch) = (assignment.attempt, &assignment.launch);
-    let folder = places.scratch(attempt);
+    let folder = places.work(attempt);
     let mut inputs = Inputs {
         line,
         attempt,

@@ -162,7 +162,7 @@ impl Courier {
         exit.logged = !logs.is_empty();
         let (line, places) = (self.line.clone(), self.warden.places().clone());
         let folder = Folder {
-            path: places.scratch(id),
+            path: places.work(id),
             owner: self.user.as_ref().map(|user| user.uid),
         };
         self.transfers.spawn(async move {
@@ -184,7 +184,7 @@ impl Courier {
                     safe.sort();
                     safe.dedup();
                     safe.retain(|name| folder.open(name).is_ok());
-                    let (removed, safe) = (warden::remove_folder(&folder.path), safe.len());
+                    let (removed, safe) = (warden::remove_scratch(&places.scratch(id)), safe.len());
                     exit.discarded_files += removed.files.saturating_sub(safe as u64);
                     exit.used.disk = exit.used.disk.max(removed.bytes);
                 }
@@ -197,7 +197,7 @@ impl Courier {
 }
 
 fn clear(places: &Places, id: AttemptId) {
-    warden::remove_folder(&places.scratch(id));
+    warden::remove_scratch(&places.scratch(id));
     clear_beside(places, id);
 }
 

@@ -58,6 +58,8 @@ pub struct Exit {
     /// Over its whole life. Memory and disk are peaks, as far as they are known without samples.
     pub used: TreeUse,
     pub discarded_files: u64,
+    /// Its processes that were killed after it had ended by itself.
+    pub killed_leftovers: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

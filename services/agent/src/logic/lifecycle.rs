@@ -230,6 +230,7 @@ impl Agent {
             outputs: exit.outputs,
             measured,
             discarded_files: exit.discarded_files,
+            killed_leftovers: exit.killed_leftovers,
         });
         if !attempt.released {
             self.result_bytes += output_bytes(&ended);

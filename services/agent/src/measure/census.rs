@@ -1,14 +1,18 @@
-//! Which processes descend from this one, and through which of its children.
+//! Which processes descend from this one, and which job each belongs to.
 //!
 //! Descent from a subreaper lasts for life, so each process on the machine is read only once.
 
 use std::{collections::HashMap, os::unix::fs::DirEntryExt};
 
-use super::procfs::{Pid, Stat};
+use super::{
+    Mark,
+    procfs::{Pid, Stat, read},
+};
 
 pub(crate) struct Census {
     ancestor: Pid,
     group: Pid,
+    mark: Option<Mark>,
     known: HashMap<Pid, Entry>,
 }
 
@@ -26,12 +30,12 @@ impl Census {
             ancestor: std::process::id() as Pid,
             // SAFETY: takes no pointer. It can give zero, which rustix's call rules out.
             group: unsafe { libc::getpgrp() },
+            mark: Mark::of_this_warden(),
             known: HashMap::new(),
         }
     }
 
-    /// Every descendant, with its owner: the process group of the child that it descends from.
-    /// For a job's processes that is the id of the job's first process.
+    /// Every descendant, with its owner, which for a job's processes is the id of its first one.
     pub(crate) fn take(&mut self) -> Vec<(Pid, Pid)> {
         let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
         let listed: HashMap<Pid, u64> = entries
@@ -43,9 +47,35 @@ impl Census {
             self.trace(*pid, &listed);
         }
         let known = self.known.iter();
-        known
-            .filter_map(|(pid, e)| Some((*pid, e.owner?)))
-            .collect()
+        let known = known.filter_map(|(pid, e)| Some((*pid, e.owner?)));
+        // These are hidden, or were born since the list was made.
+        let orphans = self.orphans().into_iter().flatten();
+        let unlisted = orphans.filter(|pid| !self.known.contains_key(pid));
+        let unlisted = unlisted.filter_map(|pid| Some((pid, self.owner_of_child(pid)?)));
+        known.chain(unlisted).collect()
+    }
+
+    /// The descendants that have lost their parents, hidden ones included, if the kernel tells.
+    /// It gives them to the main thread.
+    pub(crate) fn orphans(&self) -> Option<Vec<Pid>> {
+        let list = read(format!("/proc/self/task/{}/children", self.ancestor))?;
+        Some(list.split(' ').flat_map(str::parse).collect())
+    }
+
+    /// The owner that a process's mark names.
+    pub(crate) fn marked_owner(&self, pid: Pid) -> Option<Pid> {
+        self.mark?.owner_of(pid)
+    }
+
+    /// Without a mark, the process group is the best guess.
+    fn owner_of_child(&self, pid: Pid) -> Option<Pid> {
+        // SAFETY: takes no pointer.
+        let by_group = || match unsafe { libc::getpgid(pid) } {
+            ..0 => None,
+            group if group == self.group => Some(pid),
+            group => Some(group),
+        };
+        self.marked_owner(pid).or_else(by_group)
     }
 
     /// Follows parents up to one that is known. If one has just gone, the next census tries again.
@@ -59,18 +89,13 @@ impl Census {
                 return None;
             }
             line.push((pid, *listed.get(&pid)?));
-            let stat = Stat::of(pid)?;
-            if stat.parent == self.ancestor {
-                break Some(if stat.group == self.group {
-                    pid
-                } else {
-                    stat.group
-                });
+            match Stat::of(pid).map(|stat| stat.parent) {
+                Some(parent) if parent == self.ancestor => break Some(self.owner_of_child(pid)?),
+                Some(0) => break None,
+                Some(parent) if listed.contains_key(&parent) => pid = parent,
+                // It, or its parent, is hidden or gone.
+                _ => break Some(self.marked_owner(pid)?),
             }
-            if stat.parent == 0 {
-                break None;
-            }
-            pid = stat.parent;
         };
         let entries = line.into_iter();
         self.known

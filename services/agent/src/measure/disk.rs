@@ -144,7 +144,6 @@ impl Disk {
     }
 
     /// If the disk is full, or has just been: how much of it a failed job's folders take.
-    #[allow(dead_code)]
     pub(crate) fn exhausted(&self, folders: &[impl AsRef<Path>]) -> Option<u64> {
         self.free();
         let was_full = *self.was_full.lock().expect("no holder panics");

@@ -27,7 +27,6 @@ enum Object {
 }
 
 /// Takes a look at an attempt's processes now.
-#[allow(dead_code)]
 pub(crate) fn made_by(pids: &[Pid], began: Moment) -> Vec<Made> {
     let holder = |&pid: &Pid| Holder {
         pid,
@@ -51,7 +50,6 @@ impl Made {
     }
 
     /// Removes those that are still the same object, and that no process in sight holds.
-    #[allow(dead_code)]
     pub(crate) fn remove_all(made: &[Self]) {
         let mut files = HashMap::new();
         for Self(object) in made {

@@ -37,7 +37,6 @@ pub(crate) struct Reading {
     /// For each of the sample's trees, the most file pages that one of its processes has mapped.
     pub(crate) mapped: Vec<u64>,
     /// For each attempt that has any, what would outlast it if it were killed now.
-    #[allow(dead_code)]
     pub(crate) made: Vec<(AttemptId, Vec<Made>)>,
     pub(crate) oom_kills: u64,
 }

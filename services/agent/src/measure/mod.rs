@@ -8,6 +8,7 @@ mod handles;
 mod holdings;
 mod machine;
 mod made;
+mod mark;
 mod meter;
 mod pages;
 mod procfs;
@@ -15,10 +16,9 @@ mod tree;
 
 pub(crate) use census::Census;
 pub(crate) use cgroup::Cgroups;
-#[allow(unused_imports)]
 pub(crate) use disk::{Disk, Walk, is_full};
 pub(crate) use machine::{Budget, Machine};
-#[allow(unused_imports)]
 pub(crate) use made::{Made, made_by};
+pub(crate) use mark::{Mark, is_zombie};
 pub(crate) use meter::{Meter, Reading, Root};
 pub(crate) use procfs::{Pid, Schedule};

@@ -15,10 +15,9 @@ use rustix::{
     pipe::{PipeFlags, pipe_with},
 };
 
-/// This much of the start is kept, and as much of the end.
-const HALF: usize = 32 << 10;
-/// Output up to this long is kept whole.
-const WHOLE: u64 = 2 * HALF as u64;
+/// Output up to this long is kept whole, unless NATS allows only small messages. Of longer output,
+/// half as much is kept of the start, and as much of the end.
+pub(crate) const KEPT_OUTPUT: usize = 64 << 10;
 /// No more is read in one go, since a writer may never pause.
 const LARGEST_PIPE: usize = 2 << 20;
 
@@ -39,12 +38,12 @@ enum Spool {
 
 impl Capture {
     /// Also returns the job's end.
-    pub(super) fn new() -> io::Result<(Self, OwnedFd)> {
+    pub(super) fn new(kept_output: usize) -> io::Result<(Self, OwnedFd)> {
         let (ours, theirs) = pipe_with(PipeFlags::CLOEXEC)?;
         fcntl_setfl(&ours, OFlags::NONBLOCK)?;
         let capture = Self {
             pipe: Some(ours),
-            kept: Kept::default(),
+            kept: Kept::new(kept_output),
             spool: Spool::Unopened,
             spooled: 0,
         };
@@ -54,7 +53,7 @@ impl Capture {
     /// Whether the next read must be left to [`Capture::spool`], so that no bytes are lost.
     pub(super) fn needs_disk(&self) -> bool {
         match self.spool {
-            Spool::Unopened => self.kept.bytes >= WHOLE,
+            Spool::Unopened => self.kept.bytes >= self.kept.whole(),
             Spool::Open(_) => true,
             Spool::Closed => false,
         }
@@ -72,7 +71,9 @@ impl Capture {
     /// Reads once, so that a job that floods cannot delay the rest. `Some(0)` is the end.
     pub(super) fn read(&mut self, buffer: &mut [u8]) -> Option<usize> {
         let room = match self.spool {
-            Spool::Unopened => buffer.len().min((WHOLE - self.kept.bytes) as usize),
+            Spool::Unopened => buffer
+                .len()
+                .min((self.kept.whole() - self.kept.bytes) as usize),
             _ => buffer.len(),
         };
         let read = rustix::io::read(self.pipe.as_ref()?, &mut buffer[..room]).ok()?;
@@ -99,7 +100,7 @@ impl Capture {
             let (middle, end) = self.kept.end.as_slices();
             self.write(&[&self.kept.start, middle, end].concat(), limit);
         }
-        let (mut buffer, mut left) = ([0; 2 * HALF], LARGEST_PIPE);
+        let (mut buffer, mut left) = ([0; KEPT_OUTPUT], LARGEST_PIPE);
         while left > 0 {
             match self.read(&mut buffer) {
                 Some(0) => self.pipe = None,
@@ -139,26 +140,39 @@ fn create(path: &Path) -> io::Result<File> {
 
 #[derive(Default)]
 struct Kept {
+    half: usize,
     start: Vec<u8>,
     end: VecDeque<u8>,
     bytes: u64,
 }
 
 impl Kept {
+    fn new(most: usize) -> Self {
+        Self {
+            half: most / 2,
+            ..Self::default()
+        }
+    }
+
+    fn whole(&self) -> u64 {
+        2 * self.half as u64
+    }
+
     fn push(&mut self, bytes: &[u8]) {
         self.bytes += bytes.len() as u64;
-        let (start, rest) = bytes.split_at(bytes.len().min(HALF - self.start.len()));
+        let (start, rest) = bytes.split_at(bytes.len().min(self.half - self.start.len()));
         self.start.extend_from_slice(start);
-        let rest = &rest[rest.len().saturating_sub(HALF)..];
+        let rest = &rest[rest.len().saturating_sub(self.half)..];
         self.end
-            .drain(..(self.end.len() + rest.len()).saturating_sub(HALF));
+            .drain(..(self.end.len() + rest.len()).saturating_sub(self.half));
         self.end.extend(rest);
     }
 
     fn into_output(self) -> Output {
+        let is_cut = self.bytes > self.whole();
         let (mut data, end) = (self.start, Vec::from(self.end));
         let mut end = end.as_slice();
-        if self.bytes > WHOLE {
+        if is_cut {
             // A cut through a character must not turn text into binary.
             let whole = match str::from_utf8(&data) {
                 Ok(_) => Some(data.len()),
@@ -181,8 +195,10 @@ mod tests {
 
     use super::*;
 
+    const HALF: usize = KEPT_OUTPUT / 2;
+
     fn keep(all: &[u8], piece: usize) -> Output {
-        let mut kept = Kept::default();
+        let mut kept = Kept::new(KEPT_OUTPUT);
         all.chunks(piece).for_each(|piece| kept.push(piece));
         kept.into_output()
     }

@@ -1,20 +1,20 @@
 //! One attempt, as the warden sees it: from the order to start until its last process has gone.
 
-use std::{os::unix::process::ExitStatusExt, sync::Arc, time::Duration};
+use std::{collections::HashSet, os::unix::process::ExitStatusExt, sync::Arc, time::Duration};
 
 use plimsoll_flow::Moment;
 use plimsoll_wire::Assignment;
 
 use super::{
     capture::Capture,
-    launch::explain,
+    explain::explain,
     reaper::{self, Reaped, UNKILLABLE},
     scratch::Scratch,
     spawn::Startup,
 };
 use crate::{
     logic::{End, Exit, GRACE, Signal, TreeUse},
-    measure::{Pid, Root, Schedule},
+    measure::{Made, Pid, Root, Schedule},
 };
 
 /// An attempt that ends within this time is short: it costs no look at `/proc`, and counts as
@@ -32,7 +32,7 @@ const COUNT_SLACK: u64 = 1 << 20;
 pub(super) struct Job {
     pub(super) assignment: Arc<Assignment>,
     pub(super) startup: Arc<Startup>,
-    pub(super) scratch: Option<Scratch>,
+    pub(super) scratch: Scratch,
     /// `None` while a worker has it.
     pub(super) outputs: [Option<Capture>; 2],
     /// How much of each is on disk.
@@ -49,11 +49,25 @@ pub(super) struct Job {
     pub(super) exit: Option<Exit>,
     pub(super) sampled: TreeUse,
     pub(super) peak_mapped: u64,
+    /// The CPU time of its dead processes that the warden has collected.
+    pub(super) orphans_cpu_seconds: f64,
+    /// Its processes that were killed after it had ended by itself.
+    pub(super) killed_leftovers: HashSet<Pid>,
+    /// The shared memory that it had made and held, at the last sample.
+    pub(super) made: Vec<Made>,
+    /// The same, just before its processes were killed. Set once that look has been ordered.
+    pub(super) last_look: Option<Vec<Made>>,
+    /// A stop that waits for that look, and until when.
+    pub(super) waiting_stop: Option<(Signal, Moment)>,
 }
 
 impl Job {
     pub(super) fn is_killed(&self, now: Moment) -> bool {
         self.kill_at.is_some_and(|at| at <= now)
+    }
+
+    pub(super) fn began(&self) -> Moment {
+        self.startup.began.get().copied().unwrap_or(self.ordered)
     }
 
     pub(super) fn give_up_at(&self) -> Option<Moment> {
@@ -97,20 +111,20 @@ impl Job {
     }
 
     pub(super) fn to_measure(&self, now: Moment) -> Option<Root> {
-        let began = self.startup.began.get().copied().unwrap_or(self.ordered);
+        let began = self.began();
         let born = self.startup.succeeded();
         let due = now.since(began) >= if born { SAMPLE_FROM } else { HANGING };
         (due && self.exit.is_none()).then(|| Root {
             attempt: self.assignment.attempt,
             pid: self.startup.pid().filter(|_| born),
             began,
-            scratch: self.scratch.as_ref().map(|scratch| scratch.path.clone()),
+            scratch: Some(self.scratch.path.clone()),
         })
     }
 
     /// Collects its first process, which has died.
     pub(super) fn collect(&mut self, now: Moment, pid: Pid) {
-        let wall = now.since(self.startup.began.get().copied().unwrap_or(self.ordered));
+        let wall = now.since(self.began());
         let schedule = (wall >= SHORT).then(|| Schedule::of_main_thread(pid));
         let reaped = reaper::collect(pid);
         let mut exit = Exit::default();

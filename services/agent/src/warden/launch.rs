@@ -1,19 +1,19 @@
 //! Turns an assignment into a process. It runs on a worker, since any step may block.
 
 use std::{
-    collections::BTreeMap,
+    borrow::Cow,
     ffi::CString,
     fs::File,
-    io::{self, ErrorKind},
+    io,
     os::{
         fd::OwnedFd,
         unix::{ffi::OsStrExt, fs::FileExt},
     },
-    path::Path,
+    sync::Once,
 };
 
 use plimsoll_protocol::Command;
-use plimsoll_wire::{Assignment, Launch};
+use plimsoll_wire::Assignment;
 use rustix::{
     fs::{MemfdFlags, memfd_create},
     process::Rlimit,
@@ -21,31 +21,25 @@ use rustix::{
 
 use super::{
     Setup,
+    program::{Program, SHELL},
     scratch::Scratch,
-    shell::{sole_program, wrapped_program},
-    spawn::{Plan, Startup, Step, spawn},
+    shell::{fit_line, sole_program, wrapped_program},
+    spawn::{Plan, Startup, spawn},
+    variables::Variables,
 };
-
-const SHELL: &str = "/bin/sh";
+use crate::measure::Mark;
 
 pub(super) struct Launcher {
     pub(super) setup: Setup,
     /// The limit that the agent was started with. Jobs get it, not the warden's raised one.
     open_files: Rlimit,
+    mark: Option<Mark>,
     null: OwnedFd,
+    warned_of_tmpdir: Once,
 }
 
 fn c_string(bytes: impl Into<Vec<u8>>) -> io::Result<CString> {
     Ok(CString::new(bytes)?)
-}
-
-fn candidates(program: &str, path: &str) -> io::Result<Vec<CString>> {
-    if program.contains('/') {
-        return Ok(vec![c_string(program)?]);
-    }
-    let place = |folder| Path::new(folder).join(program);
-    let places = path.split(':').map(place);
-    places.map(|p| c_string(p.as_os_str().as_bytes())).collect()
 }
 
 impl Launcher {
@@ -53,7 +47,9 @@ impl Launcher {
         Ok(Self {
             setup,
             open_files,
+            mark: Mark::of_this_warden(),
             null: File::open("/dev/null")?.into(),
+            warned_of_tmpdir: Once::new(),
         })
     }
 
@@ -61,16 +57,14 @@ impl Launcher {
     pub(super) fn launch(
         &self,
         assignment: &Assignment,
-        scratch: Option<&Scratch>,
+        variables: &Variables,
+        scratch: &Scratch,
         outputs: [OwnedFd; 2],
         startup: &Startup,
     ) -> io::Result<()> {
         let launch = &assignment.launch;
         let user = self.setup.user.as_ref();
-        let folder = match scratch {
-            Some(scratch) => scratch.create(user)?.as_os_str().as_bytes(),
-            None => launch.cwd.as_deref().unwrap_or_default().as_bytes(),
-        };
+        scratch.create(user)?;
         if let Some(user) = user {
             // The pipes must be the job user's, or the job could not open `/dev/stdout`.
             for pipe in &outputs {
@@ -83,30 +77,32 @@ impl Launcher {
             None => Some(in_memory(&launch.stdin.0)?),
         };
 
-        let number = assignment.number.to_string();
-        let mut env = BTreeMap::from([
-            ("PLIMSOLL_JOB_ID", assignment.id.as_str()),
-            ("PLIMSOLL_ATTEMPT", number.as_str()),
-        ]);
-        let layers = self.setup.env.iter().chain(&launch.env);
-        env.extend(layers.map(|(name, value)| (name.as_str(), value.as_str())));
-        let path = env.get("PATH").copied().unwrap_or_default();
-        let (program, argv, required) = match &launch.command {
+        let env = variables.of(assignment);
+        let path = env.get("PATH").map_or("", Cow::as_ref);
+        let shell = SHELL.to_string_lossy();
+        let (name, argv, required) = match &launch.command {
             Command::Argv(words) => {
                 let argv: Vec<_> = words.iter().map(String::as_str).collect();
-                let program = argv.first().copied().unwrap_or_default();
-                (program, argv, wrapped_program(words))
+                let name = argv.first().copied().unwrap_or_default();
+                (name, argv, wrapped_program(words))
             }
-            Command::Shell(line) => (SHELL, vec!["sh", "-c", line], sole_program(line)),
+            Command::Shell(line) => (&*shell, vec!["sh", "-c", line], sole_program(line)),
         };
-        let variable = |(name, value)| c_string([name, "=", value].concat());
+        let argv = fit_line(&argv).into_iter().map(c_string);
+        let variable = |(name, value): (&&str, &Cow<str>)| c_string([name, "=", value].concat());
+        let tmpdir = (!env.contains_key("TMPDIR")).then(|| scratch.tmp());
         let plan = Plan {
-            candidates: candidates(program, path)?,
-            required: required.map_or(Ok(Vec::new()), |program| candidates(program, path))?,
-            argv: argv.into_iter().map(c_string).collect::<Result<_, _>>()?,
-            env: env.into_iter().map(variable).collect::<Result<_, _>>()?,
-            folder: c_string(folder)?,
-            is_scratch: scratch.is_some(),
+            program: Program { name, path },
+            required: required.map(|name| Program { name, path }),
+            argv: argv.collect::<Result<_, _>>()?,
+            env: env.iter().map(variable).collect::<Result<_, _>>()?,
+            tmpdir: (tmpdir.map(|tmp| c_string([b"TMPDIR=", tmp.as_os_str().as_bytes()].concat())))
+                .transpose()?,
+            folder: match &launch.cwd {
+                Some(cwd) => c_string(cwd.as_str())?,
+                None => c_string(scratch.work().as_os_str().as_bytes())?,
+            },
+            is_scratch: launch.cwd.is_none(),
             stdio: [
                 stdin.as_ref().unwrap_or(&self.null),
                 &outputs[0],
@@ -114,8 +110,19 @@ impl Launcher {
             ],
             user,
             open_files: self.open_files,
+            mark: self.mark,
         };
-        spawn(&plan, startup)
+        spawn(&plan, startup)?;
+        if startup.lacks_tmpdir() {
+            let folder = self.setup.folders.jobs.display();
+            self.warned_of_tmpdir.call_once(|| {
+                super::warn(format_args!(
+                    "jobs get no TMPDIR, since --job-user cannot reach {folder}: let that user \
+                     through with `chmod o+x`, or choose another --work-dir"
+                ));
+            });
+        }
+        Ok(())
     }
 }
 
@@ -124,25 +131,4 @@ fn in_memory(bytes: &[u8]) -> io::Result<OwnedFd> {
     let file = File::from(memfd_create(c"stdin", MemfdFlags::CLOEXEC)?);
     file.write_all_at(bytes, 0)?;
     Ok(file.into())
-}
-
-/// Why a job could not start, for its owner.
-pub(super) fn explain(launch: &Launch, step: Step, cause: &io::Error) -> String {
-    // Enough to recognise it, without echoing a whole message.
-    let short = |text: &str| text.chars().take(200).collect::<String>();
-    let program = short(match &launch.command {
-        Command::Argv(words) => wrapped_program(words)
-            .or(words.first().map(String::as_str))
-            .unwrap_or_default(),
-        Command::Shell(line) => sole_program(line).unwrap_or(SHELL),
-    });
-    match (step, &launch.cwd) {
-        (Step::Program, _) if cause.kind() == ErrorKind::NotFound && !program.contains('/') => {
-            format!("{program:?} was not found in the job's PATH")
-        }
-        (Step::Program, _) => format!("cannot run {program:?}: {cause}"),
-        (Step::Folder, Some(cwd)) => format!("cannot enter the folder {:?}: {cause}", short(cwd)),
-        (Step::User, _) => format!("cannot change to the agent's --job-user: {cause}"),
-        _ => format!("cannot set up a process for {program:?}: {cause}"),
-    }
 }

@@ -1,47 +1,63 @@
 //! The warden: a small process between the agent and its jobs, which leaves no process behind.
 //!
-//! It is a subreaper, and so is each job's first process. A process that detaches itself therefore
-//! stays in its job's tree while the job runs, and becomes the warden's child once the job has ended. So
-//! every child of the warden that it did not start is a leftover, and is never another job's.
+//! It is a subreaper, so a process that detaches itself becomes its child. That process's
+//! [`Mark`] says whose it is, and it lives until that job has ended. The job's own processes are
+//! left as a shell would leave them.
 //!
 //! The agent sends [`Command`](crate::logic::Command)s as lines of JSON on a socket, which is the
 //! warden's stdin, and gets [`Notice`]s back. When the socket closes the warden
 //! kills everything. Its stdout is the node's lock, which it keeps until then.
 
 mod capture;
+mod explain;
 mod job;
 mod launch;
 mod lines;
 mod places;
+mod program;
 mod reaper;
 mod scratch;
+mod sentinel;
 mod shell;
 mod spawn;
 mod supervisor;
+mod upkeep;
+mod variables;
 mod watch;
 mod workers;
 
-use std::{collections::BTreeMap, io, path::PathBuf, process::ExitCode};
+use std::{collections::BTreeMap, io, process::ExitCode};
 
+use plimsoll_protocol::Incarnation;
 use plimsoll_wire::AttemptId;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::{places::Places, scratch::remove as remove_folder, supervisor::Supervisor};
-use crate::{logic::Event, measure::Budget, user::User};
+pub(crate) use self::{
+    capture::KEPT_OUTPUT, places::Places, scratch::remove_scratch, sentinel::kill_marked,
+    supervisor::Supervisor,
+};
+use crate::{
+    folder::Folders,
+    logic::Event,
+    measure::{Budget, Mark},
+    user::User,
+};
 
 /// The agent starts its own program again, with this and a [`Setup`] as its arguments.
 const SUBCOMMAND: &str = "warden";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Setup {
-    /// The node's own folder, within the work folder.
-    pub(crate) folder: PathBuf,
+    pub(crate) incarnation: Incarnation,
+    pub(crate) folders: Folders,
     pub(crate) places: Places,
     pub(crate) budget: Budget,
     /// What every job's environment starts from.
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) user: Option<User>,
+    /// How many bytes of each output a result keeps.
+    pub(crate) kept_output: usize,
 }
 
 /// What the warden tells its agent.
@@ -52,13 +68,18 @@ pub(crate) enum Notice {
     Spooled(AttemptId, [u64; 2]),
 }
 
-/// Acts as the warden if that is what this process was started as.
+/// Acts as the warden, or for its sentinel, if that is what this process was started as.
 ///
 /// A program that runs an agent must call this first, on its main thread, and exit with the code.
 pub fn run_if_asked() -> Option<ExitCode> {
     let mut args = std::env::args_os().skip(1);
-    args.next().filter(|word| word == SUBCOMMAND)?;
-    let setup = args.next().unwrap_or_default();
+    let (role, setup) = (args.next()?, args.next().unwrap_or_default());
+    if role == sentinel::SUBCOMMAND {
+        let mark = setup.to_str()?.parse().ok()?;
+        return Some(ExitCode::from(u8::from(!kill_marked(mark))));
+    } else if role != SUBCOMMAND {
+        return None;
+    }
     let Ok(setup) = serde_json::from_slice(setup.as_encoded_bytes()) else {
         eprintln!("error: the warden is started by `plimsoll agent`, never by hand");
         return Some(ExitCode::FAILURE);
@@ -78,6 +99,9 @@ fn run(setup: Setup) -> io::Result<()> {
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     rustix::thread::set_name(c"plimsoll-warden")?;
     close_inherited_descriptors()?;
+    if let Some(mark) = Mark::of(&setup.incarnation) {
+        mark.take_on(0);
+    }
     let signals = reaper::take_over_signals()?;
     let open_files = getrlimit(Resource::Nofile);
     let raised = Rlimit {

@@ -9,7 +9,11 @@ use plimsoll_protocol::api::Stream;
 use plimsoll_wire::AttemptId;
 use serde::{Deserialize, Serialize};
 
-const PREFIX: &str = "jobs-";
+use super::scratch;
+use crate::folder::Folders;
+
+/// Short, since it is part of every `TMPDIR`. The first release's `jobs-` begins with it too.
+const PREFIX: &str = "j";
 
 /// Each warden has a folder of its own, so that it never meets a predecessor's files.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -19,21 +23,31 @@ pub(crate) struct Places {
 
 impl Places {
     pub(crate) fn new(node_folder: &Path) -> Self {
-        let root = node_folder.join(format!("{PREFIX}{:08x}", fastrand::u32(..)));
+        let root = node_folder.join(format!("{PREFIX}{:05x}", fastrand::u32(..1 << 20)));
         Self { root }
     }
 
-    /// What earlier wardens left in the node's folder.
-    pub(super) fn left_over(&self) -> Vec<PathBuf> {
-        let entries = self.root.parent().into_iter().flat_map(fs::read_dir);
+    /// What earlier wardens left in the node's folders.
+    pub(super) fn left_over(&self, folders: &Folders) -> Vec<PathBuf> {
+        let other =
+            Some(&folders.named).filter(|named| named.file_name() != folders.jobs.file_name());
+        let entries = other
+            .into_iter()
+            .chain([&folders.jobs])
+            .flat_map(fs::read_dir);
         let entries = entries.flatten().flatten();
         let old = entries.filter(|e| e.file_name().to_string_lossy().starts_with(PREFIX));
         let old = old.map(|entry| entry.path());
         old.filter(|path| *path != self.root).collect()
     }
 
+    /// Has the attempt's working folder and its `TMPDIR`.
     pub(crate) fn scratch(&self, attempt: AttemptId) -> PathBuf {
         self.root.join(attempt.to_string())
+    }
+
+    pub(crate) fn work(&self, attempt: AttemptId) -> PathBuf {
+        self.scratch(attempt).join(scratch::WORK)
     }
 
     /// The whole of an output, on its way to the depot.

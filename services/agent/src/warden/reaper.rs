@@ -45,6 +45,15 @@ pub(super) fn send(pid: Pid, signal: i32) {
     unsafe { libc::kill(pid, signal) };
 }
 
+/// Kills a process of a job that is over, and its group, so that no fork escapes.
+pub(super) fn kill_with_group(pid: Pid) {
+    let group = group_of(pid);
+    if group > 1 && group != group_of(0) {
+        send(-group, libc::SIGKILL);
+    }
+    send(pid, libc::SIGKILL);
+}
+
 pub(super) fn group_of(pid: Pid) -> Pid {
     // SAFETY: takes no pointer.
     unsafe { libc::getpgid(pid) }
@@ -71,7 +80,7 @@ pub(super) fn next_dead() -> Option<Pid> {
     peek(0).filter(|pid| *pid > 0)
 }
 
-/// Whether any process has outlived its job's first one, without a look at `/proc`.
+/// Whether any process has outlived its parent, without a look at `/proc`.
 ///
 /// Jobs are children of workers, while the kernel gives orphans to the main thread: this one.
 pub(super) fn has_orphans() -> bool {

@@ -1,4 +1,11 @@
-//! Finds the one program that a shell line or a wrapper needs, so that a node without it can say so.
+//! Shell lines: the one program that a line or a wrapper needs, so that a node without it can say
+//! so, and how to pass a line that is too long for one argument.
+
+use std::borrow::Cow;
+
+/// Linux's limit on one argument or variable, its final NUL included.
+pub(super) const MAX_ARGUMENT: usize = 128 << 10;
+const SHELLS: [&str; 7] = ["ash", "bash", "dash", "ksh", "mksh", "sh", "zsh"];
 
 /// What some `sh` runs without looking for a program.
 const BUILT_IN: &str = ". : alias bg bind break builtin caller case cd chdir command compgen \
@@ -7,6 +14,23 @@ const BUILT_IN: &str = ". : alias bg bind break builtin caller case cd chdir com
     logout mapfile popd print printf pushd pwd read readarray readonly return select set shift \
     shopt source suspend test then time times trap true type typeset ulimit umask unalias unset \
     until wait while";
+
+/// The arguments as they are, unless they give a shell a line that is too long for one. That line
+/// is then passed in pieces, which the shell joins and runs.
+pub(super) fn fit_line<'a>(argv: &[&'a str]) -> Vec<Cow<'a, [u8]>> {
+    let bytes = |word: &&'a str| Cow::from(word.as_bytes());
+    let is_shell = |path: &str| SHELLS.contains(&path.rsplit('/').next().unwrap_or(path));
+    match *argv {
+        [shell, "-c", line] if line.len() >= MAX_ARGUMENT && is_shell(shell) => {
+            let pieces = line.as_bytes().chunks(MAX_ARGUMENT - 1);
+            let names = String::from_iter((1..=pieces.len()).map(|n| format!("${{{n}}}")));
+            let join = format!("eval \"set --; {names}\"").into_bytes();
+            let start = [bytes(&shell), bytes(&"-c"), join.into(), bytes(&shell)];
+            start.into_iter().chain(pieces.map(Cow::from)).collect()
+        }
+        _ => argv.iter().map(bytes).collect(),
+    }
+}
 
 /// The program, if the line is one simple command that plainly names it. When in doubt, `None`.
 pub(super) fn sole_program(line: &str) -> Option<&str> {

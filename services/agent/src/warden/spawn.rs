@@ -1,8 +1,20 @@
 //! Starts a process the way `posix_spawn` does, without copying memory, but with the steps that
-//! `posix_spawn` lacks: the process becomes a subreaper, changes its user, and can be killed while
+//! `posix_spawn` lacks: the process takes its mark, changes its user, and can be killed while
 //! its folder or its program hangs.
 
+#[cfg(any(
+    target_arch = "arm",
+    target_arch = "m68k",
+    target_arch = "sparc",
+    target_arch = "x86"
+))]
+compile_error!(
+    "here `SYS_setuid`, `SYS_setgid` and `SYS_setgroups` take 16-bit ids, so a job could run as \
+     the wrong user: build the agent for a 64-bit system"
+);
+
 use std::{
+    cell::Cell,
     ffi::{CString, c_char, c_int, c_long, c_void},
     io,
     os::fd::{AsRawFd, OwnedFd},
@@ -15,25 +27,31 @@ use std::{
 use plimsoll_flow::Moment;
 use rustix::process::{Resource, Rlimit, setrlimit};
 
-use crate::{measure::Pid, user::User};
+use super::program::{Program, SHELL};
+use crate::{
+    measure::{Mark, Pid},
+    user::User,
+};
 
 /// The new process runs only [`prepare_and_exec`] on it.
 const STACK_BYTES: usize = 64 << 10;
 
 /// All that the new process needs. It shares our memory until it execs, and must not allocate.
 pub(super) struct Plan<'a> {
-    /// Where the program may be, in order.
-    pub(super) candidates: Vec<CString>,
-    /// Unless this is empty, one of these must exist for the start to make sense.
-    pub(super) required: Vec<CString>,
+    pub(super) program: Program<'a>,
+    /// Must exist for the start to make sense.
+    pub(super) required: Option<Program<'a>>,
     pub(super) argv: Vec<CString>,
     pub(super) env: Vec<CString>,
+    /// One more variable, `TMPDIR=…`, which is left out if the job's user cannot reach it.
+    pub(super) tmpdir: Option<CString>,
     pub(super) folder: CString,
     /// A scratch folder is entered before the change of user, who may not see the path to it.
     pub(super) is_scratch: bool,
     pub(super) stdio: [&'a OwnedFd; 3],
     pub(super) user: Option<&'a User>,
     pub(super) open_files: Rlimit,
+    pub(super) mark: Option<Mark>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -42,7 +60,14 @@ pub(super) enum Step {
     User,
     Folder,
     Program,
+    /// The program exists, but may not be run.
+    Right,
+    /// The program may be run, but what it needs for that may not.
+    Interpreter,
 }
+
+/// With an `errno`.
+pub(super) type Failure = (Step, c_int);
 
 /// The progress of a start. Shared by the warden's loop, a worker, and the new process.
 #[derive(Default)]
@@ -52,6 +77,7 @@ pub(super) struct Startup {
     pid: AtomicI32,
     cancelled: AtomicBool,
     settled: AtomicBool,
+    lacks_tmpdir: AtomicBool,
     step: AtomicU8,
     errno: AtomicI32,
 }
@@ -71,9 +97,20 @@ impl Startup {
         self.settled.load(SeqCst) && self.failure().is_none()
     }
 
+    pub(super) fn lacks_tmpdir(&self) -> bool {
+        self.lacks_tmpdir.load(SeqCst)
+    }
+
     pub(super) fn failure(&self) -> Option<(Step, io::Error)> {
         let errno = Some(self.errno.load(SeqCst)).filter(|errno| *errno != 0)?;
-        let steps = [Step::Prepare, Step::User, Step::Folder, Step::Program];
+        let steps = [
+            Step::Prepare,
+            Step::User,
+            Step::Folder,
+            Step::Program,
+            Step::Right,
+            Step::Interpreter,
+        ];
         let step = steps[usize::from(self.step.load(SeqCst))];
         Some((step, io::Error::from_raw_os_error(errno)))
     }
@@ -82,23 +119,23 @@ impl Startup {
 struct Context<'a> {
     plan: &'a Plan<'a>,
     startup: &'a Startup,
-    argv: Vec<*const c_char>,
-    env: Vec<*const c_char>,
+    /// Begins with the shell's name, for a script without `#!`.
+    argv: Vec<Cell<*const c_char>>,
+    env: Vec<Cell<*const c_char>>,
 }
 
 /// Returns once the process runs its program or has died. Every signal must be blocked.
 ///
 /// The process is killed if this thread ends.
 pub(super) fn spawn(plan: &Plan, startup: &Startup) -> io::Result<()> {
-    let pointers = |strings: &[CString]| {
-        let pointers = strings.iter().map(|string| string.as_ptr());
-        pointers.chain([std::ptr::null()]).collect()
-    };
+    let argv = plan.argv.iter().map(|word| word.as_ptr());
+    let argv = [SHELL.as_ptr()].into_iter().chain(argv);
+    let env = plan.env.iter().chain(&plan.tmpdir).map(|v| v.as_ptr());
     let context = Context {
         plan,
         startup,
-        argv: pointers(&plan.argv),
-        env: pointers(&plan.env),
+        argv: argv.chain([std::ptr::null()]).map(Cell::new).collect(),
+        env: env.chain([std::ptr::null()]).map(Cell::new).collect(),
     };
     let mut stack = std::mem::MaybeUninit::<[u128; STACK_BYTES / 16]>::uninit();
     let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PARENT_SETTID | libc::SIGCHLD;
@@ -126,13 +163,13 @@ extern "C" fn child(context: *mut c_void) -> c_int {
     127
 }
 
-fn errno() -> c_int {
+pub(super) fn errno() -> c_int {
     io::Error::last_os_error()
         .raw_os_error()
         .unwrap_or(libc::EINVAL)
 }
 
-fn prepare_and_exec(context: &Context) -> Result<std::convert::Infallible, (Step, c_int)> {
+fn prepare_and_exec(context: &Context) -> Result<std::convert::Infallible, Failure> {
     let Context { plan, startup, .. } = context;
     let check = |step, result: c_long| {
         if result < 0 {
@@ -148,10 +185,9 @@ fn prepare_and_exec(context: &Context) -> Result<std::convert::Infallible, (Step
     // calls, since the C library's would change it for every thread of the warden.
     unsafe {
         check(Step::Prepare, libc::setpgid(0, 0).into())?;
-        check(
-            Step::Prepare,
-            libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1 as c_long).into(),
-        )?;
+        if let Some(mark) = plan.mark {
+            mark.take_on(startup.pid.load(SeqCst));
+        }
         for (target, source) in (0..).zip(plan.stdio) {
             check(Step::Prepare, libc::dup2(source.as_raw_fd(), target).into())?;
         }
@@ -172,6 +208,12 @@ fn prepare_and_exec(context: &Context) -> Result<std::convert::Infallible, (Step
             check(Step::User, set_groups)?;
             check(Step::User, libc::syscall(libc::SYS_setgid, *gid))?;
             check(Step::User, libc::syscall(libc::SYS_setuid, *uid))?;
+            if let Some(variable) = &plan.tmpdir
+                && libc::access(variable.as_ptr().add("TMPDIR=".len()), libc::W_OK) != 0
+            {
+                context.env[plan.env.len()].set(std::ptr::null());
+                startup.lacks_tmpdir.store(true, SeqCst);
+            }
         }
         // For when the agent and the warden are killed together. A change of user would clear it.
         libc::prctl(libc::PR_SET_PDEATHSIG, c_long::from(libc::SIGKILL));
@@ -179,25 +221,11 @@ fn prepare_and_exec(context: &Context) -> Result<std::convert::Infallible, (Step
             enter()?;
         }
 
-        let exists = |path: &CString| libc::access(path.as_ptr(), libc::F_OK) == 0;
-        if !plan.required.is_empty() && !plan.required.iter().any(exists) {
+        if plan.required.is_some_and(|program| !program.exists()) {
             return Err((Step::Program, libc::ENOENT));
         }
         let none: libc::sigset_t = std::mem::zeroed();
         libc::sigprocmask(libc::SIG_SETMASK, &none, std::ptr::null_mut());
-        let mut failure = libc::ENOENT;
-        for program in &plan.candidates {
-            libc::execve(
-                program.as_ptr(),
-                context.argv.as_ptr(),
-                context.env.as_ptr(),
-            );
-            match errno() {
-                libc::ENOENT | libc::ENOTDIR => {}
-                libc::EACCES => failure = libc::EACCES,
-                other => return Err((Step::Program, other)),
-            }
-        }
-        Err((Step::Program, failure))
+        Err(plan.program.exec(&context.argv, &context.env))
     }
 }

@@ -10,18 +10,18 @@ use std::{
 };
 
 use tokio::{io::AsyncReadExt, net::UnixStream};
-use tracing::error;
+use tracing::{error, warn};
 
-use super::{Notice, Places, SUBCOMMAND, Setup, lines::Lines, reaper};
+use super::{Notice, Places, SUBCOMMAND, Setup, lines::Lines, reaper, sentinel::Sentinel};
 use crate::{
     Error,
     logic::{Command, Event},
-    measure::{Census, Pid},
+    measure::{Census, Mark, Pid},
 };
 
 /// Killing a dead warden's jobs delays heartbeats, so it may take no longer than this.
 const CLEAN_UP: Duration = Duration::from_secs(1);
-/// If this many wardens in a row die at once, another would fare no better.
+/// If this many wardens in a row die at once, with no job to blame, another would fare no better.
 const MAX_EARLY_DEATHS: u32 = 5;
 const EARLY: Duration = Duration::from_secs(1);
 
@@ -31,6 +31,7 @@ pub(crate) struct Supervisor {
     /// The owners of children that this process had before it was an agent.
     strangers: HashSet<Pid>,
     warden: Warden,
+    sentinel: Option<Sentinel>,
     early_deaths: u32,
 }
 
@@ -39,6 +40,7 @@ struct Warden {
     socket: UnixStream,
     lines: Lines,
     began: Instant,
+    had_jobs: bool,
 }
 
 impl Warden {
@@ -58,6 +60,7 @@ impl Warden {
             socket: UnixStream::from_std(ours)?,
             lines: Lines::new(),
             began: Instant::now(),
+            had_jobs: false,
         })
     }
 
@@ -76,11 +79,23 @@ impl Warden {
 
 impl Supervisor {
     pub(crate) fn start(setup: Setup, lock: File) -> io::Result<Self> {
+        // All the processes of a container end with its first one.
+        let mark = Mark::of(&setup.incarnation).filter(|_| std::process::id() != 1);
+        let sentinel = mark
+            .map(Sentinel::start)
+            .transpose()
+            .unwrap_or_else(|cause| {
+                warn!(
+                    "cannot start a shell ({cause}): jobs would outlive a kill of agent and warden"
+                );
+                None
+            });
         // So that the jobs of a warden that is killed become this process's children.
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         Ok(Self {
             strangers: Census::new().take().into_iter().map(|p| p.1).collect(),
             warden: Warden::start(&setup, &lock)?,
+            sentinel,
             setup,
             lock,
             early_deaths: 0,
@@ -96,12 +111,12 @@ impl Supervisor {
         reaper::kill_descendants(spared, CLEAN_UP);
         let _ = self.warden.process.try_wait();
 
-        let early = self.warden.began.elapsed() < EARLY;
+        let early = self.warden.began.elapsed() < EARLY && !self.warden.had_jobs;
         self.early_deaths = if early { self.early_deaths + 1 } else { 0 };
         if self.early_deaths >= MAX_EARLY_DEATHS {
             return Err(cause);
         }
-        self.setup.places = Places::new(&self.setup.folder);
+        self.setup.places = Places::new(&self.setup.folders.jobs);
         self.warden = Warden::start(&self.setup, &self.lock)?;
         Ok(())
     }
@@ -118,6 +133,10 @@ impl Supervisor {
         while matches!(process.try_wait(), Ok(None)) && began.elapsed() < reaper::UNKILLABLE {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
+        let succeeded = matches!(process.try_wait(), Ok(Some(status)) if status.success());
+        if let Some(sentinel) = self.sentinel.filter(|_| succeeded) {
+            sentinel.dismiss();
+        }
     }
 
     pub(crate) fn places(&self) -> &Places {
@@ -125,6 +144,7 @@ impl Supervisor {
     }
 
     pub(crate) fn send(&mut self, command: Command) {
+        self.warden.had_jobs |= matches!(command, Command::Start(_));
         self.warden.lines.push(&command);
     }
 

@@ -1,10 +1,12 @@
 //! The warden's loop. It waits for nothing but `epoll`, so it enforces the lease whatever hangs.
 
 mod ending;
+mod leftovers;
 mod output;
+mod signals;
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     io,
     os::fd::{AsFd, OwnedFd},
     sync::{Arc, mpsc},
@@ -31,11 +33,13 @@ use super::{
     reaper::{self, UNKILLABLE},
     scratch::{self, Scratches},
     spawn::Startup,
+    upkeep::Upkeep,
+    variables::Variables,
     workers::{Mailbox, Workers},
 };
 use crate::{
     logic::{Command, End, Event, Exit, Signal, TreeUse},
-    measure::{Census, Cgroups, Machine, Meter, Pid, Reading, Root},
+    measure::{Census, Cgroups, Disk, Machine, Made, Meter, Pid, Reading, Root},
 };
 
 /// What `epoll` says is ready. Twice a job's process id, plus 0 or 1, is its stdout or stderr.
@@ -54,6 +58,7 @@ enum Completion {
     Cleared(AttemptId, Exit, [u64; 2]),
     Spooled(AttemptId, Stream, Capture),
     Measured(Reading),
+    Looked(Vec<(AttemptId, Vec<Made>)>),
 }
 
 pub(super) struct Watch {
@@ -66,12 +71,16 @@ pub(super) struct Watch {
     workers: Workers,
     meter: mpsc::SyncSender<Vec<Root>>,
     launcher: Arc<Launcher>,
+    variables: Arc<Variables>,
+    disk: Arc<Disk>,
     scratches: Scratches,
     jobs: BTreeMap<AttemptId, Job>,
     lease: Moment,
     census: Census,
     /// The owners of processes that could not be killed.
     abandoned: HashSet<Pid>,
+    /// When each owner that is no job's was first seen.
+    unclaimed: HashMap<Pid, Moment>,
     cgroups: Cgroups,
     /// The kernel's count at the last two samples, the older first.
     oom_kills: [u64; 2],
@@ -96,15 +105,22 @@ impl Watch {
         }
 
         let (requests, requested) = mpsc::sync_channel(1);
-        let mut meter = Meter::new(Machine::new(setup.budget, setup.folder.clone()));
+        let machine = Machine::new(setup.budget, setup.folders.jobs.clone());
+        let (variables, disk) = (
+            Variables::new(&setup, machine.capacity),
+            machine.disk.clone(),
+        );
+        let mut meter = Meter::new(machine);
+        let mut upkeep = Upkeep::new(setup.folders.clone(), setup.incarnation.clone());
         let readings = mailbox.clone();
         std::thread::Builder::new().spawn(move || {
             for roots in requested {
+                upkeep.check();
                 readings.post(Completion::Measured(meter.read(roots)));
             }
         })?;
 
-        let left_over = setup.places.left_over();
+        let left_over = setup.places.left_over(&setup.folders);
         let cgroups = Cgroups::of_this_process();
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let mut watch = Self {
@@ -116,11 +132,14 @@ impl Watch {
             workers: Workers::new(cores),
             meter: requests,
             launcher: Arc::new(Launcher::new(setup, open_files)?),
+            variables: Arc::new(variables),
+            disk,
             scratches: Scratches::default(),
             jobs: BTreeMap::new(),
             lease: Moment::ZERO,
             census: Census::new(),
             abandoned: HashSet::new(),
+            unclaimed: HashMap::new(),
             oom_kills: [cgroups.oom_kills(); 2],
             cgroups,
             churn_until: Moment::ZERO,
@@ -133,7 +152,9 @@ impl Watch {
 
     pub(super) fn run(mut self) -> io::Result<()> {
         let Err(cause) = self.serve();
-        self.jobs.values().for_each(|job| job.startup.cancel());
+        for job in self.jobs.values_mut() {
+            job.signal(clock::now(), Signal::Kill, &[]);
+        }
         reaper::kill_descendants(|_, _| false, UNKILLABLE);
         // The jobs are dead, so the next agent may have the lock while their files are removed.
         // SAFETY: nothing else uses stdout, and it stays a valid descriptor.
@@ -170,10 +191,11 @@ impl Watch {
                     key => self.read_output(now, key),
                 }
             }
-            self.obey(now, &mut commands);
+            let signals = self.obey(now, &mut commands);
             let spares = self.scratches.take_expired(now);
             self.discard(now, spares);
             let timers = [
+                self.signal(now, signals),
                 self.announce(now)?,
                 self.finish_ended(now),
                 self.show(now),
@@ -212,7 +234,8 @@ impl Watch {
         Ok(None)
     }
 
-    fn obey(&mut self, now: Moment, commands: &mut Vec<Command>) {
+    /// Returns the signals to send.
+    fn obey(&mut self, now: Moment, commands: &mut Vec<Command>) -> Vec<(AttemptId, Signal)> {
         // Expiry is checked before commands are read, so that a late renewal cannot save an
         // attempt.
         let unleased = |job: &&Job| job.assignment.launch.exclusive && !job.is_killed(now);
@@ -233,14 +256,7 @@ impl Watch {
                 }
             }
         }
-        if !signals.is_empty() {
-            let census = self.census.take();
-            for (id, signal) in signals {
-                if let Some(job) = self.jobs.get_mut(&id) {
-                    job.signal(now, signal, &census);
-                }
-            }
-        }
+        signals
     }
 
     fn start(&mut self, now: Moment, assignment: Arc<Assignment>) {
@@ -255,17 +271,14 @@ impl Watch {
         if assignment.launch.exclusive && self.lease <= now {
             return refuse(End::Stopped);
         }
-        let pipes = Capture::new().and_then(|first| Ok((first, Capture::new()?)));
+        let capture = || Capture::new(self.launcher.setup.kept_output);
+        let pipes = capture().and_then(|first| Ok((first, capture()?)));
         let ((stdout, to_stdout), (stderr, to_stderr)) = match pipes {
             Ok(pipes) => pipes,
             Err(cause) => return refuse(End::CannotStart(format!("cannot open a pipe: {cause}"))),
         };
         let (launch, places) = (&assignment.launch, &self.launcher.setup.places);
-        let assign = || {
-            self.scratches
-                .assign(places.scratch(id), launch.has_files())
-        };
-        let scratch = launch.cwd.is_none().then(assign);
+        let scratch = (self.scratches).assign(places.scratch(id), launch.has_files());
         let startup = Arc::new(Startup::default());
         // A short job's start and end are told together, which halves the wake-ups all the way
         // to the distributor.
@@ -288,13 +301,20 @@ impl Watch {
             exit: None,
             sampled: TreeUse::default(),
             peak_mapped: 0,
+            orphans_cpu_seconds: 0.0,
+            killed_leftovers: HashSet::new(),
+            made: Vec::new(),
+            last_look: None,
+            waiting_stop: None,
         };
         self.jobs.insert(id, job);
         let (launcher, mailbox) = (self.launcher.clone(), self.mailbox.clone());
+        let variables = self.variables.clone();
         self.workers.run(now, move || {
             match launcher.launch(
                 &assignment,
-                scratch.as_ref(),
+                &variables,
+                &scratch,
                 [to_stdout, to_stderr],
                 &startup,
             ) {
@@ -333,18 +353,26 @@ impl Watch {
                 Completion::Spooled(id, stream, output) => {
                     self.take_back(now, (id, stream), output)?
                 }
-                Completion::Measured(reading) => {
-                    for ((id, used), mapped) in reading.sample.trees.iter().zip(reading.mapped) {
-                        if let Some(job) = self.jobs.get_mut(id) {
-                            (job.sampled, job.peak_mapped) = (*used, mapped);
-                        }
-                    }
-                    self.oom_kills = [self.oom_kills[1], reading.oom_kills];
-                    self.lines
-                        .push(&Notice::Event(Event::Sampled(reading.sample)));
-                }
+                Completion::Measured(reading) => self.on_reading(reading),
+                Completion::Looked(looks) => self.on_looked(now, looks),
             }
         }
         Ok(())
+    }
+
+    fn on_reading(&mut self, reading: Reading) {
+        let mut made: HashMap<_, _> = reading.made.into_iter().collect();
+        for ((id, used), mapped) in reading.sample.trees.iter().zip(reading.mapped) {
+            if let Some(job) = self.jobs.get_mut(id) {
+                (job.sampled, job.peak_mapped) = (*used, mapped);
+                job.made = made.remove(id).unwrap_or_default();
+            }
+        }
+        if !self.variables.suit(reading.sample.total) {
+            self.variables = Arc::new(self.variables.on_node_of(reading.sample.total));
+        }
+        self.oom_kills = [self.oom_kills[1], reading.oom_kills];
+        self.lines
+            .push(&Notice::Event(Event::Sampled(reading.sample)));
     }
 }

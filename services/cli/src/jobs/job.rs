@@ -67,6 +67,9 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<()> {
             let memory = done.usage.peak_memory;
             field("used", &format!("{wall}, {cpu} of CPU, {memory} of memory"))?;
         }
+        if let Some(warning) = outcome::leftovers(&job) {
+            field("leftovers", &warning)?;
+        }
         if let Some(warning) = outcome::discarded(done.discarded_files) {
             field("files", &warning)?;
         }

@@ -84,6 +84,20 @@ pub(super) fn taken(job: &Job, submitted: &str) -> Option<String> {
     ))
 }
 
+/// A warning that a job's work may have been cut short, whatever its state says.
+pub(super) fn leftovers(job: &Job) -> Option<String> {
+    let JobState::Finished(done) = &job.state else {
+        return None;
+    };
+    let killed = match done.killed_leftovers {
+        0 => return None,
+        1 => "a process running, which was".into(),
+        count => format!("{count} processes running, which were"),
+    };
+    let advice = "a job ends with its first process, so `wait` for what it puts in the background";
+    Some(format!("{} left {killed} killed: {advice}", job.id))
+}
+
 /// A warning that files were lost with the scratch folder.
 pub(super) fn discarded(files: u64) -> Option<String> {
     let advice = "to keep files, name them with --output, or use a shared folder with --here";

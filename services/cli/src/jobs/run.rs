@@ -174,9 +174,11 @@ async fn report(
             .collect();
         upload::remove(client, &objects).await;
     }
-    if let Some(warning) = outcome::discarded(done.discarded_files) {
-        show::remark(warning);
-    }
+    let warnings = [
+        outcome::leftovers(job),
+        outcome::discarded(done.discarded_files),
+    ];
+    warnings.into_iter().flatten().for_each(show::remark);
     let by_itself = matches!(done.state, FinalState::Succeeded | FinalState::Failed);
     if !by_itself || done.reason.is_some() || done.exit_code.is_none() {
         explain();

@@ -19,6 +19,8 @@ use crate::{connect, show, signals};
 
 /// Enough of a failed job's last line of stderr to recognise the error.
 const ERROR_LINE_CHARS: usize = 160;
+/// So many jobs whose leftovers were killed are named. The rest are only counted.
+const NAMED_LEFTOVERS: u64 = 10;
 /// When no job has ended for this long, a user wonders why.
 const QUIET: Duration = Duration::from_secs(5);
 
@@ -79,6 +81,7 @@ pub(super) async fn follow(
 ) -> anyhow::Result<ExitCode> {
     let mut progress = Progress::new(waiter.remaining(), results.allows_a_bar());
     let (mut stop, mut discarded) = (pin!(stop), 0);
+    let mut with_leftovers = 0;
     // A batch in which something can be run again.
     let mut batch = None;
     let (mut news, mut explained) = (Instant::now(), false);
@@ -103,6 +106,12 @@ pub(super) async fn follow(
         {
             progress.suspend(|| show::remark(warning));
         }
+        if let Some(warning) = reply.as_ref().ok().and_then(outcome::leftovers) {
+            with_leftovers += 1;
+            if with_leftovers <= NAMED_LEFTOVERS {
+                progress.suspend(|| show::remark(warning));
+            }
+        }
         let complaint = match &reply {
             Ok(job) if job.succeeded() => None,
             Ok(job) => Some(format!(
@@ -124,6 +133,11 @@ pub(super) async fn follow(
         }
     }
     let failed = progress.finish();
+    if with_leftovers > NAMED_LEFTOVERS {
+        show::remark(format!(
+            "in all, {with_leftovers} jobs left processes running, which were killed"
+        ));
+    }
     if let Some(warning) = outcome::discarded(discarded) {
         show::remark(warning);
     }

@@ -1,7 +1,6 @@
 //! How a job ends: its first process dies, the rest are killed, and its folder is removed.
 
 use std::{
-    collections::{HashMap, HashSet},
     io::{self, ErrorKind},
     path::PathBuf,
     time::Duration,
@@ -15,14 +14,13 @@ use rustix::event::epoll;
 use super::{Completion, Watch};
 use crate::{
     logic::{End, Event, Exit},
-    measure::{Pid, is_full},
+    measure::{Made, is_full},
     warden::{
         Notice,
         capture::Capture,
+        explain::explain,
         job::{Job, SHORT},
-        launch::explain,
-        reaper,
-        scratch::{self, Scratch},
+        reaper, scratch,
         spawn::Step,
     },
 };
@@ -32,28 +30,26 @@ const SWEEP: Duration = Duration::from_millis(20);
 /// A short job makes the warden expect more of them for this long.
 const CHURN: Duration = Duration::from_millis(25);
 
-/// Which ended jobs still have processes.
-#[derive(Default)]
-struct Leftovers {
-    owners: HashSet<Pid>,
-    /// There are some that could be any ended job's.
-    unclaimed: bool,
-}
-
 impl Watch {
     pub(super) fn collect_dead(&mut self, now: Moment) {
         let _ = rustix::io::read(&self.deaths, &mut [0; size_of::<libc::signalfd_siginfo>()]);
         while let Some(pid) = reaper::next_dead() {
-            match self.jobs.values_mut().find(|job| job.root() == Some(pid)) {
-                Some(job) => job.collect(now, pid),
-                None => drop(reaper::collect(pid)),
+            if let Some(job) = self.jobs.values_mut().find(|job| job.root() == Some(pid)) {
+                job.collect(now, pid);
+                continue;
+            }
+            let owner = self.census.marked_owner(pid);
+            let is_its = |job: &&mut Job| owner.is_some() && job.startup.pid() == owner;
+            if let Some((dead, job)) = reaper::collect(pid).zip(self.jobs.values_mut().find(is_its))
+            {
+                job.orphans_cpu_seconds += dead.cpu_seconds;
             }
         }
     }
 
     pub(super) fn never_started(&mut self, now: Moment, id: AttemptId, cause: &io::Error) {
         if let Some(job) = self.jobs.get_mut(&id) {
-            let folder = &self.launcher.setup.folder;
+            let folder = &self.launcher.setup.folders.jobs;
             let end = match cause.kind() {
                 ErrorKind::StorageFull if is_full(folder) => End::DiskFull,
                 _ => End::CannotStart(explain(&job.assignment.launch, Step::Prepare, cause)),
@@ -77,22 +73,18 @@ impl Watch {
             .any(|job| job.exit.is_some() || overdue(job))
         {
             let left = self.sweep(now);
-            let is_clear = |job: &Job| match job.startup.pid() {
-                Some(pid) => !left.unclaimed && !left.owners.contains(&pid),
-                None => true,
-            };
-            let done = |_: &_, job: &mut Job| {
+            let done = |id: &_, job: &mut Job| {
                 let lent = job.outputs.iter().any(Option::is_none);
-                !lent && (overdue(job) || job.exit.is_some() && is_clear(job))
+                !lent && (overdue(job) || job.exit.is_some() && !left.contains_key(id))
             };
             for (id, job) in self.jobs.extract_if(.., done).collect::<Vec<_>>() {
-                if job.exit.is_none() || !is_clear(&job) {
+                if job.exit.is_none() || left.contains_key(&id) {
                     crate::warden::warn(format_args!(
                         "job {} has a process that cannot be killed",
                         job.assignment.id
                     ));
-                    self.abandoned
-                        .extend(left.owners.iter().copied().chain(job.startup.pid()));
+                    let owners = left.get(&id).into_iter().flatten().copied();
+                    self.abandoned.extend(owners.chain(job.startup.pid()));
                 }
                 self.finish(now, id, job);
             }
@@ -104,42 +96,13 @@ impl Watch {
         self.jobs.values().filter_map(next).min()
     }
 
-    /// Kills what ended jobs have left behind, unless it still has time to end by itself.
-    fn sweep(&mut self, now: Moment) -> Leftovers {
-        let mut left = Leftovers::default();
-        if !reaper::has_orphans() {
-            return left;
-        }
-        let census = self.census.take();
-        let jobs = self.jobs.values();
-        let jobs: HashMap<_, _> = jobs.filter_map(|j| Some((j.startup.pid()?, j))).collect();
-        let mut found = false;
-        for &(pid, owner) in &census {
-            let job = jobs.get(&owner);
-            if job.is_some_and(|job| job.exit.is_none()) {
-                continue;
-            }
-            found = true;
-            if job.is_none_or(|job| job.is_killed(now)) {
-                reaper::send(pid, libc::SIGKILL);
-            }
-            if !self.abandoned.contains(&owner) {
-                left.owners.insert(owner);
-                left.unclaimed |= job.is_none();
-            }
-        }
-        // There is an orphan, even if it forks and dies too quickly to be listed.
-        left.unclaimed |= !found;
-        self.abandoned
-            .retain(|owner| census.iter().any(|(_, o)| o == owner));
-        left
-    }
-
     fn finish(&mut self, now: Moment, id: AttemptId, job: Job) {
         let mut exit = job.exit.unwrap_or(Exit {
             end: End::Stopped,
             ..Exit::default()
         });
+        exit.killed_leftovers = job.killed_leftovers.len() as u64;
+        exit.used.cpu_seconds += job.orphans_cpu_seconds;
         let mut outputs = job.outputs.map(|output| output.expect("none is lent"));
         if job.announce_at.is_none() {
             for pipe in outputs.iter().filter_map(|output| output.pipe.as_ref()) {
@@ -156,23 +119,30 @@ impl Watch {
         if exit.end == End::ByItself && killed && self.cgroups.oom_kills() > self.oom_kills[0] {
             exit.end = End::OutOfMemory;
         }
+        // What a killed process had no chance to remove.
+        let mut made = job.last_look.unwrap_or_default();
+        if killed || exit.signal.is_some() || job.stopped {
+            made.extend(job.made);
+        } else if exit.killed_leftovers == 0 {
+            made.clear();
+        }
         let failed = exit.end == End::ByItself && exit.exit_code != Some(0);
         let churning = now < self.churn_until;
         if exit.used.wall_seconds < SHORT.as_secs_f64() {
             self.churn_until = now + CHURN;
         }
-        let to_remove = |scratch: &Scratch| {
-            !drained || scratch.lent || failed || !churning || !scratch.is_as_new()
-        };
-        if drained && !job.scratch.as_ref().is_some_and(to_remove) {
-            if let Some(spare) = job.scratch {
-                self.scratches.keep(now, spare);
-            }
+        let is_simple = drained && made.is_empty() && !failed && !job.scratch.lent;
+        if is_simple && churning && job.scratch.is_as_new() {
+            self.scratches.keep(now, job.scratch);
             [exit.stdout, exit.stderr] = outputs.map(Capture::into_output);
             return self.tell_exit(id, exit, job.spooled);
         }
         let (launcher, mailbox) = (self.launcher.clone(), self.mailbox.clone());
+        let disk = self.disk.clone();
         self.workers.run(now, move || {
+            if !made.is_empty() {
+                Made::remove_all(&made);
+            }
             for (output, stream) in outputs.iter_mut().zip(Stream::BOTH) {
                 if !drained && !output.drain(&mut [0; 4096]) {
                     let path = launcher.setup.places.spool(id, stream);
@@ -181,14 +151,13 @@ impl Watch {
             }
             let spooled = outputs.each_ref().map(Capture::spooled);
             [exit.stdout, exit.stderr] = outputs.map(Capture::into_output);
-            if let Some(scratch) = job.scratch {
-                if failed && is_full(&scratch.path) {
-                    exit.end = End::DiskFull;
-                }
-                if !scratch.lent {
-                    let removed = scratch::remove(&scratch.path);
-                    (exit.discarded_files, exit.used.disk) = (removed.files, removed.bytes);
-                }
+            if failed && let Some(used) = disk.exhausted(&[&job.scratch.path]) {
+                (exit.end, exit.used.disk) = (End::DiskFull, used);
+            }
+            if !job.scratch.lent {
+                let removed = scratch::remove_scratch(&job.scratch.path);
+                exit.discarded_files = removed.files;
+                exit.used.disk = exit.used.disk.max(removed.bytes);
             }
             mailbox.post(Completion::Cleared(id, exit, spooled));
         });

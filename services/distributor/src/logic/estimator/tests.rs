@@ -32,6 +32,7 @@ fn exited(code: i32, megabytes: u64, wall_seconds: f64) -> Ended {
             ..Measured::default()
         },
         discarded_files: 0,
+        killed_leftovers: 0,
     }
 }
 

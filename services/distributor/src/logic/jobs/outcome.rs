@@ -165,6 +165,7 @@ pub(super) fn finished(seq: Seq, job: &Job, outcome: Outcome, report: Option<Rep
     finished.stderr = ended.stderr.clone();
     finished.usage = Usage::new(used.wall_seconds, used.cpu_seconds, Size(used.peak_memory));
     finished.discarded_files = ended.discarded_files;
+    finished.killed_leftovers = ended.killed_leftovers;
     finished.log = ended.logged.then(|| ended.attempt.to_string());
     let file = |(index, kept): (usize, &KeptFile)| {
         let object = output_object(&job.id(seq), ended.attempt, index);

@@ -26,6 +26,7 @@ impl Fixture {
                 ..Measured::default()
             },
             discarded_files: 0,
+            killed_leftovers: 0,
         };
         self.cluster
             .judge(self.now, &name(node), &"x".into(), &ended, |_| true)

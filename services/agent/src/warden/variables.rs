@@ -1,0 +1,62 @@
+//! The variables that a job gets.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use plimsoll_wire::{Assignment, Resources};
+use rustix::thread::sched_getaffinity;
+
+use super::Setup;
+use crate::user;
+
+const CPUS: &str = "PLIMSOLL_CPUS";
+const MEMORY: &str = "PLIMSOLL_MEMORY";
+const THREADS: &str = "OMP_NUM_THREADS";
+
+/// Those that are the same for every job.
+#[derive(Clone)]
+pub(super) struct Variables {
+    common: BTreeMap<String, String>,
+    budget: (f64, u64),
+}
+
+impl Variables {
+    pub(super) fn new(setup: &Setup, total: Resources) -> Self {
+        let uid = setup.user.as_ref().map(|user| user.uid);
+        let name = user::name_of(uid.unwrap_or_else(|| rustix::process::geteuid().as_raw()));
+        let mut common = setup.env.clone();
+        common.extend(["USER", "LOGNAME"].map(|variable| (variable.into(), name.clone())));
+        let budget = Default::default();
+        Self { common, budget }.on_node_of(total)
+    }
+
+    pub(super) fn suit(&self, total: Resources) -> bool {
+        self.budget == (total.cpus, total.memory)
+    }
+
+    pub(super) fn on_node_of(&self, total: Resources) -> Self {
+        let mut common = self.common.clone();
+        common.insert(CPUS.into(), total.cpus.to_string());
+        common.insert(MEMORY.into(), total.memory.to_string());
+        // OpenMP knows which cores it may use, but neither a quota nor a budget.
+        let threads = total.cpus.ceil() as u32;
+        match sched_getaffinity(None).is_ok_and(|cores| threads < cores.count()) {
+            true => common.insert(THREADS.into(), threads.to_string()),
+            false => common.remove(THREADS),
+        };
+        let budget = (total.cpus, total.memory);
+        Self { common, budget }
+    }
+
+    /// All but its `TMPDIR`.
+    pub(super) fn of<'a>(&'a self, assignment: &'a Assignment) -> BTreeMap<&'a str, Cow<'a, str>> {
+        let borrow = |(name, value): (&'a String, &'a String)| (name.as_str(), value.into());
+        let launch = &assignment.launch;
+        let mut all: BTreeMap<_, _> = self.common.iter().map(borrow).collect();
+        all.insert("PLIMSOLL_JOB_ID", Cow::from(assignment.id.as_str()));
+        all.insert("PLIMSOLL_ATTEMPT", assignment.number.to_string().into());
+        all.extend(launch.cpus.map(|cpus| (CPUS, cpus.to_string().into())));
+        all.extend((launch.memory).map(|size| (MEMORY, size.0.to_string().into())));
+        all.extend(launch.env.iter().map(borrow));
+        all
+    }
+}
