@@ -22,7 +22,7 @@ x-check: &check
 
 x-nats: &nats
   <<: *inward
-  # With more threads, nats-server 2.10.27 too often starts mute: see docs/operations.md.
+  # With more threads, nats-server 2.10.27 too often starts mute: see docs/nats.md.
   environment: {GOMAXPROCS: "1"}
   entrypoint:
     - nats-server

@@ -15,7 +15,7 @@ fi
 mapfile -t containers < <("${compose[@]}" ps --quiet)
 restart_at=20
 while [ "$SECONDS" -lt 120 ]; do
-    # A server may start mute, as docs/operations.md tells.
+    # A server may start mute, as docs/nats.md tells.
     if [ "${HA:-0}" != 0 ] && [ "$SECONDS" -ge "$restart_at" ]; then
         restart_at=$((SECONDS + 25))
         if [[ $("${compose[@]}" logs --tail 1 monitor 2>&1) == *"no suitable peers"* ]]; then

@@ -24,6 +24,8 @@ pub fn plimsoll() -> Command {
         let ours = name.starts_with("PLIMSOLL_") && !to_find_a_server.contains(&name);
         ours || name.starts_with("NATS_")
     });
+    // Nor a context of the `nats` tool.
+    command.env("XDG_CONFIG_HOME", "/nonexistent");
     command
 }
 

@@ -1,6 +1,7 @@
 //! A cluster of real processes, whose parts a test can kill, suspend and restart by name.
 
 use std::{
+    ffi::OsString,
     path::{Path, PathBuf},
     process::Command,
     sync::{Arc, LazyLock, Mutex},
@@ -29,6 +30,7 @@ pub struct Cluster {
     nats: Option<async_nats::Client>,
     client: Option<Client>,
     port: Port,
+    env: Vec<(String, OsString)>,
     folder: TempDir,
 }
 
@@ -47,6 +49,8 @@ pub struct Builder {
     nodes: usize,
     flags: Vec<(String, Vec<String>)>,
     without: Vec<String>,
+    nats_conf: Option<String>,
+    env: Vec<(String, OsString)>,
 }
 
 impl Builder {
@@ -58,6 +62,18 @@ impl Builder {
     /// Gives a part further flags. `agent` stands for every node.
     pub fn flags(mut self, part: &str, flags: &[&str]) -> Self {
         self.flags.push((part.into(), owned(flags)));
+        self
+    }
+
+    /// Gives NATS a configuration file, which is `path("nats.conf")`.
+    pub fn nats_conf(mut self, text: impl Into<String>) -> Self {
+        self.nats_conf = Some(text.into());
+        self
+    }
+
+    /// Sets a variable for every part and command. The harness logs in with `NATS_CREDS` too.
+    pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
+        self.env.push((name.into(), value.into()));
         self
     }
 
@@ -82,10 +98,15 @@ impl Builder {
             nats: None,
             client: None,
             port: Port::free(),
+            env: self.env.clone(),
             folder: TempDir::with_prefix("plimsoll-test-").expect("a temporary folder"),
         };
         let (port, store) = (cluster.port.to_string(), cluster.path("nats"));
-        let flags = owned(&flags_of(&["nats"]));
+        let mut flags = owned(&flags_of(&["nats"]));
+        if let Some(text) = &self.nats_conf {
+            std::fs::write(cluster.path("nats.conf"), text).unwrap();
+            flags.push(format!("--config={}", cluster.path("nats.conf").display()));
+        }
         cluster.add_command("nats", move || {
             let mut nats = Command::new(&*SERVER);
             nats.args(["--addr", "127.0.0.1", "--port", &port, "--jetstream"]);
@@ -94,9 +115,13 @@ impl Builder {
         });
         cluster.process("nats").until_it_says("is ready").await;
         let options = async_nats::ConnectOptions::new().request_timeout(Some(ANSWER));
-        let options = options.reconnect_delay_callback(|_| Duration::from_millis(50));
-        cluster.nats = Some(options.connect(cluster.url()).await.unwrap());
-        let options = Options::new(cluster.url()).patience(crate::PATIENCE);
+        let mut plain = options.reconnect_delay_callback(|_| Duration::from_millis(50));
+        let mut options = Options::new(cluster.url()).patience(crate::PATIENCE);
+        if let Some((_, creds)) = self.env.iter().find(|(name, _)| name == "NATS_CREDS") {
+            plain = plain.credentials_file(creds).await.unwrap();
+            options = options.creds_file(creds);
+        }
+        cluster.nats = Some(plain.connect(cluster.url()).await.unwrap());
         cluster.client = Some(Client::connect(options).await.unwrap());
 
         let wanted = |name: &str| !self.without.iter().any(|part| part == name);
@@ -258,10 +283,13 @@ impl Cluster {
     }
 
     fn service(&self, arguments: &[&str]) -> impl Fn() -> Command + Send + use<> {
-        let (url, arguments) = (self.url(), owned(arguments));
+        let (url, env, arguments) = (self.url(), self.env.clone(), owned(arguments));
         move || {
             let mut command = plimsoll();
-            command.env("NATS_URL", &url).args(&arguments);
+            command
+                .env("NATS_URL", &url)
+                .envs(env.clone())
+                .args(&arguments);
             command
         }
     }

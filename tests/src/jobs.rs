@@ -5,6 +5,9 @@ use serde_json::Value;
 
 use crate::{Cluster, until_some};
 
+/// For [`crate::Builder::nats_conf`].
+pub const LARGE_PAYLOADS: &str = "max_payload: 16MB";
+
 impl Cluster {
     /// Submits a job and returns its id.
     pub async fn submit(&self, job: Value) -> JobId {
@@ -20,6 +23,14 @@ impl Cluster {
         let reply = until_some("the jobs stream", send).await;
         assert!(reply["error"].is_null(), "the submit was refused: {reply}");
         reply["seq"].as_u64().expect("a sequence")
+    }
+
+    /// Submits a job of 9 MiB, more than one pull of the distributor's brings. NATS needs
+    /// [`LARGE_PAYLOADS`] in its configuration.
+    pub async fn submit_oversized(&self) -> JobId {
+        let job = serde_json::json!({"command": "true", "stdin": ""}).to_string();
+        let job = job.replace(r#""""#, &format!(r#""{}""#, "x".repeat(9 << 20)));
+        JobId::from_seq(self.submit_bytes(job).await)
     }
 
     /// Waits until a job's `finished` is in the stream.

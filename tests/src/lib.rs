@@ -29,6 +29,7 @@ pub use binary::{plimsoll, plimsoll_path};
 pub use browser::Browser;
 pub use builds::Build;
 pub use cluster::{Builder, Cluster};
+pub use jobs::LARGE_PAYLOADS;
 pub use latch::Latch;
 pub use port::Port;
 pub use process::{Ended, Process, is_alive};

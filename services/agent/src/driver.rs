@@ -16,8 +16,8 @@ use crate::{
 
 /// Messages handled in one go before anything is answered, so that a flood cannot stop heartbeats.
 const BATCH: usize = 256;
-/// How long the last messages may take to reach the server.
-const LAST_FLUSH: Duration = Duration::from_secs(1);
+/// How long the first or the last messages may take to reach the server.
+const ROUND_TRIP: Duration = Duration::from_secs(1);
 
 /// Whatever runs an agent's jobs and measures its node: the warden, or a benchmark's fake.
 pub trait Host {
@@ -27,6 +27,16 @@ pub trait Host {
     /// Delivers the queued commands, and waits until it has added at least one event to the empty
     /// `events`. Nothing may be lost if the future is dropped.
     fn exchange(&mut self, events: &mut Vec<Event>) -> impl Future<Output = Result<(), Error>>;
+}
+
+/// NATS tells an account's `max_payload` only after the handshake, so it takes a round trip to know.
+pub(crate) async fn learn_limits(bus: &Bus, name: &NodeName) {
+    // `drive` is refused too, and says so.
+    let _unreported = bus.denial();
+    let any_answer = bus
+        .client()
+        .request(Channel::Depot.of(bus.namespace(), name), "".into());
+    let _ = tokio::time::timeout(ROUND_TRIP, any_answer).await;
 }
 
 /// Serves as the node `name` until the agent has left.
@@ -46,8 +56,9 @@ pub async fn drive(
         Channel::Refusal,
     ]
     .map(subject);
+    let (mut denial, mut has_joined) = (bus.denial(), false);
     let mut inbox = stream::select(
-        bus.client().subscribe(orders.clone()).await?,
+        bus.subscribe_whole(orders.to_string()).await?,
         bus.client().subscribe(refusal).await?,
     );
     let mut shutdown = pin!(shutdown.fuse());
@@ -76,7 +87,7 @@ pub async fn drive(
                 Action::Report(message) => publish(bus, &reports, &message),
                 Action::Quit(Quit::NameTaken) => return Err(Error::NameTaken(name.clone())),
                 Action::Quit(Quit::Shutdown) => {
-                    let _ = tokio::time::timeout(LAST_FLUSH, bus.client().flush()).await;
+                    let _ = tokio::time::timeout(ROUND_TRIP, bus.client().flush()).await;
                     return Ok(());
                 }
             }
@@ -101,6 +112,15 @@ pub async fn drive(
             }
             () = &mut timer, if timer_at.is_some() => timer_at = None,
             message = inbox.next() => first = Some(message.ok_or(Error::Disconnected)?),
+            Ok(()) = denial.changed() => {
+                let words = denial.borrow_and_update().clone().unwrap_or_default();
+                if !has_joined {
+                    return Err(Error::NotItsLogin(name.clone(), words));
+                }
+                // Its jobs go on while someone puts the permissions right.
+                let cure = "give its login that permission again, and restart the agent";
+                bus.troubles().refused("NATS refuses this node", format_args!("{words}; {cure}"));
+            }
         }
         let now = clock::now();
         for event in events.drain(..) {
@@ -109,6 +129,7 @@ pub async fn drive(
         let waiting = std::iter::from_fn(|| inbox.next().now_or_never().flatten());
         for message in first.into_iter().chain(waiting).take(BATCH) {
             bus.heard();
+            has_joined = true;
             match decode(&message, &orders) {
                 Ok(input) => agent.handle(now, input),
                 Err(cause) => debug!(subject = %message.subject, "ignoring a message: {cause}"),
@@ -127,5 +148,5 @@ fn decode(message: &Message, orders: &Subject) -> serde_json::Result<Input> {
 /// Whatever is lost is repeated, or superseded by the next of its kind.
 fn publish(bus: &Bus, subject: &Subject, message: &impl serde::Serialize) {
     let json = serde_json::to_vec(message).expect("messages are plain data");
-    bus.publish_lossy(subject.clone(), json);
+    bus.publish_in_parts(subject.clone(), json);
 }

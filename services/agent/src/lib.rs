@@ -47,6 +47,11 @@ pub enum Error {
         "the name {0} is taken: another agent is already running with it; choose another with --name"
     )]
     NameTaken(NodeName),
+    #[error(
+        "this login is not for the node {0}, or not for this --namespace (NATS says: {1}); give \
+         the --name that it is for, or make one for this node with `plimsoll nats-config DIR --nodes {0}`"
+    )]
+    NotItsLogin(NodeName, String),
     #[error("cannot use the work folder {0}: {1}; choose another with --work-dir")]
     WorkDir(PathBuf, io::Error),
     #[error("--job-user: there is no user {0:?} on this machine")]
@@ -79,6 +84,7 @@ pub async fn run(
         bus = Bus::connect_patiently(&connect, Role::Node(name.clone())) => bus?,
         () = &mut shutdown => return Ok(()),
     };
+    driver::learn_limits(&bus, &name).await;
 
     let capacity = Machine::new(args.budget(), folder.paths.jobs.clone()).capacity;
     let (memory, disk) = (Size(capacity.memory), Size(capacity.disk));
@@ -109,7 +115,7 @@ pub async fn run(
         budget: args.budget(),
         env: job_environment(&name, user.as_ref()),
         user: user.clone(),
-        kept_output: warden::KEPT_OUTPUT,
+        kept_output: bus.fit(warden::KEPT_OUTPUT),
     };
     let warden = Supervisor::start(setup, folder.lock).map_err(Error::Warden)?;
     let mut host = Courier::new(warden, connect, name.clone(), user);

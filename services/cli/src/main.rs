@@ -2,6 +2,7 @@
 
 mod cluster;
 mod connect;
+mod context;
 mod dev;
 mod doctor;
 mod jobs;
@@ -28,6 +29,8 @@ struct Cli {
     command: Command,
     #[command(flatten)]
     connect: Settings,
+    #[command(flatten)]
+    context: context::Flags,
 }
 
 #[derive(Subcommand)]
@@ -92,7 +95,11 @@ fn main() -> ExitCode {
     if let Some(code) = plimsoll_agent::warden::run_if_asked() {
         return code;
     }
-    let Cli { command, connect } = Cli::parse();
+    let Cli {
+        command,
+        connect,
+        context,
+    } = Cli::parse();
     logging::start();
     let failure = match command {
         Command::Run(_) => jobs::outcome::OTHER_FAILURE,
@@ -102,7 +109,7 @@ fn main() -> ExitCode {
         .enable_all()
         .build();
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(dispatch(command, connect));
+        let outcome = runtime.block_on(dispatch(command, connect, context));
         // A blocked read of stdin or of a hung mount must not delay the exit.
         runtime.shutdown_background();
         outcome
@@ -117,9 +124,18 @@ fn main() -> ExitCode {
     })
 }
 
-async fn dispatch(command: Command, connect: Settings) -> anyhow::Result<ExitCode> {
+async fn dispatch(
+    command: Command,
+    connect: Settings,
+    context: context::Flags,
+) -> anyhow::Result<ExitCode> {
+    let connect = match command {
+        Command::Dev(_) | Command::NatsConfig(_) => connect,
+        Command::Schema(_) | Command::Completions { .. } | Command::Sim(_) => connect,
+        _ => context.complete(connect)?,
+    };
     match command {
-        Command::Dev(args) => dev::run(connect.namespace, args).await?,
+        Command::Dev(args) => dev::run(connect.namespace, context.name(), args).await?,
         Command::Run(args) => return jobs::run::run(connect, args).await,
         Command::Submit(args) => return jobs::submit::run(connect, args).await,
         Command::Wait(args) => return jobs::wait::run(connect, args).await,
@@ -149,7 +165,7 @@ async fn dispatch(command: Command, connect: Settings) -> anyhow::Result<ExitCod
         }
         Command::Agent(args) => plimsoll_agent::run(connect, args, signals::shutdown()?).await?,
         Command::Gateway(args) => {
-            plimsoll_gateway::run(connect::options(connect), *args, signals::shutdown()?).await?
+            plimsoll_gateway::run(connect.into(), *args, signals::shutdown()?).await?
         }
         Command::Monitor(args) => {
             plimsoll_monitor::run(connect, args, signals::shutdown()?).await?

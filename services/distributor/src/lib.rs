@@ -94,14 +94,16 @@ pub async fn run(
         () = &mut shutdown => return Ok(()),
     };
     let depot = tokio::select! {
-        depot = driver::depot::Site::connect(&connect, &args.stores) => depot?,
+        depot = driver::depot::Site::connect(&bus) => depot?,
         () = &mut shutdown => return Ok(()),
     };
     bus.take_turns(
         Service::Distributor,
         &args.stores,
         shutdown,
-        async |lead, shutdown| driver::serve(&bus, lead, &depot, args.settings(), shutdown).await,
+        async |lead, shutdown| {
+            driver::serve(&bus, lead, &depot, args.settings(), &args.stores, shutdown).await
+        },
     )
     .await
 }

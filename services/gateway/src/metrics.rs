@@ -14,7 +14,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use plimsoll_protocol::api::{Counters, Node, Queue, Status};
+use plimsoll_protocol::api::{Counters, Node, Queue, Status, Trouble};
 use serde_json::json;
 
 use crate::{
@@ -57,12 +57,13 @@ pub(crate) async fn soon<T, E>(query: impl Future<Output = Result<T, E>>) -> Opt
 
 async fn metrics(State(gateway): Shared) -> Response {
     let client = gateway.client().ok();
-    let (status, queue, counters, nodes) = match client {
+    let (status, queue, counters, nodes, troubles) = match client {
         Some(client) => tokio::join!(
             soon(client.status()),
             soon(client.queue()),
             soon(client.counters()),
-            soon(client.nodes())
+            soon(client.nodes()),
+            soon(client.troubles())
         ),
         None => Default::default(),
     };
@@ -76,6 +77,7 @@ async fn metrics(State(gateway): Shared) -> Response {
     queue.inspect(|queue| page.queue(queue));
     counters.inspect(|counters| page.counters(counters));
     nodes.inspect(|nodes| page.nodes(nodes));
+    troubles.inspect(|troubles| page.troubles(troubles));
     page.own(&gateway);
     let media_type = "text/plain; version=0.0.4; charset=utf-8";
     ([(header::CONTENT_TYPE, media_type)], page.text).into_response()
@@ -119,6 +121,29 @@ impl Page {
         self.sample(&[("state", &"running")], status.running);
         self.gauge("nodes", "Nodes that are present");
         self.sample(&[], status.nodes);
+        self.gauge("queue_full", "Whether new jobs wait in the submit buffer");
+        self.sample(&[], u8::from(status.full));
+    }
+
+    fn troubles(&mut self, troubles: &[Trouble]) {
+        self.gauge(
+            "troubles",
+            "Requests to NATS that keep failing, and recent losses",
+        );
+        for (state, mended) in [("failing", false), ("mended", true)] {
+            let count = troubles.iter().filter(|t| t.mended == mended).count();
+            self.sample(&[("state", &state)], count);
+        }
+        self.gauge("trouble_seconds", "Since each of them began");
+        for Trouble {
+            process,
+            what,
+            seconds,
+            ..
+        } in troubles
+        {
+            self.sample(&[("process", process), ("what", what)], seconds);
+        }
     }
 
     fn queue(&mut self, queue: &Queue) {

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use async_nats::{Message, SubscribeError, Subscriber};
+use async_nats::{Message, SubscribeError};
 use futures_util::{
     FutureExt, StreamExt,
     future::{BoxFuture, Fuse, FusedFuture},
     stream::FuturesUnordered,
 };
-use plimsoll_bus::{Bus, Leadership, StoreError, clock};
+use plimsoll_bus::{Bus, Ended, Leadership, Messages, StoreError, clock};
 use plimsoll_flow::Moment;
 use plimsoll_protocol::{
     NodeChange, NodeEvent, NodeName,
@@ -43,6 +43,8 @@ const QUERY_BATCH: usize = 256;
 pub(crate) enum Restart {
     #[error("the stream of node events was deleted")]
     StreamGone,
+    #[error("{0}")]
+    Ended(Ended),
     #[error("cannot subscribe: {0}")]
     Subscribe(#[from] SubscribeError),
 }
@@ -77,6 +79,7 @@ pub(crate) async fn serve(bus: &Bus, lead: &Leadership, node_timeout: Duration) 
         read_at: Moment::ZERO,
         stream_end: 0,
     };
+    driver.logic.page_bytes = bus.fit(driver.logic.page_bytes);
     let Err(reason) = driver.run().await;
     reason
 }
@@ -85,12 +88,19 @@ impl Driver<'_> {
     async fn run(&mut self) -> Result<std::convert::Infallible, Restart> {
         self.rebuild().await?;
         let (client, namespace) = (self.bus.client(), self.bus.namespace());
-        let mut beats = client
-            .subscribe(Channel::Heartbeat.of_all(namespace))
+        let mut beats = self
+            .bus
+            .subscribe_whole(Channel::Heartbeat.of_all(namespace))
             .await?;
-        let mut loads = client.subscribe(Channel::Load.of_all(namespace)).await?;
+        let mut loads = self
+            .bus
+            .subscribe_whole(Channel::Load.of_all(namespace))
+            .await?;
         let mut echoes = client.subscribe(self.echo_subject.clone()).await?;
-        let mut rosters = client.subscribe(subjects::roster(namespace)).await?;
+        let mut rosters = self
+            .bus
+            .subscribe_whole(subjects::roster(namespace))
+            .await?;
         let queries = client.subscribe(namespace.api("nodes")).await?;
         let mut queries = queries.ready_chunks(QUERY_BATCH);
         loop {
@@ -123,10 +133,7 @@ impl Driver<'_> {
             match journal::read(self.bus, self.logic.read_up_to(), width).await {
                 Ok(page) => width = self.take(page),
                 Err(StoreError::Missing) => return Err(Restart::StreamGone),
-                Err(error) => {
-                    warn!("waiting to read the node events: {error}");
-                    tokio::time::sleep(READ_EVERY).await;
-                }
+                Err(_) => tokio::time::sleep(READ_EVERY).await,
             }
         }
         Ok(())
@@ -230,7 +237,7 @@ impl Driver<'_> {
         subjects::node_of(&m.subject).zip(parsed.ok())
     }
 
-    fn on_echo(&mut self, echo: &Message, beats: &mut Subscriber) {
+    fn on_echo(&mut self, echo: &Message, beats: &mut Messages) {
         // Heartbeats that came before the echo must count before it does.
         while let Some(Some(beat)) = tokio::task::unconstrained(beats.next()).now_or_never() {
             self.on_heartbeat(&beat);

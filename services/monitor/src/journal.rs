@@ -6,7 +6,6 @@
 use futures_util::future::join_all;
 use plimsoll_bus::{Bus, Record, Store, StoreError};
 use plimsoll_protocol::{Namespace, NodeEvent};
-use tracing::{debug, warn};
 
 use crate::logic::{Input, Write};
 
@@ -59,13 +58,6 @@ pub(crate) async fn write(bus: &Bus, write: Write) -> Option<Input> {
             let last = last.map_or(0, |record| record.seq);
             Some(Input::Conflict { write, last })
         }
-        Err(StoreError::Refused(error)) => {
-            warn!("cannot store {subject}: {error}");
-            None
-        }
-        Err(error) => {
-            debug!("cannot store {subject}: {error}");
-            None
-        }
+        Err(_) => None,
     }
 }

@@ -58,6 +58,7 @@ pub async fn run(
         async |lead, shutdown| {
             tokio::select! {
                 why = driver::serve(&bus, lead, args.node_timeout.0) => Err(why),
+                ended = lead.ended() => Err(driver::Restart::Ended(ended)),
                 () = shutdown => Ok(()),
             }
         },

@@ -1,17 +1,31 @@
 //! A service's connection to NATS.
 
-use std::ops::Deref;
+use std::{
+    collections::HashMap,
+    ops::Deref,
+    sync::{Arc, Mutex, MutexGuard},
+};
 
 use async_nats::{Message, subject::ToSubject};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use plimsoll_client::internal::Connection;
 
-use crate::{Error, Role, Settings};
+use plimsoll_protocol::api::{ApiError, ErrorCode};
+use serde_json::json;
+
+use crate::{Error, Role, Settings, troubles::Told};
 
 /// The client's [`Connection`], with what only the services do. Clones share it.
 #[derive(Clone)]
-pub struct Bus(Connection);
+pub struct Bus(Connection, Arc<Known>);
+
+#[derive(Default)]
+struct Known {
+    told: Mutex<Told>,
+    /// When each store was created, as this term first saw it.
+    created: Mutex<HashMap<String, String>>,
+}
 
 impl Deref for Bus {
     type Target = Connection;
@@ -22,15 +36,32 @@ impl Deref for Bus {
 }
 
 impl Bus {
+    fn new(connection: Connection) -> Self {
+        Self(connection, Arc::default())
+    }
+
     /// See [`Connection::connect`].
     pub async fn connect(settings: &Settings, role: Role) -> Result<Self, Error> {
-        Connection::connect(settings, role).await.map(Self)
+        Connection::connect(settings, role).await.map(Self::new)
     }
 
     /// See [`Connection::connect_patiently`].
     pub async fn connect_patiently(settings: &Settings, role: Role) -> Result<Self, Error> {
         let connected = Connection::connect_patiently(settings, role).await;
-        connected.map(Self)
+        connected.map(Self::new)
+    }
+
+    /// See [`Connection::second`].
+    pub async fn second(&self) -> Result<Self, Error> {
+        Ok(Self(self.0.second().await?, self.1.clone()))
+    }
+
+    pub(crate) fn told(&self) -> MutexGuard<'_, Told> {
+        self.1.told.lock().expect("no holder panics")
+    }
+
+    pub(crate) fn created(&self) -> MutexGuard<'_, HashMap<String, String>> {
+        self.1.created.lock().expect("no holder panics")
     }
 
     /// Publishes without waiting, and says whether the message was taken. While disconnected it is
@@ -46,6 +77,14 @@ impl Bus {
     /// NATS lets a requester name any reply subject, so Plimsoll's own subjects are refused: the
     /// answer would be published there with a service's permissions.
     pub fn reply(&self, request: &Message, payload: impl Into<Bytes>) -> bool {
+        let (mut payload, most) = (payload.into(), self.client().max_payload());
+        if payload.len() > most {
+            let bytes = payload.len();
+            let cause = format!("a reply of {bytes} bytes is over NATS's max_payload: raise it");
+            self.troubles().failed("cannot answer a query", &cause);
+            let error = ApiError::new(ErrorCode::BadRequest, cause);
+            payload = json!({ "error": error }).to_string().into();
+        }
         let inbox = request.reply.as_ref().filter(|to| !is_reserved(to));
         inbox.is_some_and(|inbox| self.publish_lossy(inbox.clone(), payload))
     }

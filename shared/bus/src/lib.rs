@@ -5,14 +5,17 @@
 pub mod clock;
 mod connection;
 pub mod lease;
+mod parts;
 mod stores;
+mod troubles;
 mod writes;
 
 pub use connection::Bus;
-pub use lease::{Leadership, Service};
+pub use lease::{Ended, Leadership, Service};
+pub use parts::Messages;
 pub use plimsoll_client::internal::{
-    DEFAULT_SERVER, Digest, Error, Extent, FileLimits, OLDEST_SERVER, Object, PIECE_BYTES, Record,
-    Role, STORE_FORMAT, Secret, Settings, Store, StoreError, StreamInfo,
+    DEFAULT_SERVER, Digest, Error, Extent, FileLimits, LEAST_PAYLOAD, OLDEST_SERVER, Object,
+    PIECE_BYTES, Record, Role, STORE_FORMAT, Secret, Settings, Store, StoreError, StreamInfo,
 };
-pub use stores::StoreSettings;
+pub use stores::{Account, AccountLimits, StoreSettings};
 pub use writes::Guard;

@@ -1,5 +1,7 @@
 //! The settings of the streams and buckets.
 
+mod account;
+mod loss;
 mod setup;
 
 use std::time::Duration;
@@ -8,6 +10,8 @@ use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy};
 use plimsoll_client::internal::{FILES_AGE_KEY, LARGEST_FILE_KEY};
 use plimsoll_protocol::{Namespace, Seconds, Size};
 use serde_json::Value;
+
+pub use account::{Account, AccountLimits};
 
 use crate::{STORE_FORMAT, Store};
 
@@ -31,16 +35,28 @@ fn smallest(store: Store) -> i64 {
     }
 }
 
+/// A store's size where NATS has the room. That of the state counts only where it must have one.
+fn default_size(store: Store) -> i64 {
+    MIB * match store {
+        Store::Jobs => 256,
+        Store::JobEvents => 1024,
+        Store::NodeEvents => 32,
+        Store::Queue | Store::Logs => 2048,
+        Store::State => 64,
+        Store::Files => 4096,
+    }
+}
+
+/// All but the size, which depends on the account.
 fn defaults(store: Store, namespace: &Namespace) -> Config {
     let base = Config {
         name: store.stream(namespace),
-        num_replicas: 1,
+        max_bytes: -1,
         metadata: [(FORMAT_KEY.into(), STORE_FORMAT.to_string())].into(),
         ..Config::default()
     };
-    let events = |subject, max_bytes, max_age| Config {
+    let events = |subject, max_age| Config {
         subjects: vec![subject],
-        max_bytes,
         max_age,
         ..base.clone()
     };
@@ -49,21 +65,19 @@ fn defaults(store: Store, namespace: &Namespace) -> Config {
             subjects: vec![namespace.submit()],
             retention: RetentionPolicy::WorkQueue,
             discard: DiscardPolicy::New,
-            max_bytes: 256 * MIB,
             ..base
         },
-        Store::JobEvents => events(namespace.job_events(), 1024 * MIB, 7 * DAY),
-        Store::NodeEvents => events(namespace.node_events(), 32 * MIB, 30 * DAY),
+        Store::JobEvents => events(namespace.job_events(), 7 * DAY),
+        Store::NodeEvents => events(namespace.node_events(), 30 * DAY),
         Store::Logs => Config {
             allow_rollup: true,
             allow_direct: true,
-            ..events(format!("{namespace}.logs.>"), 2048 * MIB, 7 * DAY)
+            ..events(format!("{namespace}.logs.>"), 7 * DAY)
         },
         Store::Files => Config {
             subjects: ["C", "M"]
                 .map(|part| format!("$O.{}.{part}.>", store.name(namespace)))
                 .into(),
-            max_bytes: 4096 * MIB,
             max_messages: MAX_FILE_MESSAGES,
             discard: DiscardPolicy::New,
             allow_rollup: true,
@@ -73,11 +87,6 @@ fn defaults(store: Store, namespace: &Namespace) -> Config {
         Store::Queue | Store::State => Config {
             subjects: vec![store.key(namespace, ">")],
             max_messages_per_subject: 1,
-            max_bytes: if store == Store::Queue {
-                2048 * MIB
-            } else {
-                -1
-            },
             discard: DiscardPolicy::New,
             allow_rollup: true,
             allow_direct: true,

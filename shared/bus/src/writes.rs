@@ -3,7 +3,6 @@
 use async_nats::{
     HeaderMap, Request,
     header::{NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, NATS_MESSAGE_ID},
-    jetstream::publish::PublishAck,
 };
 use bytes::Bytes;
 
@@ -54,10 +53,10 @@ impl Bus {
         if let Some(guard) = guard {
             request = request.headers(guard.headers());
         }
-        match self.ask(subject, request).await? {
+        match self.store(subject, request).await? {
             // A repeat of a message that the replicas have yet to agree on.
-            PublishAck { sequence: 0, .. } => Err(StoreError::Conflict),
-            PublishAck { sequence, .. } => Ok(sequence),
+            0 => Err(StoreError::Conflict),
+            sequence => Ok(sequence),
         }
     }
 }

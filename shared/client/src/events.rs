@@ -138,7 +138,7 @@ impl Client {
         stream: &str,
         request: Value,
     ) -> Result<Option<T>, Error> {
-        let subject = format!("$JS.API.STREAM.{call}.{stream}");
+        let subject = self.nats.api_subject(&format!("STREAM.{call}.{stream}"));
         let reply = self.request(subject, encode(&request), ANSWER, "the event streams");
         let reply = reply.await.map_err(repeatable)?;
         match decode::<Failure<StreamError>>(&reply)?.error {
@@ -146,7 +146,9 @@ impl Client {
             Some(error) if error.err_code == NO_MESSAGE => Ok(None),
             Some(StreamError { description, .. }) => Err(Error::new(
                 ErrorKind::Unavailable,
-                format!("{stream}: {description}: start the services, or check --namespace"),
+                format!(
+                    "{stream}: {description}: start the services, or check --namespace and --js-domain"
+                ),
             )),
         }
     }

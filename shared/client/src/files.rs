@@ -8,7 +8,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::{
     Client, Error, ErrorKind,
-    internal::{Digest, Object, PIECE_BYTES, Store, StoreError},
+    internal::{Digest, Object, Store, StoreError},
 };
 
 /// A file on its way out of the store, one chunk at a time.
@@ -51,7 +51,9 @@ impl Client {
         let limit = self.in_store(|| nats.file_limits()).await?.largest;
         let (mut digest, mut after) = (Digest::default(), 0);
         loop {
-            let chunk = read_chunk(&mut from).await.map_err(unreadable)?;
+            let chunk = read_chunk(&mut from, nats.chunk_bytes())
+                .await
+                .map_err(unreadable)?;
             if chunk.is_empty() {
                 break;
             }
@@ -150,8 +152,8 @@ impl fmt::Debug for Download {
 }
 
 /// Reads a full chunk, or less at the end of the file.
-async fn read_chunk(from: &mut (impl AsyncRead + Unpin)) -> io::Result<Bytes> {
-    let mut chunk = Vec::with_capacity(PIECE_BYTES).limit(PIECE_BYTES);
+async fn read_chunk(from: &mut (impl AsyncRead + Unpin), bytes: usize) -> io::Result<Bytes> {
+    let mut chunk = Vec::with_capacity(bytes).limit(bytes);
     while chunk.has_remaining_mut() && from.read_buf(&mut chunk).await? > 0 {}
     Ok(chunk.into_inner().into())
 }

@@ -25,10 +25,7 @@ impl Default for Options {
 impl Options {
     /// `servers` is one or more NATS URLs, separated by commas.
     pub fn new(servers: impl Into<String>) -> Self {
-        Self {
-            settings: Settings::new(servers, Namespace::default()),
-            patience: PATIENCE,
-        }
+        Settings::new(servers, Namespace::default()).into()
     }
 
     pub fn namespace(mut self, namespace: Namespace) -> Self {
@@ -85,5 +82,25 @@ impl Options {
     pub fn tls_key(mut self, path: impl Into<PathBuf>) -> Self {
         self.settings.tlskey = Some(path.into());
         self
+    }
+
+    /// Begins with TLS, for a server that has `handshake_first`.
+    pub fn tls_first(mut self) -> Self {
+        self.settings.tlsfirst = true;
+        self
+    }
+
+    /// JetStream's domain, when it is behind a leaf node.
+    pub fn js_domain(mut self, domain: impl Into<String>) -> Self {
+        self.settings.js_domain = Some(domain.into());
+        self
+    }
+}
+
+#[doc(hidden)]
+impl From<Settings> for Options {
+    fn from(settings: Settings) -> Self {
+        let patience = PATIENCE;
+        Self { settings, patience }
     }
 }

@@ -7,7 +7,8 @@ use plimsoll_protocol::{
     JobId,
     api::{
         ApiError, CancelRequest, Cap, DrainRequest, Drained, ErrorCode, ForgetKind, Job,
-        JobRequest, Kind, Kinds, KindsRequest, Node, Nodes, NodesRequest, Status, WaitRequest,
+        JobRequest, Kind, Kinds, KindsRequest, Node, Nodes, NodesRequest, Status, Trouble,
+        Troubles, WaitRequest,
     },
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -55,6 +56,12 @@ impl Client {
 
     pub async fn status(&self) -> Result<Status, Error> {
         self.query("status", &serde_json::Map::new()).await
+    }
+
+    /// What the services cannot get NATS to do. Unlike [`Client::status`], it needs no leader.
+    pub async fn troubles(&self) -> Result<Vec<Trouble>, Error> {
+        let reply: Troubles = self.query("troubles", &serde_json::Map::new()).await?;
+        Ok(reply.troubles)
     }
 
     /// The nodes that are present, with their measured load.

@@ -29,13 +29,17 @@ impl Client {
             let message = format!("lost the connection to NATS at {address}");
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
+        let is_jetstream = subject.starts_with('$');
         let request = Request::new().payload(payload).timeout(None);
         let reply = timeout(limit, self.nats.client().send_request(subject, request)).await;
         let (kind, advice) = match reply {
             Ok(Ok(reply)) => return Ok(reply.payload),
             Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => (
                 ErrorKind::Unavailable,
-                "start the services, or check --namespace",
+                match is_jetstream {
+                    true => "start the services, or check --namespace and --js-domain",
+                    false => "start the services, or check --namespace",
+                },
             ),
             _ => (
                 ErrorKind::Unconfirmed,
@@ -55,7 +59,11 @@ impl Client {
         let (start, mut pause) = (Instant::now(), PAUSES.0);
         loop {
             match attempt().await {
-                Err(e) if e.kind() == ErrorKind::Unavailable && start.elapsed() < patience => {}
+                Err(e) if e.kind() == ErrorKind::Unavailable && start.elapsed() < patience => {
+                    if self.nats.is_connected() {
+                        self.nats.troubles().failed("still trying", e);
+                    }
+                }
                 settled => return settled,
             }
             sleep(pause).await;

@@ -116,6 +116,7 @@ pub fn all() -> BTreeMap<String, Value> {
     ];
     let queries = [
         query::<Empty, Status>("status"),
+        query::<Empty, Troubles>("troubles"),
         query::<Empty, Queue>("queue"),
         query::<Empty, Counters>("counters"),
         query::<NodesRequest, Nodes>("nodes"),

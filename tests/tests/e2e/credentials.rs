@@ -2,11 +2,12 @@
 
 use std::{fs, io::Write, path::Path, process::Command};
 
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use nkeys::KeyPair;
 use plimsoll_tests::{Port, Process, plimsoll};
-use serde_json::{Value, json};
+use serde_json::json;
 use tempfile::TempDir;
+
+use crate::servers::{operator_conf, write_creds};
 
 /// A NATS server on loopback with a configuration of the test's own.
 pub(crate) struct Server {
@@ -26,6 +27,8 @@ impl Server {
             &port.to_string(),
             "--jetstream",
         ]);
+        // With several threads, a 2.10 server can miss its cluster's start.
+        command.env("GOMAXPROCS", "1");
         command.arg("--config").arg(conf).env("STORE", store.path());
         let process = Process::spawn(command);
         process.until_it_says("is ready").await;
@@ -146,59 +149,20 @@ async fn an_nkey() {
     secured.refuses("--nkey missing.nk", "missing.nk").await;
 }
 
-fn jwt(issuer: &KeyPair, subject: &KeyPair, mut nats: Value) -> String {
-    nats["version"] = 2.into();
-    let claims =
-        json!({"iat": 1, "iss": issuer.public_key(), "sub": subject.public_key(), "nats": nats});
-    let parts = [json!({"typ": "JWT", "alg": "ed25519-nkey"}), claims];
-    let signed = parts
-        .map(|part| BASE64_URL_SAFE_NO_PAD.encode(part.to_string()))
-        .join(".");
-    let signature = BASE64_URL_SAFE_NO_PAD.encode(issuer.sign(signed.as_bytes()).unwrap());
-    format!("{signed}.{signature}")
-}
-
 #[tokio::test]
 async fn a_creds_file() {
-    let (folder, operator) = (folder(), KeyPair::new_operator());
-    let [system, account, stranger] = [(); 3].map(|()| KeyPair::new_account());
-    for (file, issuer) in [("good.creds", &account), ("bad.creds", &stranger)] {
-        let user = KeyPair::new_user();
-        let token = jwt(
-            issuer,
-            &user,
-            json!({"type": "user", "subs": -1, "data": -1, "payload": -1}),
-        );
-        let block =
-            |name, text| format!("-----BEGIN {name}-----\n{text}\n------END {name}------\n");
-        let text = block("NATS USER JWT", token) + &block("USER NKEY SEED", user.seed().unwrap());
-        fs::write(folder.path().join(file), text).unwrap();
-    }
-    let limits = json!({
-        "subs": -1, "data": -1, "payload": -1, "conn": -1, "imports": -1, "exports": -1,
-        "disk_storage": -1, "streams": -1, "consumer": -1,
-    });
-    let conf = json!({
-        "operator": jwt(&operator, &operator, json!({"type": "operator"})),
-        "system_account": system.public_key(),
-        "resolver": "MEMORY",
-        "resolver_preload": {
-            system.public_key(): jwt(&operator, &system, json!({"type": "account"})),
-            account.public_key(): jwt(&operator, &account, json!({"type": "account", "limits": limits})),
-        },
-    });
-    let settings = conf.as_object().unwrap().iter();
-    let conf: String = settings
-        .map(|(name, value)| format!("{name}: {value:#}\n"))
-        .collect();
+    let folder = folder();
+    let limits = json!({"disk_storage": -1, "streams": -1, "consumer": -1});
+    let conf = operator_conf(&folder.path().join("good.creds"), limits);
+    write_creds(&folder.path().join("bad.creds"), &KeyPair::new_account());
     let secured = Secured::new(folder, &conf).await;
     secured.admits("--creds good.creds").await;
     secured.refuses("NATS_CREDS=bad.creds", REFUSED).await;
     secured.refuses("--creds nats.conf", "no JWT").await;
 }
 
-#[tokio::test]
-async fn tls_with_a_private_authority_and_a_client_certificate() {
+/// A server with TLS, and further settings for it.
+async fn with_tls(settings: &str) -> Secured {
     let folder = folder();
     let signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE \
                   -addext subjectAltName=IP:127.0.0.1";
@@ -220,8 +184,21 @@ async fn tls_with_a_private_authority_and_a_client_certificate() {
     }
     let [cert, key, ca] = ["server.pem", "server.key", "ca.pem"].map(|f| folder.path().join(f));
     let conf =
-        format!("tls {{ cert_file: {cert:?}, key_file: {key:?}, ca_file: {ca:?}, verify: true }}");
-    let secured = Secured::new(folder, &conf).await;
+        format!("tls {{ cert_file: {cert:?}, key_file: {key:?}, ca_file: {ca:?}, {settings} }}");
+    Secured::new(folder, &conf).await
+}
+
+#[tokio::test]
+async fn tls_before_the_servers_greeting() {
+    let secured = with_tls("handshake_first: true").await;
+    let waiting = secured.monitor("--tlsca ca.pem");
+    waiting.until_it_says("give --tlsfirst").await;
+    secured.admits("--tlsca ca.pem --tlsfirst").await;
+}
+
+#[tokio::test]
+async fn tls_with_a_private_authority_and_a_client_certificate() {
+    let secured = with_tls("verify: true").await;
     let own = "NATS_CERT=client.pem NATS_KEY=client.key";
     secured.admits(&format!("--tlsca ca.pem {own}")).await;
     secured

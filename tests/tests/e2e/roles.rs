@@ -164,6 +164,19 @@ async fn a_cluster_works_with_a_login_for_each_part() {
     }
 }
 
+#[tokio::test]
+async fn an_agent_whose_login_is_for_another_name_says_so_once() {
+    let site = Site::start().await;
+    let agent = site.spawn("node-n1", &["agent", "--name", "n2", "--work-dir", "work"]);
+    until("the agent to end, or to repeat itself", async || {
+        agent.status().is_some() || agent.stderr().matches("Violation").count() > 9
+    })
+    .await;
+    assert_eq!(agent.stderr().matches("Violation").count(), 1);
+    let ended = agent.wait().await.code(1);
+    ended.says("not for the node n2").says("--name");
+}
+
 const BUCKET: [&str; 4] = [
     "$KV.PLIMSOLL_QUEUE.key",
     "$JS.API.STREAM.MSG.GET.KV_PLIMSOLL_QUEUE",

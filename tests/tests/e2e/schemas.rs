@@ -41,6 +41,7 @@ async fn every_schema_fits_real_messages_and_refuses_wrong_ones() {
     cluster.run(json!({"command": "true", "kind": "cat"})).await;
     for (query, request) in [
         ("status", json!({})),
+        ("troubles", json!({})),
         ("queue", json!({})),
         ("counters", json!({})),
         ("nodes", json!({"all": true})),

@@ -47,7 +47,12 @@ pub(crate) struct Args {
     gateway: gateway::Flags,
 }
 
-pub(crate) async fn run(namespace: Namespace, args: Args) -> anyhow::Result<()> {
+/// `context` is the one that the user's next command would use.
+pub(crate) async fn run(
+    namespace: Namespace,
+    context: Option<String>,
+    args: Args,
+) -> anyhow::Result<()> {
     let port = args.port;
     TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .with_context(|| format!("cannot listen on port {port}: choose another with --port"))?;
@@ -66,6 +71,9 @@ pub(crate) async fn run(namespace: Namespace, args: Args) -> anyhow::Result<()> 
         let hints = cluster.start_gateway(&gateway).await?;
         let (url, nodes) = (&cluster.url, show::count(args.nodes.into(), "node"));
         let mut flags = String::new();
+        if context.is_some() {
+            flags += " --no-context";
+        }
         if port != DEFAULT_PORT {
             flags += &format!(" --server {url}");
         }
@@ -177,6 +185,7 @@ impl Cluster {
     }
 
     fn part(&self, name: &str, mut arguments: Vec<String>) -> anyhow::Result<Part> {
+        arguments.push("--no-context".into());
         arguments.push(format!("--server={}", self.url));
         arguments.push(format!("--namespace={}", self.namespace));
         Part::start(name, &env::current_exe()?, arguments)

@@ -1,5 +1,7 @@
 //! `doctor`: checks a cluster from the outside, and says what to do about each finding.
 
+mod flow;
+mod limits;
 mod permissions;
 mod services;
 mod stores;
@@ -35,9 +37,11 @@ pub(crate) struct Args {
 enum Check {
     Server,
     Permissions,
+    Limits,
     Stores,
     Monitor,
     Distributor,
+    Flow,
     Nodes,
 }
 
@@ -132,6 +136,8 @@ async fn examine(connect: &Settings, args: &Args) -> Vec<Row> {
             let findings = match check {
                 Check::Server => vec![server(&bus)],
                 Check::Permissions => vec![permissions::check(&bus).await],
+                Check::Limits => limits::check(&bus).await,
+                Check::Flow => flow::check(&bus).await,
                 Check::Stores => stores::check(&bus).await,
                 Check::Monitor => vec![services::monitor(&bus).await],
                 Check::Distributor => vec![services::distributor(&bus).await],
@@ -148,20 +154,14 @@ async fn examine(connect: &Settings, args: &Args) -> Vec<Row> {
         .collect()
 }
 
-/// NATS's default, which results and assignments are sized for.
-const LEAST_PAYLOAD: usize = 1 << 20;
-
 fn server(bus: &Bus) -> Finding {
     let info = bus.client().server_info();
     let server = format!("NATS {} at {}", info.version, bus.address());
-    if !info.jetstream && info.cluster.is_none() {
+    if bus.lacks_jetstream() {
         Finding::fail(
             format!("{server} has no JetStream"),
-            "start it with --jetstream",
+            "start it with --jetstream, or on a leaf node name the hub's domain with --js-domain",
         )
-    } else if info.max_payload < LEAST_PAYLOAD {
-        let message = format!("{server} takes messages of only {} bytes", info.max_payload);
-        Finding::fail(message, "set max_payload to 1MB or more")
     } else {
         Finding::ok(server)
     }
@@ -183,7 +183,7 @@ fn render(Row { check, finding }: &Row) -> String {
         word(check)
     );
     if let Some(advice) = &finding.advice {
-        text += &format!("{:19}-> {advice}\n", "");
+        text += &format!("{:19}-> {}\n", "", advice.replace(char::is_control, " "));
     }
     text
 }

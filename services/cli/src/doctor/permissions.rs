@@ -54,7 +54,10 @@ async fn granted(bus: &Bus) -> Option<Permissions> {
 }
 
 fn may_write_the_queue(bus: &Bus, publish: Option<&Rules>) -> bool {
-    permits(publish, &Store::Queue.key(bus.namespace(), "key"))
+    permits(
+        publish,
+        &bus.route(Store::Queue.key(bus.namespace(), "key")),
+    )
 }
 
 pub(super) async fn is_service(bus: &Bus) -> bool {
@@ -75,7 +78,7 @@ pub(super) async fn check(bus: &Bus) -> Finding {
         let advice = "let it publish to $SYS.REQ.USER.INFO and subscribe to _INBOX.>";
         return Finding::warn("NATS does not say what this login may do", advice);
     };
-    let read = format!("$JS.API.STREAM.MSG.GET.{}", namespace.job_events_stream());
+    let read = bus.api_subject(&format!("STREAM.MSG.GET.{}", namespace.job_events_stream()));
     let to_publish = [namespace.submit(), namespace.api("job.get"), read];
     let to_publish = to_publish.iter().map(|subject| (publish.as_ref(), subject));
     let events = namespace.job_events();

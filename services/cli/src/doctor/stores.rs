@@ -9,20 +9,25 @@ use serde_json::json;
 use super::{Finding, Level};
 
 /// The share of a store above which submits or uploads are about to fail.
-const NEARLY_FULL: f64 = 0.9;
+pub(super) const NEARLY_FULL: f64 = 0.9;
 
-pub(super) async fn check(bus: &Bus) -> Vec<Finding> {
-    // A client may not look at the buckets.
+/// A client may not look at the buckets.
+pub(super) async fn visible(bus: &Bus) -> Vec<Store> {
     let is_service = super::permissions::is_service(bus).await;
     let is_bucket = |store: &Store| matches!(store, Store::Queue | Store::State);
     let stores = Store::ALL
         .into_iter()
         .filter(|store| is_service || !is_bucket(store));
+    stores.collect()
+}
+
+pub(super) async fn check(bus: &Bus) -> Vec<Finding> {
+    let stores = visible(bus).await.into_iter();
     let findings = join_all(stores.map(|store| examine(bus, store))).await;
     let is_missing = |f: &Finding| f.level == Level::Fail && f.message.ends_with("does not exist");
     if findings.iter().all(is_missing) {
         let message = format!("the namespace {} has no streams", bus.namespace());
-        let advice = "check --namespace, or start `plimsoll monitor` and `plimsoll distributor`";
+        let advice = "check --namespace, or start `plimsoll monitor` and `plimsoll distributor`, and read their logs";
         return vec![Finding::fail(message, advice)];
     }
     findings
@@ -33,7 +38,7 @@ async fn examine(bus: &Bus, store: Store) -> Finding {
     let info: Info = match bus.api(&format!("STREAM.INFO.{name}"), json!({})).await {
         Ok(info) => info,
         Err(StoreError::Missing) => {
-            let advice = "restart the distributor, which creates it";
+            let advice = "a running service makes it again; if none does, its log says why";
             return Finding::fail(format!("{name} does not exist"), advice);
         }
         Err(error) => {
@@ -52,7 +57,15 @@ async fn examine(bus: &Bus, store: Store) -> Finding {
         .map(|p| &*p.name)
         .collect();
     let is_full = room.is_some_and(|room| used.0 as f64 > NEARLY_FULL * room as f64);
-    if store == Store::Jobs && is_full {
+    // Through a leaf node, the stream's servers are others than the one that is connected.
+    let is_clustered = info
+        .cluster
+        .as_ref()
+        .is_some_and(|cluster| cluster.name.is_some());
+    if info.config.sealed {
+        let advice = "it takes no more messages: delete it, and a service makes it again";
+        Finding::fail(format!("{name} is sealed"), advice)
+    } else if store == Store::Jobs && is_full {
         let advice = "the queue is full or no distributor runs: add nodes, or start one";
         Finding::fail(
             format!("{name} is nearly full at {used}, and will refuse jobs"),
@@ -67,7 +80,7 @@ async fn examine(bus: &Bus, store: Store) -> Finding {
     } else if !behind.is_empty() {
         let message = format!("{name} is not up to date on {}", behind.join(", "));
         Finding::warn(message, "bring that server back before stopping another")
-    } else if replicas < 3 && bus.client().server_info().cluster.is_some() {
+    } else if replicas < 3 && is_clustered {
         let message = format!("{name} would not survive the loss of a server");
         Finding::warn(message, "start the distributor with --replicas 3")
     } else {

@@ -3,35 +3,33 @@
 //! A consumer can go quiet after a restart or an election, and a delivery can be lost on the way.
 //! At any such doubt the feed makes a new one, which starts at the first message that is still owed.
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
 use async_nats::{Message, StatusCode};
 use futures_util::StreamExt;
 use plimsoll_bus::{Bus, Store, StoreError};
 use plimsoll_protocol::Timestamp;
 use plimsoll_wire::Epoch;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::{sync::mpsc, task::JoinSet};
-use tracing::debug;
+use tracing::warn;
 
-use super::{Restart, encode};
+use super::{
+    Restart,
+    consumer::{self, Consumer},
+    encode,
+};
 
 const BATCH: usize = 512;
 /// The server idles between pulls, so a replay asks for more at a time.
 const REPLAY_BATCH: usize = 8192;
-const BATCH_BYTES: usize = 8 << 20;
+/// The most that a pull brings, and the least that this is lowered to. A server cuts off a client
+/// for which more than its `max_pending` is waiting.
+const BATCH_BYTES: (usize, usize) = (8 << 20, 64 << 10);
 /// The server answers each pull within this time, if only to say that it has nothing.
 const PULL_LASTS: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_millis(2500);
 const RETRY: Duration = Duration::from_millis(100);
-/// After this the server forgets a reader that was left behind.
-const ABANDONED: Duration = Duration::from_secs(60);
-/// An acknowledgement was lost if none comes in this time.
-const ACK_WAIT: Duration = Duration::from_secs(15);
-/// A message is unacknowledged while it is in intake, and while it follows a chain into the bucket.
-const MAX_UNACKNOWLEDGED: usize = 65_536;
-const CONSUMER_PREFIX: &str = "distributor-";
 
 pub(super) struct Delivery {
     pub seq: u64,
@@ -81,6 +79,7 @@ impl Feed {
             sender,
             read: 0,
             caught_up: 0,
+            batch_bytes: BATCH_BYTES.0,
         };
         let mut task = JoinSet::new();
         task.spawn(reader.run());
@@ -116,34 +115,31 @@ struct Reader {
     read: u64,
     /// The stream's last sequence when the consumer was made.
     caught_up: u64,
+    batch_bytes: usize,
 }
 
 impl Reader {
     async fn run(mut self) {
         loop {
-            match self.create().await {
-                Ok(consumer) => drop(self.pull(&consumer).await),
+            let connects = self.bus.connects();
+            let error = match self.create().await {
+                Ok(consumer) => self.pull(&consumer).await.unwrap_err(),
                 Err(StoreError::Missing) => return,
-                Err(error) => debug!("cannot read {}: {error}", self.stream),
-            }
+                Err(error) => error,
+            };
+            let what = format!("cannot consume {}", self.stream);
+            self.bus.report(what, &error);
             tokio::time::sleep(RETRY).await;
+            if self.bus.connects() != connects {
+                self.batch_bytes = (self.batch_bytes / 2).max(BATCH_BYTES.1);
+            }
         }
     }
 
-    async fn create(&mut self) -> Result<String, StoreError> {
-        #[derive(Deserialize)]
-        struct Created {
-            name: String,
-        }
-        let stream = &self.stream;
-        let mut config = json!({
-            "ack_policy": "none",
-            "mem_storage": true,
-            "num_replicas": 1,
-            "inactive_threshold": ABANDONED.as_nanos() as u64,
-        });
+    async fn create(&mut self) -> Result<Consumer, StoreError> {
+        let mut config = consumer::reader();
         match self.mode {
-            Mode::WorkQueue(epoch) => config = self.replace_work_queue_consumer(epoch).await?,
+            Mode::WorkQueue(epoch) => config = consumer::worker(&self.bus, epoch).await?,
             _ if self.read > 0 => {
                 config["deliver_policy"] = "by_start_sequence".into();
                 config["opt_start_seq"] = (self.read + 1).into();
@@ -159,86 +155,68 @@ impl Reader {
             return Err(StoreError::Missing);
         }
         self.caught_up = last;
-        let api = match config["durable_name"].as_str() {
-            Some(name) => format!("CONSUMER.CREATE.{stream}.{name}"),
-            None => format!("CONSUMER.CREATE.{stream}"),
-        };
-        let Created { name } = self
-            .bus
-            .api(&api, json!({ "stream_name": stream, "config": config }))
-            .await?;
-        Ok(name)
+        consumer::create(&self.bus, self.store, config).await
     }
 
-    /// A work queue allows one consumer. Deleting a predecessor's frees what that one had taken.
-    async fn replace_work_queue_consumer(&self, epoch: Epoch) -> Result<Value, StoreError> {
-        #[derive(Deserialize)]
-        struct Names {
-            consumers: Option<Vec<String>>,
-        }
-        let stream = &self.stream;
-        let names: Names = self
-            .bus
-            .api(&format!("CONSUMER.NAMES.{stream}"), json!({}))
-            .await?;
-        for name in names.consumers.unwrap_or_default() {
-            let owner = name
-                .strip_prefix(CONSUMER_PREFIX)
-                .and_then(|rest| rest.split('-').next()?.parse().ok());
-            if owner.is_some_and(|owner| Epoch(owner) <= epoch) {
-                self.bus
-                    .api::<Value>(&format!("CONSUMER.DELETE.{stream}.{name}"), Value::Null)
-                    .await?;
-            }
-        }
-        Ok(json!({
-            // A new name each time, so that an old acknowledgement cannot meet a new delivery.
-            "durable_name": format!("{CONSUMER_PREFIX}{}-{}", epoch.0, plimsoll_bus::clock::wall().unix_millis()),
-            "ack_policy": "explicit",
-            "ack_wait": ACK_WAIT.as_nanos() as u64,
-            "max_ack_pending": MAX_UNACKNOWLEDGED,
-            "mem_storage": true,
-        }))
-    }
-
-    /// Passes messages on for as long as the consumer can be trusted.
-    async fn pull(&mut self, consumer: &str) -> Option<std::convert::Infallible> {
+    /// Passes messages on for as long as the consumer can be trusted, and then says why not.
+    async fn pull(&mut self, consumer: &Consumer) -> Result<Infallible, StoreError> {
         let client = self.bus.client().clone();
         let inbox = client.new_inbox();
-        let mut answers = client.subscribe(format!("{inbox}.*")).await.ok()?;
-        let next = format!("$JS.API.CONSUMER.MSG.NEXT.{}.{consumer}", self.stream);
-        let batch = match self.mode {
+        let mut answers = client
+            .subscribe(format!("{inbox}.*"))
+            .await
+            .map_err(doubt)?;
+        let next = format!("CONSUMER.MSG.NEXT.{}.{}", self.stream, consumer.name);
+        let next = self.bus.api_subject(&next);
+        let wanted = match self.mode {
             Mode::All => REPLAY_BATCH,
             Mode::WorkQueue(_) | Mode::Latest => BATCH,
         };
-        let request = encode(
-            &json!({ "batch": batch, "max_bytes": BATCH_BYTES, "expires": PULL_LASTS.as_nanos() as u64 }),
-        );
-        let (connects, mut delivered) = (self.bus.connects(), 0);
-        for pull in 0_u64.. {
-            (self.bus.is_connected() && self.bus.connects() == connects).then_some(())?;
-            let reply = format!("{inbox}.{pull}");
-            client
-                .publish_with_reply(next.clone(), reply.clone(), request.clone())
-                .await
-                .ok()?;
-            let full = delivered + batch as u64;
-            while delivered < full {
-                let message = tokio::time::timeout(SILENCE, answers.next()).await.ok()??;
+        let most = consumer.config.max_batch.unwrap_or(wanted).clamp(1, wanted);
+        let (connects, mut delivered, mut pulls) = (self.bus.connects(), 0, 0_u64);
+        // A message that is larger than a whole pull stays first in line, so it is fetched alone.
+        let mut is_oversized = false;
+        loop {
+            if !self.bus.is_connected() || self.bus.connects() != connects {
+                return Err(doubt("the connection was lost"));
+            }
+            let (batch, bytes) = match std::mem::take(&mut is_oversized) {
+                true => (1, 0),
+                false => (most, self.batch_bytes),
+            };
+            let expires = PULL_LASTS.as_nanos() as u64;
+            let request =
+                encode(&json!({ "batch": batch, "max_bytes": bytes, "expires": expires }));
+            pulls += 1;
+            let reply = format!("{inbox}.{pulls}");
+            let sent = client.publish_with_reply(next.clone(), reply.clone(), request);
+            sent.await.map_err(doubt)?;
+            let before = delivered;
+            while delivered < before + batch as u64 {
+                let message = tokio::time::timeout(SILENCE, answers.next()).await;
+                let message = message.ok().flatten().ok_or_else(|| doubt("timed out"))?;
                 let Some(stamp) = message.reply.as_deref().and_then(Stamp::parse) else {
-                    match (message.status, message.description.as_deref()) {
+                    match (
+                        message.status,
+                        message.description.as_deref().unwrap_or_default(),
+                    ) {
                         _ if *message.subject != *reply => continue,
-                        (Some(StatusCode::TIMEOUT), _) => break,
-                        (_, Some(why))
-                            if why.contains("MaxBytes") || why.contains("Leadership") =>
-                        {
-                            break;
+                        (Some(StatusCode::TIMEOUT), _) => {}
+                        (_, why) if why.contains("Leadership") || why.contains("Completed") => {}
+                        (_, why) if why.contains("MaxBytes") => is_oversized = delivered == before,
+                        (_, why) if why.contains("Deleted") => {
+                            warn!("the consumer of {} was deleted", self.stream);
+                            return Err(doubt(why));
                         }
-                        _ => return None,
+                        (_, "") => return Err(StoreError::nobody_listens()),
+                        (_, why) => return Err(doubt(why)),
                     }
+                    break;
                 };
                 delivered += 1;
-                (stamp.delivery == delivered).then_some(())?;
+                if stamp.delivery != delivered {
+                    return Err(doubt("a delivery was lost"));
+                }
                 self.read = self.read.max(stamp.seq);
                 let again = stamp.tries > 1 || stamp.seq <= self.caught_up;
                 self.sender
@@ -249,11 +227,14 @@ impl Reader {
                         message,
                     })
                     .await
-                    .ok()?;
+                    .map_err(doubt)?;
             }
         }
-        None
     }
+}
+
+fn doubt(cause: impl ToString) -> StoreError {
+    StoreError::NoAnswer(cause.to_string())
 }
 
 /// What a delivery's reply subject says about it.

@@ -1,19 +1,27 @@
 //! Runs the logic against NATS for one time in office.
 
 mod api;
+mod consumer;
 pub(crate) mod depot;
 mod feed;
 mod keys;
+mod limits;
 mod pipe;
 mod recovery;
 mod requests;
+mod rescue;
 
-use std::{collections::HashMap, pin::Pin, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    pin::{Pin, pin},
+    sync::Arc,
+    time::Duration,
+};
 
-use async_nats::{Message, Subject, SubscribeError, Subscriber};
+use async_nats::{Message, Subject, SubscribeError};
 use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt};
-use plimsoll_bus::{Bus, Guard, Leadership, Store, clock};
+use futures_util::{FutureExt, StreamExt, future::FusedFuture};
+use plimsoll_bus::{Bus, Ended, Guard, Leadership, Messages, Store, StoreSettings, clock};
 use plimsoll_protocol::{JobEvent, JobId};
 use plimsoll_wire::{
     Epoch, Seq,
@@ -41,6 +49,8 @@ const LAST_WRITES: Duration = Duration::from_millis(500);
 pub(crate) enum Restart {
     #[error("{0} was deleted")]
     StoreGone(String),
+    #[error("{0}")]
+    Ended(Ended),
     #[error("cannot subscribe: {0}")]
     Subscribe(#[from] SubscribeError),
 }
@@ -77,7 +87,7 @@ type Visit = Box<dyn FnOnce(&mut Core) + Send>;
 struct Driver<'a> {
     bus: &'a Bus,
     lead: &'a Leadership,
-    core: Core,
+    core: &'a mut Core,
     pipe: Pipe,
     /// Every request but the writes of records and events.
     requests: requests::Requests,
@@ -89,7 +99,7 @@ struct Driver<'a> {
 }
 
 struct Sources {
-    frames: Subscriber,
+    frames: Messages,
     jobs: Feed,
     node_events: Feed,
     visits: mpsc::Receiver<Visit>,
@@ -101,24 +111,56 @@ pub(crate) async fn serve(
     lead: &Leadership,
     depot: &depot::Site,
     settings: Settings,
+    stores: &StoreSettings,
+    shutdown: Pin<&mut impl Future<Output = ()>>,
+) -> Result<(), Restart> {
+    let mut shutdown = pin!(shutdown.fuse());
+    let epoch = Epoch(lead.epoch());
+    let settings = limits::fit(bus, settings).await;
+    let mut core = Core {
+        logic: Distributor::new(settings, epoch, clock::now(), clock::wall()),
+        waiters: HashMap::new(),
+        requests: HashMap::new(),
+        tickets: 0,
+    };
+    let restart = tokio::select! {
+        biased;
+        ended = lead.ended() => Restart::Ended(ended),
+        served = hold_office(bus, lead, depot, &mut core, shutdown.as_mut()) => match served {
+            Ok(()) => return Ok(()),
+            Err(restart) => restart,
+        },
+    };
+    if shutdown.is_terminated() {
+        return Ok(());
+    }
+    tokio::select! {
+        () = rescue::run(bus, stores, &core.logic) => Err(restart),
+        () = shutdown => Ok(()),
+    }
+}
+
+async fn hold_office(
+    bus: &Bus,
+    lead: &Leadership,
+    depot: &depot::Site,
+    core: &mut Core,
     mut shutdown: Pin<&mut impl Future<Output = ()>>,
 ) -> Result<(), Restart> {
     let epoch = Epoch(lead.epoch());
-    let max_log_bytes = settings.max_log_bytes;
-    let mut logic = Distributor::new(settings, epoch, clock::now(), clock::wall());
+    let max_log_bytes = core.logic.settings().max_log_bytes;
     let began = clock::now();
     let node_events = tokio::select! {
-        feed = recovery::recover(bus, epoch, &mut logic) => feed?,
+        feed = recovery::recover(bus, epoch, &mut core.logic) => feed?,
         () = &mut shutdown => return Ok(()),
     };
-    let (jobs, took) = (views::status(&logic).queued, clock::now().since(began));
+    let (jobs, took) = (views::status(&core.logic).queued, clock::now().since(began));
     info!("recovered {jobs} jobs in {:.2} s", took.as_secs_f64());
 
     let (visitor, visits) = mpsc::channel(BATCH);
     let mut sources = Sources {
         frames: bus
-            .client()
-            .subscribe(Channel::Reports.of_all(bus.namespace()))
+            .subscribe_whole(Channel::Reports.of_all(bus.namespace()))
             .await?,
         jobs: Feed::jobs(bus, epoch),
         node_events,
@@ -141,12 +183,7 @@ pub(crate) async fn serve(
     let mut driver = Driver {
         bus,
         lead,
-        core: Core {
-            logic,
-            waiters: HashMap::new(),
-            requests: HashMap::new(),
-            tickets: 0,
-        },
+        core,
         pipe: Pipe::open(bus).await?,
         requests: requests::Requests::new(bus),
         acks: HashMap::new(),
@@ -192,7 +229,7 @@ impl Driver<'_> {
                 Some(frame) = sources.frames.next() => self.on_frame(&frame),
                 Some(input) = self.requests.next() => input.into_iter().for_each(|input| self.core.handle(input)),
                 event = sources.node_events.next() => self.on_node_event(event?),
-                Some(visit) = sources.visits.recv() => visit(&mut self.core),
+                Some(visit) = sources.visits.recv() => visit(self.core),
                 job = sources.jobs.next(), if self.core.logic.wants_jobs() => self.on_job(job?),
                 () = clock::sleep_until(Some(timeout)) => {}
             }
@@ -230,7 +267,7 @@ impl Driver<'_> {
         }
         if let Ok(visit) = sources.visits.try_recv() {
             any = true;
-            visit(&mut self.core);
+            visit(self.core);
         }
         if let Some(job) = self
             .core
@@ -254,7 +291,7 @@ impl Driver<'_> {
                     expected,
                     record,
                 } => {
-                    let subject = Store::Queue.key(namespace, &keys::job(seq));
+                    let subject = bus.route(Store::Queue.key(namespace, &keys::job(seq)));
                     self.pipe.write(
                         subject,
                         encode(&record),
@@ -278,7 +315,7 @@ impl Driver<'_> {
                     }
                 }
                 Action::Send { node, frame } => {
-                    bus.publish_lossy(Channel::Orders.of(namespace, &node), encode(&frame));
+                    bus.publish_in_parts(Channel::Orders.of(namespace, &node), encode(&frame));
                 }
                 Action::Done { ticket, result } => {
                     if let Some(query) = self.core.requests.remove(&ticket) {

@@ -5,24 +5,19 @@ use std::{
     time::Duration,
 };
 
-use async_nats::{Message, SubscribeError, Subscriber};
+use async_nats::{Message, StatusCode, SubscribeError, Subscriber};
 use bytes::Bytes;
-use plimsoll_bus::{Bus, Guard, clock};
+use plimsoll_bus::{Bus, Guard, Store, StoreError, clock};
 use plimsoll_flow::Moment;
 
 use plimsoll_wire::Seq;
 use serde::Deserialize;
-use tracing::{debug, warn};
 
 use super::{ready, requests::RETRY_AFTER};
 use crate::logic::{Failed, Input, Ticket};
 
 /// A write takes about a millisecond. One that takes this long has probably met an election.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// A refusal that does not pass, such as a full disk, is logged this often.
-const WARN_EVERY: Duration = Duration::from_secs(10);
-/// JetStream's codes for a compare-and-set that failed.
-const MISMATCH: [u64; 2] = [10071, 10164];
 
 pub(super) enum Pending {
     Write(Seq),
@@ -40,6 +35,13 @@ impl Pending {
         }
     }
 
+    fn store(&self) -> Store {
+        match self {
+            Self::Write(_) => Store::Queue,
+            Self::Publish(_) => Store::JobEvents,
+        }
+    }
+
     pub(super) fn failure(self) -> Input {
         self.answer(Err(Failed))
     }
@@ -54,7 +56,6 @@ pub(super) struct Pipe {
     in_flight: BTreeMap<u64, (Moment, Pending)>,
     /// Failures that are kept back a little, so that the retries do not spin.
     failed: VecDeque<(Moment, Pending)>,
-    quiet_until: Moment,
 }
 
 impl Pipe {
@@ -67,7 +68,6 @@ impl Pipe {
             sent: 0,
             in_flight: BTreeMap::new(),
             failed: VecDeque::new(),
-            quiet_until: Moment::ZERO,
         })
     }
 
@@ -93,8 +93,8 @@ impl Pipe {
                 self.in_flight
                     .insert(self.sent, (clock::now() + PATIENCE, pending)),
             ),
-            Some(Err(error)) => self.refuse(pending, &error.to_string()),
-            None => self.fail(pending),
+            Some(Err(error)) => self.fail(pending, &StoreError::NoAnswer(error.to_string())),
+            None => self.fail(pending, &StoreError::NoAnswer("NATS takes no more".into())),
         }
     }
 
@@ -103,44 +103,28 @@ impl Pipe {
         struct Ack {
             #[serde(default)]
             seq: u64,
-            error: Option<Refusal>,
-        }
-        #[derive(Deserialize)]
-        struct Refusal {
-            #[serde(default)]
-            err_code: u64,
-            description: String,
+            error: Option<async_nats::jetstream::Error>,
         }
         let number = reply.subject.rsplit('.').next()?.parse().ok()?;
         let (_, pending) = self.in_flight.remove(&number)?;
-        match serde_json::from_slice(&reply.payload) {
-            Ok(Ack {
-                seq: seq @ 1..,
-                error: None,
-            }) => return Some(pending.answer(Ok(seq))),
+        let error = match serde_json::from_slice(&reply.payload) {
             Ok(Ack {
                 error: Some(error), ..
-            }) if !MISMATCH.contains(&error.err_code) => {
-                self.refuse(pending, &error.description);
+            }) => error.into(),
+            // A repeat of a message that the replicas have yet to agree on.
+            Ok(Ack { seq: 0, .. }) => StoreError::Conflict,
+            Ok(Ack { seq, .. }) => return Some(pending.answer(Ok(seq))),
+            Err(_) if reply.status == Some(StatusCode::NO_RESPONDERS) => {
+                StoreError::nobody_listens()
             }
-            _ => {
-                debug!("a write failed: {:?} {:?}", reply.status, reply.payload);
-                self.fail(pending);
-            }
-        }
+            Err(error) => StoreError::NoAnswer(error.to_string()),
+        };
+        self.fail(pending, &error);
         None
     }
 
-    fn refuse(&mut self, pending: Pending, why: &str) {
-        let now = clock::now();
-        if now >= self.quiet_until {
-            self.quiet_until = now + WARN_EVERY;
-            warn!("a write was refused, and will be tried again: {why}");
-        }
-        self.fail(pending);
-    }
-
-    fn fail(&mut self, pending: Pending) {
+    fn fail(&mut self, pending: Pending, error: &StoreError) {
+        self.bus.write_failed(pending.store(), error);
         self.failed.push_back((clock::now() + RETRY_AFTER, pending));
     }
 
@@ -161,6 +145,10 @@ impl Pipe {
                 .first_entry()
                 .filter(|e| e.get().0 <= now)
                 .map(|e| e.remove())
+                .inspect(|(_, pending)| {
+                    let silence = StoreError::NoAnswer("timed out".into());
+                    self.bus.write_failed(pending.store(), &silence);
+                })
         };
         let due = self
             .failed

@@ -109,9 +109,8 @@ async fn persist<T, F: Future<Output = Result<T, StoreError>>>(
     request: impl Fn() -> F,
 ) -> Result<T, Restart> {
     loop {
-        match request().await {
-            Ok(value) => return Ok(value),
-            Err(error) => warn!("waiting for {}: {error}", store.name(bus.namespace())),
+        if let Ok(value) = request().await {
+            return Ok(value);
         }
         if let Err(StoreError::Missing) = bus.extent(store).await {
             return Err(Restart::StoreGone(store.name(bus.namespace())));

@@ -2,10 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use async_nats::Request;
 use plimsoll_bus::{Bus, Store, StoreError};
 use plimsoll_protocol::{JobEvent, JobId};
-use plimsoll_wire::{Roster, RosterRequest, subjects};
+use plimsoll_wire::{Roster, RosterRequest, Seq, subjects};
 use serde_json::json;
 use tokio::{sync::Semaphore, task::JoinSet};
 use tracing::debug;
@@ -65,8 +64,7 @@ impl Requests {
 async fn perform(bus: &Bus, action: Action) -> Option<Input> {
     Some(match action {
         Action::Read { seq } => {
-            let key = Store::Queue.key(bus.namespace(), &keys::job(seq));
-            let found = with_back_off(bus.read_last(Store::Queue, &key)).await;
+            let found = with_back_off(read_record(bus, seq)).await;
             Input::Read {
                 seq,
                 result: found.map(|found| found.map(entry)),
@@ -113,6 +111,15 @@ async fn with_back_off<T>(
     }
 }
 
+/// A job whose record is absent is dropped. If the whole bucket was lost, it is kept for the rescue.
+async fn read_record(bus: &Bus, seq: Seq) -> Result<Option<plimsoll_bus::Record>, StoreError> {
+    let key = Store::Queue.key(bus.namespace(), &keys::job(seq));
+    match bus.read_last(Store::Queue, &key).await? {
+        None if bus.is_replaced(Store::Queue).await? => Err(StoreError::Missing),
+        found => Ok(found),
+    }
+}
+
 fn entry(found: plimsoll_bus::Record) -> Entry {
     keys::entry(found.seq, &found.subject, &found.payload)
 }
@@ -140,7 +147,7 @@ pub(super) async fn last_event(
 
 /// A setting is lifted by a record that says so, never by a purge: after a crash, NATS can bring
 /// back an older value of a key that was purged.
-async fn save_setting(bus: &Bus, setting: &Setting) -> Result<(), StoreError> {
+pub(super) async fn save_setting(bus: &Bus, setting: &Setting) -> Result<(), StoreError> {
     let (key, record) = match setting {
         Setting::Drain(node, Some(drain)) => (keys::drain(node), json!(drain)),
         Setting::Drain(node, None) => (keys::drain(node), json!({"v": FORMAT, "undone": true})),
@@ -181,10 +188,7 @@ async fn save_kind(bus: &Bus, name: &str, record: Option<&KindRecord>) -> Result
 
 async fn ask_roster(bus: &Bus, request: &RosterRequest) -> Option<Roster> {
     bus.is_connected().then_some(())?;
-    let request = Request::new().payload(encode(request));
-    let reply = bus
-        .client()
-        .send_request(subjects::roster(bus.namespace()), request);
+    let reply = bus.request_in_parts(subjects::roster(bus.namespace()), encode(request));
     let reply = tokio::time::timeout(ROSTER_PATIENCE, reply)
         .await
         .ok()?

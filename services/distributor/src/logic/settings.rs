@@ -14,6 +14,8 @@ pub struct Settings {
     /// How long a node's exclusive attempts may run without word from a distributor.
     pub exclusive_lease: Duration,
     pub max_job_bytes: usize,
+    /// A `finished` must fit one NATS message, inside a record.
+    pub max_result_bytes: usize,
     /// What is kept of an attempt's stdout, and again of its stderr.
     pub max_log_bytes: u64,
     /// At either of these the distributor stops reading the jobs stream.
@@ -33,6 +35,7 @@ impl Default for Settings {
             control: Control::default(),
             exclusive_lease: Duration::from_secs(60),
             max_job_bytes: MAX_JOB_BYTES,
+            max_result_bytes: 900 << 10,
             max_log_bytes: plimsoll_wire::depot::MAX_LOG_BYTES,
             max_queued: 1_000_000,
             max_queued_bytes: 1 << 30,

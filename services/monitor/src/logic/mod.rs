@@ -87,6 +87,8 @@ pub struct Monitor {
     next_probe: Moment,
     last_echo: Option<Moment>,
     changes: Changes,
+    /// A page of the roster is about this large at most, or else has a single member.
+    pub(crate) page_bytes: usize,
     /// Unknown until a distributor has asked for the roster.
     restricted: Option<BTreeMap<NodeName, StateChange>>,
     restricted_stamp: (Epoch, u64),
@@ -105,6 +107,7 @@ impl Monitor {
             next_probe: Moment::ZERO,
             last_echo: None,
             changes: Changes::default(),
+            page_bytes: queries::PAGE_BYTES,
             restricted: None,
             restricted_stamp: Default::default(),
         }

@@ -13,8 +13,8 @@ use super::{
     node::{Node, joined},
 };
 
-/// A page of the roster is about this large at most, or else has a single member.
-const PAGE_BYTES: usize = 512 << 10;
+/// Half of NATS's default `max_payload`.
+pub(super) const PAGE_BYTES: usize = 512 << 10;
 
 /// Nodes in the order of their latest change, so that a page costs only what is on it.
 #[derive(Debug, Default)]
@@ -66,7 +66,7 @@ impl Monitor {
         for (change, name) in self.changes.order.range(unseen) {
             if let Some(member) = self.nodes.get(name).and_then(|node| member(name, node)) {
                 bytes += largest_json(&member);
-                if bytes > PAGE_BYTES && !page.members.is_empty() {
+                if bytes > self.page_bytes && !page.members.is_empty() {
                     page.more = true;
                     break;
                 }

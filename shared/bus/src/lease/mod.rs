@@ -5,7 +5,10 @@ pub mod logic;
 use std::{fmt, pin::Pin, time::Duration};
 
 use plimsoll_flow::Moment;
-use tokio::{sync::watch, task::JoinHandle};
+use tokio::{
+    sync::watch,
+    task::{JoinHandle, JoinSet},
+};
 use tracing::{debug, info, warn};
 
 use self::logic::{Claim, Lease, Operation, Reply, Standing};
@@ -30,6 +33,23 @@ impl fmt::Display for Service {
     }
 }
 
+/// Why a term must end.
+#[derive(Debug)]
+pub enum Ended {
+    Deposed,
+    /// With the store's name.
+    StoreGone(String),
+}
+
+impl fmt::Display for Ended {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Deposed => f.write_str("the lease is lost"),
+            Self::StoreGone(name) => write!(f, "{name} was deleted"),
+        }
+    }
+}
+
 /// One term as the leader. A task renews the lease until this is dropped or released.
 pub struct Leadership {
     bus: Bus,
@@ -41,7 +61,8 @@ pub struct Leadership {
 
 impl Bus {
     /// Runs `serve` whenever this process leads, and stands by otherwise, until `shutdown`. `serve`
-    /// returns `Ok` once it has seen `shutdown`, or an error that says why it must start afresh.
+    /// returns `Ok` once it has seen `shutdown`, or an error that says why it must start afresh,
+    /// as it must after [`Leadership::ended`].
     pub async fn take_turns<S: Future<Output = ()>, Why: fmt::Display>(
         &self,
         service: Service,
@@ -49,32 +70,37 @@ impl Bus {
         mut shutdown: Pin<&mut S>,
         serve: impl AsyncFn(&Leadership, Pin<&mut S>) -> Result<(), Why>,
     ) -> Result<(), Error> {
+        let mut sharing = JoinSet::new();
+        sharing.spawn(self.clone().share_troubles(service));
+        tokio::select! {
+            ready = self.ensure_stores(stores) => ready?,
+            () = &mut shutdown => return Ok(()),
+        }
         loop {
             let lead = tokio::select! {
                 lead = self.lead(service, stores) => lead?,
                 () = &mut shutdown => return Ok(()),
             };
-            let stopping = tokio::select! {
-                ended = serve(&lead, shutdown.as_mut()) => {
-                    ended.inspect_err(|why| warn!("starting afresh: {why}")).is_ok()
-                }
-                () = lead.deposed() => false,
-            };
+            let served = serve(&lead, shutdown.as_mut()).await;
             lead.release().await;
-            if stopping {
-                return Ok(());
+            match served {
+                Ok(()) => return Ok(()),
+                Err(why) => warn!("starting afresh: {why}"),
+            }
+            tokio::select! {
+                ready = self.restore_stores(stores) => ready?,
+                () = &mut shutdown => return Ok(()),
             }
         }
     }
 
-    /// Sets up the stores, then stands by until this process leads.
+    /// Stands by until this process leads.
     async fn lead(&self, service: Service, stores: &StoreSettings) -> Result<Leadership, Error> {
-        self.ensure_stores(stores).await?;
         let mut lease = Lease::new(self.name().into(), fastrand::u64(..));
         let mut announced = false;
         let epoch = loop {
             if self.step(service, &mut lease).await == Some(StoreState::Missing) {
-                self.ensure_stores(stores).await?;
+                self.restore_stores(stores).await?;
             }
             match lease.standing() {
                 Standing::Leader { epoch, .. } if lease.is_valid(clock::now()) => break epoch,
@@ -89,21 +115,15 @@ impl Bus {
             }
         };
         info!(epoch, "{} is now the active {service}", self.name());
+        self.created().clear();
         let (publish, watched) = watch::channel(lease.clone());
         let bus = self.clone();
         let renewing = tokio::spawn(async move {
-            let renew = async {
-                while lease.standing() != Standing::Deposed {
-                    bus.step(service, &mut lease).await;
-                    publish.send_replace(lease.clone());
-                }
-            };
-            tokio::select! {
-                () = renew => warn!("no longer the active {service}"),
-                store = bus.until_a_store_is_missing() => {
-                    warn!("starting afresh: {} is missing", store.name(bus.namespace()));
-                }
+            while lease.standing() != Standing::Deposed {
+                bus.step(service, &mut lease).await;
+                publish.send_replace(lease.clone());
             }
+            warn!("no longer the active {service}");
         });
         Ok(Leadership {
             bus: self.clone(),
@@ -193,9 +213,18 @@ impl Leadership {
     }
 
     /// Waits until another has taken over, or a store is gone. Drop all state then.
-    async fn deposed(&self) {
-        let mut lease = self.lease.clone();
-        while lease.changed().await.is_ok() {}
+    pub async fn ended(&self) -> Ended {
+        let (mut lease, bus) = (self.lease.clone(), self.bus.clone());
+        // A task of its own, or it would be polled whenever the service is.
+        let mut watch = JoinSet::new();
+        watch.spawn(async move {
+            tokio::select! {
+                () = async { while lease.changed().await.is_ok() {} } => Ended::Deposed,
+                store = bus.until_a_store_is_replaced() => Ended::StoreGone(store.name(bus.namespace())),
+            }
+        });
+        let ended = watch.join_next().await.and_then(Result::ok);
+        ended.unwrap_or(Ended::Deposed)
     }
 
     /// Lets a standby take over at once. Stop acting first.

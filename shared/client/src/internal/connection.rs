@@ -5,11 +5,11 @@ use std::{
     time::Duration,
 };
 
-use async_nats::{Client, ConnectErrorKind, Event, connection::State, jetstream};
+use async_nats::{Client, ConnectErrorKind, connection::State};
 use plimsoll_protocol::{Namespace, NodeName};
-use tracing::{info, warn};
+use tracing::warn;
 
-use super::{Error, Settings, stranded::Silence};
+use super::{Error, Settings, Troubles, notices::Notices, stranded::Silence};
 
 /// Before this, compare-and-set is unsafe with replicas, and a server could delete a stream.
 pub const OLDEST_SERVER: (i64, i64, i64) = (2, 10, 23);
@@ -22,8 +22,14 @@ const PING_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_millis(500);
 /// Messages on their way to the socket: room for a few to each of a thousand nodes at once.
 const OUTBOX: usize = 8192;
-/// While waiting for NATS, one try in this many is logged.
-const TRIES_PER_WARNING: usize = 60;
+/// NATS's default `max_payload`, which Plimsoll's sizes are chosen for.
+const USUAL_PAYLOAD: usize = 1 << 20;
+/// Below this, an ordinary result or a list of a few nodes would not fit one message.
+pub const LEAST_PAYLOAD: usize = 64_000;
+/// A service's request that has been failing for this long is a trouble.
+const SERVICE_PATIENCE: Duration = Duration::from_secs(3);
+/// A command gives up by itself before this, unless it is one that waits.
+const CLIENT_PATIENCE: Duration = Duration::from_secs(12);
 
 /// Who is connecting. Each role has its own inboxes, so that NATS can keep replies private.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -45,12 +51,14 @@ impl Role {
 
 /// A connection that comes back by itself for as long as it is kept. Clones share it.
 #[derive(Clone)]
-pub struct Connection(Arc<Shared>);
+pub struct Connection(pub(super) Arc<Shared>);
 
-struct Shared {
+pub(super) struct Shared {
     client: Client,
-    jetstream: jetstream::Context,
-    namespace: Namespace,
+    settings: Settings,
+    /// What stands for `$JS.API`, if JetStream is in another domain or account.
+    api_prefix: Option<String>,
+    notices: Arc<Notices>,
     address: String,
     name: String,
     silence: Silence,
@@ -59,20 +67,57 @@ struct Shared {
 impl Connection {
     /// Tries each server once. For commands, whose user is waiting.
     pub async fn connect(settings: &Settings, role: Role) -> Result<Self, Error> {
+        let patience = match role {
+            Role::Client => CLIENT_PATIENCE,
+            _ => SERVICE_PATIENCE,
+        };
+        Self::open(settings, role, Troubles::new(patience)).await
+    }
+
+    /// A second connection for bulk data, which shares this one's troubles. Where NATS allows no
+    /// more connections, it is this one.
+    pub async fn second(&self) -> Result<Self, Error> {
+        let Notices { role, troubles, .. } = self.notices();
+        match Self::open(&self.0.settings, role.clone(), troubles.clone()).await {
+            Err(Error::Unreachable { cause, .. }) if cause.contains("connections exceeded") => {
+                warn!("files and output share one connection with all else: {cause}");
+                Ok(self.clone())
+            }
+            settled => settled,
+        }
+    }
+
+    async fn open(settings: &Settings, role: Role, troubles: Troubles) -> Result<Self, Error> {
         let (servers, options) = settings.options()?;
+        let api_prefix = settings.api_prefix()?;
         let address = settings.address();
         let host = rustix::system::uname();
         let host = host.nodename().to_string_lossy();
         let name = format!("{host}-{}", std::process::id());
-        let is_command = role == Role::Client;
+        let inbox_prefix = match (&role, &settings.inbox_prefix) {
+            // The depot answers a node nowhere else.
+            (Role::Node(_), _) | (_, None) => role.inbox_prefix(&settings.namespace),
+            (_, Some(prefix)) => prefix.clone(),
+        };
+        let notices = Arc::new(Notices {
+            role,
+            troubles,
+            connection: Default::default(),
+            is_leaving: Default::default(),
+            denial: Default::default(),
+        });
+        let listener = notices.clone();
         let connected = options
             .name(format!("plimsoll {name}"))
-            .custom_inbox_prefix(role.inbox_prefix(&settings.namespace))
+            .custom_inbox_prefix(inbox_prefix)
             .connection_timeout(CONNECT_TIMEOUT)
             .ping_interval(PING_INTERVAL)
             .client_capacity(OUTBOX)
             .reconnect_delay_callback(retry_delay)
-            .event_callback(move |event| async move { log(event, is_command) })
+            .event_callback(move |event| {
+                listener.on(event);
+                async {}
+            })
             .connect(servers)
             .await;
         let client = connected.map_err(|error| explain(&error, address.clone()))?;
@@ -81,25 +126,29 @@ impl Connection {
             let version = client.server_info().version;
             return Err(Error::OldServer { address, version });
         }
-        Ok(Self(Arc::new(Shared {
-            jetstream: jetstream::new(client.clone()),
+        let shared = Arc::new(Shared {
             client,
-            namespace: settings.namespace.clone(),
+            settings: settings.clone(),
+            api_prefix,
+            notices,
             address,
             name,
             silence: Silence::default(),
-        })))
+        });
+        let _ = shared.notices.connection.set(Arc::downgrade(&shared));
+        Ok(Self(shared))
     }
 
     /// Waits for NATS for as long as it takes. What waiting cannot mend, such as a wrong password,
     /// fails at once.
     pub async fn connect_patiently(settings: &Settings, role: Role) -> Result<Self, Error> {
-        let mut tries = 0;
+        let (mut tries, mut logged) = (0, String::new());
         loop {
             match Self::connect(settings, role.clone()).await {
                 Err(Error::Unreachable { address, cause }) => {
-                    if tries % TRIES_PER_WARNING == 0 {
+                    if cause != logged {
                         warn!("waiting for NATS at {address}: {cause}");
+                        logged = cause;
                     }
                 }
                 settled => return settled,
@@ -113,12 +162,49 @@ impl Connection {
         &self.0.client
     }
 
-    pub fn jetstream(&self) -> &jetstream::Context {
-        &self.0.jetstream
+    pub fn troubles(&self) -> &Troubles {
+        &self.0.notices.troubles
+    }
+
+    /// The subject of a call to JetStream's API, such as `STREAM.INFO.<name>`.
+    pub fn api_subject(&self, call: &str) -> String {
+        let prefix = self.0.api_prefix.as_deref().unwrap_or("$JS.API");
+        format!("{prefix}.{call}")
+    }
+
+    /// Where to publish a message that is to be stored under a subject. A bucket's subjects do not
+    /// cross a leaf node, other than behind the domain's prefix.
+    pub fn route(&self, subject: String) -> String {
+        match self.has_remote_jetstream() && subject.starts_with("$KV.") {
+            true => self.api_subject(&subject),
+            false => subject,
+        }
+    }
+
+    /// Whether JetStream is reached through a domain or a prefix.
+    pub fn has_remote_jetstream(&self) -> bool {
+        self.0.api_prefix.is_some()
+    }
+
+    /// Whether it is certain that no server will answer for JetStream. One of a cluster may leave
+    /// it to its peers.
+    pub fn lacks_jetstream(&self) -> bool {
+        let server = self.client().server_info();
+        !server.jetstream && server.cluster.is_none() && !self.has_remote_jetstream()
+    }
+
+    /// Halves a size that suits NATS's default `max_payload`, until it suits this server's.
+    pub fn fit(&self, bytes: usize) -> usize {
+        let payload = self.client().max_payload().max(LEAST_PAYLOAD / 2);
+        bytes / USUAL_PAYLOAD.div_ceil(payload).next_power_of_two()
+    }
+
+    pub(super) fn notices(&self) -> &Notices {
+        &self.0.notices
     }
 
     pub fn namespace(&self) -> &Namespace {
-        &self.0.namespace
+        &self.0.settings.namespace
     }
 
     /// The servers, without credentials.
@@ -137,6 +223,7 @@ impl Connection {
 
     pub fn is_connected(&self) -> bool {
         self.0.client.connection_state() == State::Connected
+            && !self.0.notices.is_leaving.load(Ordering::Relaxed)
     }
 
     /// Rises with each reconnect. Messages may have been missed whenever it does.
@@ -164,15 +251,11 @@ fn explain(error: &async_nats::ConnectError, address: String) -> Error {
         ConnectErrorKind::Tls => Error::Tls { address, cause },
         // A refused certificate, ours or the server's, comes as an error of the socket.
         _ if cause.to_lowercase().contains("certificate") => Error::Tls { address, cause },
+        // Such a server accepts the connection, and then says nothing.
+        kind if kind == ConnectErrorKind::TimedOut || cause.contains("got nothing") => {
+            let cause = format!("{cause} (if its TLS has `handshake_first`, give --tlsfirst)");
+            Error::Unreachable { address, cause }
+        }
         _ => Error::Unreachable { address, cause },
-    }
-}
-
-fn log(event: Event, is_command: bool) {
-    match event {
-        Event::Connected if !is_command => info!("connected to NATS"),
-        Event::Disconnected => warn!("lost the connection to NATS; trying again"),
-        Event::ServerError(error) => warn!("NATS says: {error}"),
-        _ => {}
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{OLDEST_SERVER, STORE_FORMAT};
+use super::{LEAST_PAYLOAD, OLDEST_SERVER, STORE_FORMAT};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -31,8 +31,16 @@ pub enum Error {
          {}.{}.{} or later", OLDEST_SERVER.0, OLDEST_SERVER.1, OLDEST_SERVER.2
     )]
     OldServer { address: String, version: String },
-    #[error("NATS at {address} has no JetStream for this account: start it with --jetstream")]
+    #[error(
+        "NATS at {address} has no JetStream for this account: start it with --jetstream, or on a \
+         leaf node name the hub's domain with --js-domain"
+    )]
     NoJetStream { address: String },
+    #[error(
+        "NATS's max_payload is {0} bytes for this login: raise it to {LEAST_PAYLOAD} at least, and \
+         better to 1MB"
+    )]
+    SmallPayload(usize),
     #[error("NATS refused to set up {store}: {cause}")]
     Store { store: String, cause: String },
     #[error(

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, time::SystemTime};
 
-use async_nats::{HeaderMap, Request, header::NATS_ROLLUP, jetstream::publish::PublishAck};
+use async_nats::{HeaderMap, Request, header::NATS_ROLLUP};
 use base64::{Engine, engine::general_purpose::URL_SAFE};
 use bytes::Bytes;
 use plimsoll_protocol::Timestamp;
@@ -144,7 +144,7 @@ impl Connection {
         let mut headers = HeaderMap::new();
         headers.insert(NATS_ROLLUP, "sub");
         let request = Request::new().headers(headers).payload(json.into());
-        let stored = self.ask::<PublishAck>(self.description_of(&object.name), request);
+        let stored = self.store(self.description_of(&object.name), request);
         stored.await.map(drop)
     }
 

@@ -6,7 +6,6 @@
 use async_nats::{
     HeaderMap, Request,
     header::{NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, NATS_ROLLUP, NATS_SEQUENCE},
-    jetstream::publish::PublishAck,
 };
 use bytes::Bytes;
 use serde_json::json;
@@ -27,6 +26,11 @@ impl Record {
 }
 
 impl Connection {
+    /// The most that one stored message carries. It divides [`PIECE_BYTES`].
+    pub fn chunk_bytes(&self) -> usize {
+        self.fit(PIECE_BYTES)
+    }
+
     /// Stores bytes at an offset, and returns the `after` of the next piece; the first has 0.
     /// A piece at offset 0 replaces the subject's earlier pieces, if it is longer than they are.
     /// [`StoreError::Missing`] says that the earlier pieces are gone.
@@ -38,34 +42,40 @@ impl Connection {
         bytes: Bytes,
         after: u64,
     ) -> Result<u64, StoreError> {
-        let write = async |after: u64| {
+        let (end, most) = (offset + bytes.len() as u64, self.chunk_bytes() as u64);
+        let write = async |at: u64, after: u64| {
+            let next = end.min(at + most);
             let mut headers = HeaderMap::new();
-            headers.insert(OFFSET, offset.to_string());
+            headers.insert(OFFSET, at.to_string());
             headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, after.to_string());
-            if offset == 0 && after > 0 {
+            if at == 0 && after > 0 {
                 headers.insert(NATS_ROLLUP, "sub");
             }
-            let request = Request::new().headers(headers).payload(bytes.clone());
-            let ack: PublishAck = self.ask(subject.to_owned(), request).await?;
-            Ok(ack.sequence)
+            let chunk = bytes.slice((at - offset) as usize..(next - offset) as usize);
+            let request = Request::new().headers(headers).payload(chunk);
+            Ok((next, self.store(subject.to_owned(), request).await?))
         };
-        match write(after).await {
-            Err(StoreError::Conflict) => {}
-            settled => return settled,
+        let (mut at, mut after) = (offset, after);
+        while at < end {
+            (at, after) = match write(at, after).await {
+                Err(StoreError::Conflict) => match self.read_last(store, subject).await? {
+                    Some(last) if last.span().end >= end => (end, last.seq),
+                    last if at == 0 => write(0, last.map_or(0, |last| last.seq)).await?,
+                    Some(last) if last.span().end > at => (last.span().end, last.seq),
+                    Some(_) => return Err(StoreError::Conflict),
+                    None => return Err(StoreError::Missing),
+                },
+                settled => settled?,
+            };
         }
-        match self.read_last(store, subject).await? {
-            Some(last) if last.span().end >= offset + bytes.len() as u64 => Ok(last.seq),
-            last if offset == 0 => write(last.map_or(0, |last| last.seq)).await,
-            Some(_) => Err(StoreError::Conflict),
-            None => Err(StoreError::Missing),
-        }
+        Ok(after)
     }
 
     /// The payload and sequence of a subject's first message at or after `seq`, without the cost of
     /// JSON. Any replica answers, so `None` proves nothing: ask [`Connection::read_matching`] then.
     pub async fn peek(&self, store: Store, subject: &str, seq: u64) -> Option<(Bytes, u64)> {
         self.is_connected().then_some(())?;
-        let api = format!("$JS.API.DIRECT.GET.{}", store.stream(self.namespace()));
+        let api = self.api_subject(&format!("DIRECT.GET.{}", store.stream(self.namespace())));
         let query = json!({"seq": seq, "next_by_subj": subject}).to_string();
         let reply = self.exchange(api, Request::new().payload(query.into()));
         let reply = reply.await.ok().filter(|reply| reply.status.is_none())?;

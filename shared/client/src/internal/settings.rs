@@ -50,10 +50,10 @@ impl fmt::Debug for Secret {
 #[cfg_attr(feature = "_clap", command(about = None, next_help_heading = "Connection"))]
 #[rustfmt::skip]
 pub struct Settings {
-    /// NATS servers, separated by commas
+    /// NATS servers, separated by commas [default: the context's, or nats://127.0.0.1:4222]
     #[cfg_attr(feature = "_clap", arg(long, global = true, env = "NATS_URL", hide_env_values = true))]
-    #[cfg_attr(feature = "_clap", arg(value_name = "URL", default_value = DEFAULT_SERVER))]
-    pub server: Secret,
+    #[cfg_attr(feature = "_clap", arg(value_name = "URL"))]
+    pub server: Option<Secret>,
     /// Keeps this cluster apart from others on the same servers
     #[cfg_attr(feature = "_clap", arg(long, global = true, env = "PLIMSOLL_NAMESPACE"))]
     #[cfg_attr(feature = "_clap", arg(value_name = "NAME", default_value_t))]
@@ -82,6 +82,18 @@ pub struct Settings {
     /// Private key of the client certificate
     #[cfg_attr(feature = "_clap", arg(long, global = true, env = "NATS_KEY", hide_env_values = true, value_name = "FILE", hide_short_help = true))]
     pub tlskey: Option<PathBuf>,
+    /// Begin with TLS, for a server that has `handshake_first`
+    #[cfg_attr(feature = "_clap", arg(long, global = true, alias = "tls-first", hide_short_help = true))]
+    pub tlsfirst: bool,
+    /// JetStream's domain, when it is behind a leaf node
+    #[cfg_attr(feature = "_clap", arg(long, global = true, alias = "domain", value_name = "DOMAIN", hide_short_help = true))]
+    pub js_domain: Option<String>,
+    /// The prefix under which JetStream's API is imported from another account
+    #[cfg_attr(feature = "_clap", arg(long, global = true, value_name = "PREFIX", hide_short_help = true))]
+    pub js_api_prefix: Option<String>,
+    /// Where replies go, for a login that may not use the usual inboxes. An agent ignores it
+    #[cfg_attr(feature = "_clap", arg(long, global = true, value_name = "PREFIX", hide_short_help = true))]
+    pub inbox_prefix: Option<String>,
 }
 
 impl Default for Settings {
@@ -97,7 +109,7 @@ impl Settings {
     /// Settings without credentials, unless the URL has some.
     pub fn new(server: impl Into<String>, namespace: Namespace) -> Self {
         Self {
-            server: Secret(server.into()),
+            server: Some(Secret(server.into())),
             namespace,
             user: None,
             password: None,
@@ -107,7 +119,31 @@ impl Settings {
             tlsca: None,
             tlscert: None,
             tlskey: None,
+            tlsfirst: false,
+            js_domain: None,
+            js_api_prefix: None,
+            inbox_prefix: None,
         }
+    }
+
+    pub(super) fn api_prefix(&self) -> Result<Option<String>, Error> {
+        let names = [
+            ("js-domain", &self.js_domain),
+            ("js-api-prefix", &self.js_api_prefix),
+            ("inbox-prefix", &self.inbox_prefix),
+        ];
+        let is_odd = |c: char| c.is_whitespace() || c.is_control() || "*>".contains(c);
+        let is_bad = |name: &str| name.contains(is_odd) || name.split('.').any(str::is_empty);
+        if let Some((flag, _)) = names.iter().find(|(_, n)| n.as_deref().is_some_and(is_bad)) {
+            let advice = format!("--{flag} takes a name without spaces, wildcards or stray dots");
+            return Err(Error::Settings(advice));
+        }
+        // As in the `nats` tool, a domain wins.
+        let of_domain = self
+            .js_domain
+            .as_ref()
+            .map(|name| format!("$JS.{name}.API"));
+        Ok(of_domain.or(self.js_api_prefix.clone()))
     }
 
     /// The servers without their credentials, for messages.
@@ -126,10 +162,11 @@ impl Settings {
         };
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let (mut servers, mut login) = (Vec::new(), (None, None));
-        let written = self.server.0.split(',').map(|text| text.trim().parse());
+        let urls = self.server.as_ref().map_or(DEFAULT_SERVER, Secret::expose);
+        let written = urls.split(',').map(|text| text.trim().parse());
         let written: Vec<ServerAddr> = written.collect::<Result<_, _>>().map_err(|_| invalid())?;
         // A comma in a password would cut its URL in two, of which only the second has the `@`.
-        let parts = self.server.0.split(',').map(str::trim);
+        let parts = urls.split(',').map(str::trim);
         let is_cut = |part: &str| part.contains('@') && !part.contains("://");
         if parts.skip(1).any(is_cut) {
             return Err(invalid());
@@ -184,6 +221,9 @@ impl Settings {
             }
             (None, None) => {}
             _ => return Err(Error::Settings("--tlscert and --tlskey go together".into())),
+        }
+        if self.tlsfirst {
+            options = options.tls_first();
         }
         Ok((servers, options))
     }

@@ -69,6 +69,20 @@ impl Store {
         }
     }
 
+    /// The store that keeps one of Plimsoll's subjects.
+    pub fn of(namespace: &Namespace, subject: &str) -> Self {
+        let mut tokens = subject.split('.');
+        match [(); 3].map(|()| tokens.next().unwrap_or_default()) {
+            ["$KV", bucket, _] if bucket == Self::State.name(namespace) => Self::State,
+            ["$KV", ..] => Self::Queue,
+            ["$O", ..] => Self::Files,
+            [_, "logs", _] => Self::Logs,
+            [_, "events", "node"] => Self::NodeEvents,
+            [_, "events", _] => Self::JobEvents,
+            _ => Self::Jobs,
+        }
+    }
+
     /// The subject of a key in this bucket.
     pub fn key(self, namespace: &Namespace, key: &str) -> String {
         format!("$KV.{}.{key}", self.name(namespace))

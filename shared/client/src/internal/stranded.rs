@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use async_nats::connection::State;
 use tracing::warn;
 
 use super::Connection;
@@ -49,18 +50,24 @@ impl Connection {
         let name = &left.server_name;
         warn!("no answer through the NATS server {name} for {PATIENCE:?}: trying another");
         for _ in 0..TRIES {
-            let connects = self.connects();
-            let reconnect = async {
-                self.client().force_reconnect().await.ok()?;
-                while self.connects() == connects || !self.is_connected() {
-                    tokio::time::sleep(Duration::from_millis(20)).await;
-                }
-                Some(self.client().server_info().server_id)
-            };
-            match tokio::time::timeout(RECONNECT, reconnect).await {
-                Ok(Some(server)) if server == left.server_id => {}
-                _ => return,
+            if self.reconnect().await.as_ref() != Some(&left.server_id) {
+                return;
             }
         }
+    }
+
+    /// Drops the connection, and gives the id of the server that it soon has in its place.
+    pub(super) async fn reconnect(&self) -> Option<String> {
+        let connects = self.connects();
+        let reconnect = async {
+            self.client().force_reconnect().await.ok()?;
+            while self.connects() == connects
+                || self.client().connection_state() != State::Connected
+            {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+            Some(self.client().server_info().server_id)
+        };
+        tokio::time::timeout(RECONNECT, reconnect).await.ok()?
     }
 }

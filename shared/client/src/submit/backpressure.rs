@@ -159,7 +159,7 @@ impl Level {
             last_seq: u64,
         }
         let stream = client.nats.namespace().jobs_stream();
-        let subject = format!("$JS.API.STREAM.INFO.{stream}");
+        let subject = client.nats.api_subject(&format!("STREAM.INFO.{stream}"));
         let reply = client.request(subject, Bytes::new(), ANSWER, "JetStream");
         let Info { config, state } = decode(&reply.await.ok()?).ok()?;
         Some(Self {

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Trouble;
 use crate::{Labels, NodeName, NodeState, Size, extensible::fields};
 
 /// The reply of `status`.
@@ -17,6 +18,12 @@ pub struct Status {
     /// The active monitor, if one has answered lately.
     pub monitor: Option<String>,
     pub version: String,
+    /// Whether the queue is at one of its limits, so that new jobs wait in the submit buffer.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub full: bool,
+    /// What the services cannot get NATS to do.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub troubles: Vec<Trouble>,
 }
 
 /// The request of `nodes`.

@@ -5,6 +5,7 @@ mod job;
 mod list;
 mod logs;
 mod metrics;
+mod trouble;
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +15,7 @@ pub use job::*;
 pub use list::*;
 pub use logs::*;
 pub use metrics::*;
+pub use trouble::*;
 
 words! {
     /// What went wrong with a query. After `unavailable`, ask again.

@@ -96,7 +96,10 @@ pub(crate) async fn servers(count: u8, ports: &[Port]) -> Cluster {
 /// publish `started`, record its outcome, publish `finished`.
 async fn carry_jobs(connect: Settings) {
     let bus = &Bus::connect(&connect, Role::Service).await.unwrap();
-    let (jetstream, namespace) = (bus.jetstream(), bus.namespace());
+    let (jetstream, namespace) = (
+        &async_nats::jetstream::new(bus.client().clone()),
+        bus.namespace(),
+    );
     let config = pull::Config {
         durable_name: Some("bare".into()),
         max_ack_pending: 8192,

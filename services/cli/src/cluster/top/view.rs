@@ -87,6 +87,9 @@ fn summary(snapshot: &Snapshot, stale: Option<Duration>) -> Line {
         );
     }
     let (status, ended) = (&snapshot.status, snapshot.counters.finished);
+    if let Some(trouble) = status.troubles.iter().find(|trouble| !trouble.mended) {
+        return line(true, format!("{}: try `plimsoll doctor`", trouble.what));
+    }
     let rate = snapshot
         .rate
         .map(|rate| format!(", {rate:.0} ending a second"));

@@ -6,14 +6,12 @@ use futures_util::{StreamExt, stream};
 use plimsoll_protocol::api::{ApiError, JobSummary, Jobs, ListRequest};
 use plimsoll_wire::Seq;
 
-use super::{Api, bad_request, unavailable};
+use super::{Api, bad_request, pages::PAGE_BYTES, unavailable};
 use crate::logic::views;
 use crate::{driver::encode, logic::views::Listed};
 
 const DEFAULT_PAGE: usize = 100;
 const LARGEST_PAGE: usize = 1000;
-/// Leaves room in one NATS message for the row that crosses it.
-const PAGE_BYTES: usize = 512 << 10;
 const READS_AT_ONCE: usize = 32;
 /// Calls into the logic, of some 50,000 jobs each, before a page is given out short.
 const MAX_SCANS: usize = 20;
@@ -65,7 +63,7 @@ impl Api {
                 bytes += encode(&row).len();
                 page.jobs.push(row);
             }
-            if bytes > PAGE_BYTES {
+            if bytes > self.bus.fit(PAGE_BYTES) {
                 next = Some(place);
                 break;
             }

@@ -6,6 +6,7 @@ mod history;
 mod jobs;
 mod kinds;
 mod list;
+mod pages;
 
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use async_nats::{Message, Subscriber};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use plimsoll_bus::{Bus, StoreError};
-use plimsoll_protocol::api::{ApiError, DrainRequest, Drained, ErrorCode, KindsRequest, Status};
+use plimsoll_protocol::api::{ApiError, DrainRequest, Drained, ErrorCode, Status};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 use tokio::{
@@ -31,6 +32,8 @@ const MAX_QUERIES: usize = 20_000;
 const MAX_READING: usize = 64;
 /// No request has a reason to be longer.
 const MAX_REQUEST_BYTES: usize = 4096;
+/// After this, `status` names a trouble in place of the figures.
+const STATUS_PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
 
 struct Api {
     bus: Bus,
@@ -67,8 +70,8 @@ pub(super) async fn answer(
             .strip_prefix(&prefix)
             .unwrap_or_default()
             .to_owned();
-        if matches!(&*query, "nodes" | "job.logs") {
-            // The monitor's, and the depot's.
+        if matches!(&*query, "nodes" | "job.logs" | "troubles") {
+            // The monitor's, the depot's, and any service's.
         } else if tasks.len() >= MAX_QUERIES {
             api.bus.reply(
                 &message,
@@ -102,17 +105,11 @@ impl Api {
             "job.wait" => reply(self.wait(parse(message)?).await),
             "job.cancel" => self.cancel(parse(message)?).await,
             "jobs.list" => reply(self.list(parse(message)?).await),
-            "queue" => reply(self.visit(|core| views::queue(&core.logic)).await),
+            "queue" => reply(self.queue().await),
             "counters" => reply(self.visit(|core| views::counters(&core.logic)).await),
             "kinds.cap" => reply(self.cap(parse(message)?).await),
             "node.drain" => reply(self.drain(parse(message)?).await),
-            "kinds" => {
-                let KindsRequest { cursor, .. } = parse(message)?;
-                reply(
-                    self.visit(move |core| views::kinds(&core.logic, cursor.as_deref()))
-                        .await,
-                )
-            }
+            "kinds" => reply(self.kinds(parse(message)?).await),
             "kinds.forget" => reply(self.forget_kind(parse(message)?).await),
             _ => Err(bad_request(format!("there is no query {query:?}"))),
         }
@@ -153,7 +150,17 @@ impl Api {
     }
 
     async fn status(&self) -> Result<Status, ApiError> {
-        let mut status = self.visit(|core| views::status(&core.logic)).await?;
+        let troubles = self.bus.all_troubles();
+        let mut visit = std::pin::pin!(self.visit(|core| views::status(&core.logic)));
+        let mut status = match tokio::time::timeout(STATUS_PATIENCE, &mut visit).await {
+            Ok(status) => status?,
+            // A leader that cannot renew its lease takes no visits.
+            Err(_) => match troubles.first().filter(|trouble| !trouble.mended) {
+                Some(trouble) => return Err(unavailable(trouble)),
+                None => visit.await?,
+            },
+        };
+        status.troubles = troubles;
         status.leader = self.bus.name().into();
         status.version = env!("CARGO_PKG_VERSION").into();
         Ok(status)

@@ -9,12 +9,12 @@ use std::{
 };
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use plimsoll_bus::{FileLimits, Object, Store, StoreError, StoreSettings, clock};
+use plimsoll_bus::{FileLimits, Object, Store, StoreError, clock};
 use plimsoll_protocol::{JobSpec, output_named_by};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
-use tracing::{debug, info, warn};
+use tracing::{debug, info};
 
 use super::Depot;
 use crate::logic::views;
@@ -30,22 +30,14 @@ const GRACE: Duration = Duration::from_secs(3600);
 const PAGE: usize = 1024;
 const READS: usize = 8;
 
-pub(super) async fn run(depot: Arc<Depot>, stores: StoreSettings) {
+pub(super) async fn run(depot: Arc<Depot>) {
     let (mut swept, mut took) = (Instant::now(), Duration::ZERO);
     let mut first = true;
     loop {
         sleep(LOOK).await;
-        let limits = depot.bus.file_limits().await;
-        let logs = depot.bus.room_in(Store::Logs).await;
-        if [limits.as_ref().err(), logs.as_ref().err()]
-            .iter()
-            .any(|error| matches!(error, Some(StoreError::Missing)))
-        {
-            warn!("the store of files or of logs was deleted: creating it again");
-            let created = depot.bus.ensure_stores(&stores).await;
-            created.unwrap_or_else(|error| warn!("{error}"));
-        }
-        let Ok(limits) = limits else { continue };
+        let Ok(limits) = depot.bus.file_limits().await else {
+            continue;
+        };
         let pause = match is_crowded(&limits) {
             // Sweeping takes a tenth of the time at most.
             true => 10 * took,

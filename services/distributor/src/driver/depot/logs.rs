@@ -1,7 +1,7 @@
 //! Jobs' whole output: how it is stored, and the query `job.logs`.
 //!
 //! An attempt's stdout is a row of blocks, each on a subject of its own, so any offset is one read
-//! away. A full block is one message. The last one is a few dozen at most, as the output came.
+//! away. A full block is one message, or a few if `max_payload` is small. The last one is a few dozen at most, as the output came.
 
 use std::{sync::Arc, time::Duration};
 
@@ -72,12 +72,23 @@ pub(super) async fn serve(depot: Arc<Depot>, mut requests: Subscriber) {
                 let (depot, turns) = (depot.clone(), turns.clone());
                 tasks.spawn(async move {
                     let piece = depot.next_piece(&request, &turns).await;
-                    let reply = piece.map_or_else(failure, |piece| write(piece, request.raw));
+                    let reply = piece.map_or_else(failure, |piece| {
+                        write(cut(piece, depot.bus.chunk_bytes()), request.raw)
+                    });
                     depot.bus.reply(&message, reply);
                 });
             }
         }
     }
+}
+
+/// Leaves for the next query what would not fit the reply.
+fn cut(mut piece: LogPiece, most: usize) -> LogPiece {
+    if piece.data.0.len() > most {
+        piece.data.0.truncate(most);
+        (piece.next, piece.end, piece.missing) = (piece.offset + most as u64, false, 0);
+    }
+    piece
 }
 
 fn write(mut piece: LogPiece, raw: bool) -> Bytes {
@@ -314,6 +325,7 @@ impl Depot {
         }
         let (mut data, mut from) = (Vec::new(), 1);
         while from <= last.seq
+            && data.len() < self.bus.chunk_bytes()
             && let Some(next) = self.bus.read_matching(Store::Logs, &subject, from).await?
             && let Some(skip) = (within + data.len() as u64).checked_sub(next.span().start)
         {

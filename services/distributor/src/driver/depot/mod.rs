@@ -14,7 +14,7 @@ use std::{
 };
 
 use async_nats::SubscribeError;
-use plimsoll_bus::{Bus, Error, Role, Settings, Store, StoreError, StoreSettings};
+use plimsoll_bus::{Bus, Error, Store, StoreError};
 use plimsoll_wire::{Seq, subjects::Channel};
 use tokio::{
     runtime,
@@ -22,7 +22,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use super::{Visit, keys};
+use super::{Visit, keys, requests::RETRY_AFTER};
 use crate::logic::{Distributor, Record};
 
 /// Readers that wait for output share this many bells, by job.
@@ -32,7 +32,6 @@ const BELLS: usize = 256;
 pub(crate) struct Site {
     bus: Bus,
     thread: runtime::Handle,
-    stores: StoreSettings,
     /// Dropping it ends the thread.
     _alive: oneshot::Sender<()>,
 }
@@ -57,16 +56,24 @@ fn start_thread() -> io::Result<(runtime::Handle, oneshot::Sender<()>)> {
 }
 
 impl Site {
-    pub(crate) async fn connect(connect: &Settings, stores: &StoreSettings) -> Result<Self, Error> {
+    pub(crate) async fn connect(first: &Bus) -> Result<Self, Error> {
         let no_thread = |cause| Error::Settings(format!("cannot start a thread: {cause}"));
         let (thread, alive) = start_thread().map_err(no_thread)?;
-        let connect = connect.clone();
-        let bus =
-            thread.spawn(async move { Bus::connect_patiently(&connect, Role::Service).await });
+        let first = first.clone();
+        let bus = thread.spawn(async move {
+            loop {
+                match first.second().await {
+                    Err(error @ Error::Unreachable { .. }) => first
+                        .troubles()
+                        .failed("cannot connect a second time", error),
+                    settled => return settled,
+                }
+                tokio::time::sleep(RETRY_AFTER).await;
+            }
+        });
         Ok(Self {
             bus: bus.await.map_err(|cause| no_thread(cause.into()))??,
             thread,
-            stores: stores.clone(),
             _alive: alive,
         })
     }
@@ -79,7 +86,10 @@ impl Site {
         max_log_bytes: u64,
     ) -> Result<(), SubscribeError> {
         let (client, namespace) = (self.bus.client(), self.bus.namespace());
-        let transfers = client.subscribe(Channel::Depot.of_all(namespace)).await?;
+        let transfers = self
+            .bus
+            .subscribe_whole(Channel::Depot.of_all(namespace))
+            .await?;
         let readers = client.subscribe(namespace.api("job.logs")).await?;
         let depot = Arc::new(Depot {
             bus: self.bus.clone(),
@@ -90,7 +100,7 @@ impl Site {
         });
         tasks.spawn_on(transfers::serve(depot.clone(), transfers), &self.thread);
         tasks.spawn_on(logs::serve(depot.clone(), readers), &self.thread);
-        tasks.spawn_on(expiry::run(depot, self.stores.clone()), &self.thread);
+        tasks.spawn_on(expiry::run(depot), &self.thread);
         Ok(())
     }
 }

@@ -2,10 +2,10 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use async_nats::{Message, Subscriber};
+use async_nats::Message;
 use bytes::Bytes;
 use futures_util::StreamExt;
-use plimsoll_bus::{Object, PIECE_BYTES, Role, Store, StoreError};
+use plimsoll_bus::{Messages, Object, PIECE_BYTES, Role, Store, StoreError};
 use plimsoll_protocol::{JobChange, JobId, MAX_FILES, NodeName, Size, output_named_by};
 use plimsoll_wire::{
     AttemptId,
@@ -45,7 +45,7 @@ pub(super) fn refused(why: impl Into<String>) -> Declined {
     Declined(Receipt::Refused(why.into()))
 }
 
-pub(super) async fn serve(depot: Arc<Depot>, mut requests: Subscriber) {
+pub(super) async fn serve(depot: Arc<Depot>, mut requests: Messages) {
     let mut tasks = JoinSet::new();
     let mut busy = HashMap::<NodeName, usize>::new();
     while let Some(message) = requests.next().await {
@@ -124,7 +124,7 @@ impl Depot {
                 if index >= MAX_FILES || spec.is_some_and(|spec| spec.outputs.is_empty()) {
                     return Err(refused("it is not among the job's outputs"));
                 }
-                let object = output(&id, attempt, index, file);
+                let object = output(&id, attempt, index, file, self.bus.chunk_bytes());
                 self.store_output(&object, offset, bytes, after).await?
             }
         };
@@ -154,9 +154,10 @@ impl Depot {
         };
         let receipt = Receipt::Chunk { file, after };
         if pack(&receipt, &[]).len() + bytes.len() > self.bus.client().max_payload() {
-            return Err(refused(
-                "its chunks are too large: store it in 128 KiB each",
-            ));
+            let most = Size(self.bus.chunk_bytes() as u64);
+            return Err(refused(format!(
+                "its chunks are too large for NATS's max_payload: store it in {most} each"
+            )));
         }
         Ok((receipt, bytes))
     }
@@ -221,13 +222,19 @@ impl Depot {
     }
 }
 
-fn output(id: &JobId, attempt: AttemptId, index: usize, file: FileFacts) -> Object {
+fn output(
+    id: &JobId,
+    attempt: AttemptId,
+    index: usize,
+    file: FileFacts,
+    chunk_bytes: usize,
+) -> Object {
     let (name, nuid) = (
         output_object(id, attempt, index),
         format!("out-{attempt}-{index}"),
     );
     let mut object = Object::new(name, nuid, file.executable);
-    (object.size, object.chunks) = (file.size, file.size.div_ceil(PIECE));
+    (object.size, object.chunks) = (file.size, file.size.div_ceil(chunk_bytes as u64));
     object.digest = file.digest.filter(|digest| digest.len() < 100);
     object
 }

@@ -10,9 +10,6 @@ use plimsoll_wire::{Seq, attach_job};
 
 use crate::logic::model::{Record, SeqMap};
 
-/// With the job in it, an event must still fit one NATS message, inside a record.
-const MAX_EVENT_BYTES: usize = 900 << 10;
-
 /// Stands for a batch's name in each of its jobs.
 pub(super) type BatchKey = NonZeroU32;
 
@@ -135,8 +132,5 @@ pub(super) fn annotate(finished: &mut Finished, job: &JobSpec, last_seq: Seq) {
     finished.work = Some(Work::new(format!("{:016x}", job.digest()), last_seq));
     if finished.state != FinalState::Succeeded {
         attach_job(finished, job);
-        if !serde_json::to_vec(finished).is_ok_and(|json| json.len() <= MAX_EVENT_BYTES) {
-            (finished.job, finished.spec) = (None, None);
-        }
     }
 }

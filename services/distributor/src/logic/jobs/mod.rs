@@ -6,6 +6,7 @@ mod history;
 mod intake;
 mod job;
 mod outcome;
+pub(crate) mod result_size;
 mod runs;
 mod table;
 #[cfg(test)]

@@ -20,7 +20,8 @@ use crate::logic::{
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) fn finish(d: &mut Distributor, seq: Seq, outcome: Outcome, report: Option<Report>) {
-    let finished = d.jobs.finished(seq, outcome, report);
+    let mut finished = d.jobs.finished(seq, outcome, report);
+    crate::logic::jobs::result_size::fit(&mut finished, d.settings.max_result_bytes);
     d.counters.ended(finished.state);
     settle(d, seq, JobChange::Finished(Box::new(finished)));
 }

@@ -3,11 +3,13 @@
 mod depot;
 mod job;
 mod list;
+mod stored;
 mod summary;
 
 pub(crate) use depot::{Access, Progress, access, progress, unfinished};
 pub use job::describe;
 pub(crate) use job::{describe_cancelled, has_taken_in, stored_at};
 pub(crate) use list::{Listed, cancellable, has_history, has_loaded, list, list_batch};
+pub(crate) use stored::{records, settings};
 pub use summary::status;
 pub(crate) use summary::{capped_kinds, counters, drained, kinds, knows_kind, queue};

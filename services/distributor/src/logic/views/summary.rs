@@ -28,6 +28,7 @@ pub fn status(d: &Distributor) -> api::Status {
     let mut status = api::Status::default();
     status.running = running as u64;
     status.queued = d.jobs.len().saturating_sub(running) as u64;
+    status.full = d.is_full();
     status.nodes = d.cluster.len() as u64;
     status.monitor = d.cluster.monitor(d.now).map(String::from);
     status

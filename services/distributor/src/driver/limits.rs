@@ -1,0 +1,31 @@
+//! Fitting the distributor's settings to what NATS allows.
+
+use plimsoll_bus::{Bus, Store};
+use plimsoll_protocol::Size;
+use tracing::warn;
+
+use crate::{LARGEST_JOB, logic::Settings};
+
+/// What a kind takes of the state bucket, with as much again left for caps, drains and leases.
+const BYTES_PER_KIND: u64 = 2048;
+
+pub(super) async fn fit(bus: &Bus, mut settings: Settings) -> Settings {
+    settings.max_result_bytes = bus.fit(settings.max_result_bytes);
+    let largest = bus.fit(LARGEST_JOB as usize);
+    if largest < settings.max_job_bytes {
+        settings.max_job_bytes = largest;
+        warn!(
+            "NATS's max_payload limits a job to {}",
+            Size(largest as u64)
+        );
+    }
+    if let Ok(Some(room)) = bus.room_in(Store::State).await
+        && let kinds = (room / BYTES_PER_KIND).max(1) as usize
+        && kinds < settings.max_kinds
+    {
+        settings.max_kinds = kinds;
+        let name = Store::State.name(bus.namespace());
+        warn!("the size of {name} limits --max-kinds to {kinds}");
+    }
+    settings
+}

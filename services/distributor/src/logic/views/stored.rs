@@ -1,0 +1,20 @@
+//! What the buckets should hold, for filling one that was deleted.
+
+use plimsoll_wire::Seq;
+
+use crate::logic::{Distributor, Record, Setting};
+
+/// Every unfinished job. One without a record is only in the bucket.
+pub(crate) fn records(d: &Distributor) -> impl Iterator<Item = (Seq, Option<Record>)> {
+    let jobs = d.jobs.range(0..Seq::MAX);
+    jobs.map(|(seq, job)| (seq, job.record(seq)))
+}
+
+/// The caps, and the drains of the nodes that are present.
+pub(crate) fn settings(d: &Distributor) -> impl Iterator<Item = Setting> {
+    let caps = d.scheduler.caps().iter();
+    let drain = |name| Some((name, d.cluster.registry().drain(name)?));
+    let drains = d.cluster.names().filter_map(drain);
+    caps.map(|(kind, most)| Setting::Cap(kind.into(), Some(most)))
+        .chain(drains.map(|(name, drain)| Setting::Drain(name.clone(), Some(drain))))
+}

@@ -1,0 +1,67 @@
+//! The monitors and distributors tell each other their troubles, so that any can list them all.
+//!
+//! This needs neither JetStream nor a leader, since the trouble may be that there is none.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use async_nats::SubscribeError;
+use futures_util::StreamExt;
+use plimsoll_protocol::api::{Trouble, Troubles};
+use tokio::time::{Instant, interval};
+
+use crate::{Bus, Service};
+
+const TELL_EVERY: Duration = Duration::from_millis(500);
+/// A process that has told nothing for this long has no trouble left, or has gone.
+const STALE: Duration = Duration::from_secs(2);
+/// So many fit the smallest message.
+const MAX_LISTED: usize = 32;
+
+/// What each process has told last, and when.
+pub(crate) type Told = BTreeMap<String, (Instant, Vec<Trouble>)>;
+
+impl Bus {
+    /// Every service's troubles, those that are not mended first.
+    pub fn all_troubles(&self) -> Vec<Trouble> {
+        let mut told = self.told();
+        told.retain(|_, (at, _)| at.elapsed() < STALE);
+        let mut all: Vec<_> = told.values().flat_map(|(_, list)| list.clone()).collect();
+        all.sort_by_key(|trouble| trouble.mended);
+        all.truncate(MAX_LISTED);
+        all
+    }
+
+    /// Tells, listens, and answers the query `troubles`, for as long as it is polled.
+    pub(crate) async fn share_troubles(self, service: Service) -> Result<(), SubscribeError> {
+        let (client, namespace) = (self.client(), self.namespace());
+        let subject = format!("{namespace}.monitor.troubles");
+        let mut news = client.subscribe(subject.clone()).await?;
+        let query = namespace.api("troubles");
+        let mut queries = client.queue_subscribe(query, "services".into()).await?;
+        let encode = |list| serde_json::to_vec(&Troubles::new(list)).expect("it is plain data");
+        let note = |list: Vec<Trouble>| {
+            if let Some(process) = list.first().map(|trouble| trouble.process.clone()) {
+                self.told().insert(process, (Instant::now(), list));
+            }
+        };
+        let (process, mut ticks) = (format!("{service} {}", self.name()), interval(TELL_EVERY));
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                _ = ticks.tick() => {
+                    let own = self.troubles().list(&process);
+                    if !own.is_empty() {
+                        self.publish_lossy(subject.clone(), encode(own.clone()));
+                        note(own);
+                    }
+                }
+                Some(message) = news.next() => {
+                    if let Ok(Troubles { troubles, .. }) = serde_json::from_slice(&message.payload) {
+                        note(troubles);
+                    }
+                }
+                Some(query) = queries.next() => drop(self.reply(&query, encode(self.all_troubles()))),
+            }
+        }
+    }
+}
