@@ -190,3 +190,56 @@ async fn so_is_that_of_a_job_that_outgrew_its_node() {
     assert_eq!(done.reason, Some(FinishReason::TooLarge), "{done:?}");
     assert!(!file.exists());
 }
+
+/// `victim` is a shell word for the process to kill. The agent is restarted, as systemd would.
+async fn only_the_killer_fails(victim: &str) {
+    let cluster = Cluster::builder().nodes(1).flags("n1", &[work::MANY_CPUS]);
+    let cluster = cluster.start().await;
+    let latch = cluster.latch("latch");
+    let bystander = json!({"command": latch.command(), "max_losses": 2});
+    let first = cluster.submit(bystander.clone()).await;
+    latch.reached(1).await;
+    let command = format!("sleep 0.3; kill -9 {victim}; sleep 300");
+    let killer = cluster
+        .submit(json!({"command": command, "max_losses": 2}))
+        .await;
+    let second = cluster.submit(bystander).await;
+    let restart = async {
+        loop {
+            cluster.process("n1").wait().await;
+            cluster.restart("n1");
+        }
+    };
+    let done = tokio::select! {
+        done = cluster.finished(&killer) => done,
+        never = restart => never,
+    };
+    assert_eq!(done.reason, Some(FinishReason::LostTooOften));
+    latch.open();
+    for id in [first, second] {
+        succeeded(&cluster, &id).await;
+    }
+}
+
+#[tokio::test]
+async fn a_job_that_kills_the_warden_fails_alone() {
+    only_the_killer_fails("$PPID").await;
+}
+
+#[tokio::test]
+async fn a_job_that_kills_the_agent_fails_alone() {
+    only_the_killer_fails("$(cut -d ' ' -f 4 /proc/$PPID/stat)").await;
+}
+
+#[tokio::test]
+async fn an_agent_outlives_a_job_that_kills_each_new_warden_at_once() {
+    let cluster = Cluster::start(1).await;
+    let done = cluster
+        .run(json!({"command": "kill -9 $PPID; sleep 300"}))
+        .await;
+    assert_eq!(
+        (done.reason, done.attempts),
+        (Some(FinishReason::LostTooOften), 6)
+    );
+    assert_eq!(stdout(&cluster.run(json!({"command": "true"})).await), "");
+}

@@ -193,6 +193,11 @@ impl Job {
         requeued
     }
 
+    /// As [`Body::note_loss`].
+    pub(crate) fn note_loss(&mut self, age: f64, followed: bool) {
+        self.body_mut().note_loss(age, followed);
+    }
+
     /// Counts the loss of its attempt. Returns whether it may be tried again.
     pub(crate) fn count_loss(&mut self) -> bool {
         let body = self.body_mut();

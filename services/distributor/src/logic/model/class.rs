@@ -3,7 +3,7 @@
 use plimsoll_protocol::{Labels, NodeName, Resource};
 use plimsoll_wire::{Levels, Resources};
 
-use super::{Body, KindName, Machine, PerResource, RESOURCES};
+use super::{Body, KindName, Machine, PerResource, RESOURCES, Trial};
 
 /// Sizes within about 4 % of each other share a class.
 const STEPS_PER_DOUBLING: f64 = 8.0;
@@ -18,6 +18,7 @@ pub(crate) struct ClassKey {
     /// A floor under its estimate, from its evictions.
     raised: PerResource<u64>,
     pub constraints: Constraints,
+    pub trial: Option<Trial>,
 }
 
 /// Which nodes a job may run on at all, however empty they are.
@@ -71,6 +72,7 @@ impl ClassKey {
             size_step: body.job.size.map(|size| step(size).round() as i32),
             raised: PerResource::from_fn(|r| round_up(body.tally.raised.get(r))),
             constraints: Constraints::of(body),
+            trial: body.trial(),
         }
     }
 

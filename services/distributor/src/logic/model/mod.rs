@@ -11,6 +11,7 @@ mod record;
 mod resources;
 mod seq_map;
 mod setting;
+mod trial;
 
 pub(crate) use class::{ClassKey, Constraints, Unsuitable};
 pub(crate) use demand::{Amount, Demand, Forecast};
@@ -25,6 +26,7 @@ pub use record::{BLOCK, Entry, FORMAT, Record};
 pub(crate) use resources::{PerResource, RESOURCES};
 pub(crate) use seq_map::SeqMap;
 pub use setting::{Drain, Setting};
+pub(crate) use trial::Trial;
 
 /// FNV-1a: unlike the standard library's hash, it is the same in every release.
 pub(crate) fn fnv(bytes: impl Iterator<Item = u8>) -> u64 {

@@ -8,7 +8,7 @@ use plimsoll_protocol::{
 use plimsoll_wire::{AttemptId, Epoch, FIRST_LEVEL, LEVEL, Seq};
 use serde::{Deserialize, Serialize};
 
-use super::KindName;
+use super::{KindName, Trial};
 
 /// The `v` of every record that the distributor stores, but for jobs that need a later level.
 pub const FORMAT: u32 = 1;
@@ -130,6 +130,9 @@ impl Open {
 pub(crate) struct Tally {
     pub failures: u32,
     pub losses: u32,
+    /// What its last attempt would have to outlast, going by its losses so far.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trial: Option<Trial>,
     /// A floor under its estimate, from its evictions.
     pub raised: Space,
     /// It needs a node with more than this.

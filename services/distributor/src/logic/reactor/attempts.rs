@@ -8,9 +8,9 @@ use plimsoll_wire::{AttemptId, InventoryItem, Order, Seq, Session, StopReason};
 use super::{endings, nodes, placing, records};
 use crate::logic::{
     Distributor,
-    jobs::{self, Job, Outcome, Report, Verdict},
+    jobs::{self, Job, Jobs, Outcome, Report, Verdict},
     model::{Assignee, Body, Constraints, Effect},
-    scheduler::Phase,
+    scheduler::{Node, Phase},
 };
 
 fn job(d: &mut Distributor, seq: Seq) -> &mut Job {
@@ -106,6 +106,15 @@ pub(super) fn take_back(d: &mut Distributor, attempt: AttemptId) {
     if d.jobs.current(attempt).is_some() {
         job(d, attempt.job()).refund_attempt();
         requeue(d, attempt.job(), None);
+    }
+}
+
+/// Notes how an attempt stood on a node that has died under it.
+pub(super) fn note_loss(jobs: &mut Jobs, node: &Node, attempt: AttemptId) {
+    let is_current = jobs.current(attempt).is_some();
+    let allocation = node.get(attempt).filter(|_| is_current);
+    if let Some((one, job)) = allocation.zip(jobs.open_mut(attempt.job())) {
+        job.note_loss(one.measured_age(), node.has_followed(attempt.job()));
     }
 }
 

@@ -124,11 +124,16 @@ fn node_joined(d: &mut Distributor, name: &NodeName, incarnation: Incarnation, o
 
 /// A node leaves: requeue its jobs, each as soon as its attempt cannot be running any more.
 fn node_left(d: &mut Distributor, name: &NodeName, incarnation: Incarnation, left: Left) {
+    let died = left.reason != LeaveReason::Shutdown;
     d.cluster.leave(d.now, name, incarnation, left);
     let node = d.scheduler.remove_node(name).unwrap_or_default();
     for (attempt, allocation) in node.iter() {
         if let Some(assignee) = d.jobs.current(attempt).filter(|to| to.node == *name) {
-            attempts::orphan(d, &assignee.clone(), allocation.phase.has_started());
+            let (assignee, started) = (assignee.clone(), allocation.phase.has_started());
+            if died && started {
+                attempts::note_loss(&mut d.jobs, &node, attempt);
+            }
+            attempts::orphan(d, &assignee, started);
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use plimsoll_protocol::NodeName;
 use plimsoll_wire::{
-    AttemptUse, FromNode, Gauge, LeaseGrant, Order, Report, ReturnReason, Session,
+    AttemptUse, Cause, FromNode, Gauge, LeaseGrant, Order, Report, ReturnReason, Session,
 };
 
 use super::{attempts, node_overloaded, nodes, records};
@@ -53,6 +53,9 @@ fn on_report(d: &mut Distributor, name: &NodeName, session: Session, report: Rep
             }
         }
         Report::Ended(ended) => {
+            if let (Cause::Lost, Some(node)) = (&ended.cause, d.scheduler.node(name)) {
+                attempts::note_loss(&mut d.jobs, node, ended.attempt);
+            }
             // A node's word counts only for attempts that it was given, or has listed.
             let Some(allocation) = d.scheduler.release(name, ended.attempt) else {
                 return nodes::order(d, name, Order::Release(ended.attempt));

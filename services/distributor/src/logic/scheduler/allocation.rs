@@ -61,9 +61,14 @@ impl Allocation {
         }
     }
 
+    /// Seconds that it had run when its node last told.
+    pub(crate) fn measured_age(&self) -> f64 {
+        self.usage.map_or(0.0, |used| used.age)
+    }
+
     /// Seconds that it has run.
     pub(super) fn age(&self, now: Moment) -> f64 {
-        let measured = self.usage.map_or(0.0, |used| used.age);
+        let measured = self.measured_age();
         match self.phase.has_started() {
             true => now.since(self.since).as_secs_f64().max(measured),
             false => 0.0,

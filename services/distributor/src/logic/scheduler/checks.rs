@@ -17,6 +17,7 @@ pub(crate) enum Refusal {
     Unsuitable(Unsuitable),
     Closed(Closed),
     BackOff,
+    Trial,
     Reserved,
     /// These two mean that only room is lacking.
     Short(Resource),
@@ -64,6 +65,7 @@ impl<'a, F: Facts> Candidate<'a, F> {
             Self::meets_constraints,
             Self::is_open,
             Self::does_not_back_off,
+            Self::holds_no_trial,
             Self::respects_reservation,
             Self::is_below_max_jobs,
             Self::has_room,
@@ -105,6 +107,10 @@ impl<'a, F: Facts> Candidate<'a, F> {
             oldest.map_or(now >= until, |oldest| oldest >= QUICK),
             Refusal::BackOff,
         )
+    }
+
+    fn holds_no_trial(&self) -> Result<(), Refusal> {
+        require(!self.node.holds_trial(), Refusal::Trial)
     }
 
     fn respects_reservation(&self) -> Result<(), Refusal> {
@@ -156,6 +162,7 @@ impl fmt::Display for Refusal {
             Self::Closed(Closed::Restricted(state)) => NodeState::fmt(state, f),
             Self::Closed(Closed::Silent) => f.write_str("not answering"),
             Self::BackOff => f.write_str("failing this kind at once, and tried only now and then"),
+            Self::Trial => f.write_str("finding out whether a job that it runs kills nodes"),
             Self::Reserved => f.write_str("reserved for a job that has waited longer"),
             Self::MaxJobs => f.write_str("at --max-jobs"),
         }

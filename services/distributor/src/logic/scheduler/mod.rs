@@ -29,7 +29,7 @@ use super::model::{Checked, ClassKey, Closed, Forecast, KindName, Machine, ensur
 pub(crate) use allocation::{Allocation, Phase};
 use caps::Caps;
 use lines::LineKey;
-use node::Node;
+pub(crate) use node::Node;
 use open::OpenNodes;
 use pass::Pass;
 use queue::Queue;

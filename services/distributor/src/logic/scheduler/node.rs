@@ -9,7 +9,7 @@ use super::{
     allocation::{Allocation, Phase, provisional},
     room::Room,
 };
-use crate::logic::model::{Demand, Forecast, Machine, PerResource, RESOURCES};
+use crate::logic::model::{Demand, Forecast, Machine, PerResource, RESOURCES, Trial};
 
 /// One class's allocations on one node.
 #[derive(Debug, Clone, Copy, Default)]
@@ -29,6 +29,8 @@ pub(crate) struct Node {
     unstarted: usize,
     /// Its size and its level when it was last compared with the classes that no node suits.
     size: (PerResource<f64>, u32),
+    /// The last job that was placed here, if that began with a trial.
+    pub(super) tried: Option<(Seq, Trial)>,
 }
 
 impl Node {
@@ -42,6 +44,20 @@ impl Node {
 
     pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = (AttemptId, &Allocation)> {
         self.allocations.iter().map(|(id, one)| (*id, one))
+    }
+
+    /// Whether a job's trial is going on. It is timed by the node, so it never ends on a dead one.
+    pub(super) fn holds_trial(&self) -> bool {
+        self.tried.is_some_and(|(seq, trial)| {
+            let attempts = provisional(seq)..=AttemptId(seq, u32::MAX);
+            let is_young = |one: &Allocation| one.measured_age() < trial.seconds();
+            (self.allocations.range(attempts)).any(|(_, one)| is_young(one))
+        })
+    }
+
+    /// For a job that began with a trial: whether another has been placed here since.
+    pub(crate) fn has_followed(&self, seq: Seq) -> bool {
+        self.tried.is_none_or(|(last, _)| last != seq)
     }
 
     pub(super) fn room(&self) -> &Room {

@@ -273,6 +273,9 @@ impl Pass {
             (seat == Seat::Slot).then(|| super::forecast(queue, facts, class, machine).demand);
         let node = nodes.get_mut(name).expect("an open node is present");
         node.allocate(facts.now(), rank.seq, class, slot.as_ref());
+        node.tried = queue
+            .key(class)
+            .and_then(|key| Some((rank.seq, key.trial?)));
         if let Some(demand) = &slot {
             reservations.add_passer(name, demand);
         }
