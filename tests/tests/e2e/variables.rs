@@ -9,7 +9,7 @@ use std::{
 };
 
 use plimsoll_protocol::{FinalState, FinishReason};
-use plimsoll_tests::{Cluster, plimsoll, until};
+use plimsoll_tests::{Cluster, until};
 use serde_json::json;
 
 use crate::{machine::root_or_skip, running::stdout};
@@ -103,23 +103,25 @@ async fn no_job_finds_anything_of_anothers_in_or_beside_its_folders() {
 }
 
 #[tokio::test]
-async fn a_socket_fits_in_it_whatever_the_nodes_name() {
+async fn a_socket_fits_in_it_whatever_the_nodes_name_and_work_folder() {
     let cluster = Cluster::start(0).await;
-    let (url, base) = (cluster.url(), tempfile::tempdir_in("/tmp").unwrap());
-    let path = base.path().to_owned();
-    cluster.add_command("agent", move || {
-        let mut agent = plimsoll();
-        agent.args(["agent", "--server", &url, "--name", &"n".repeat(60)]);
-        agent.env("TMPDIR", &path);
-        agent
-    });
-    let done = cluster
-        .run(json!({"command": "printf %s \"${TMPDIR:?}\""}))
-        .await;
-    // As Python's `multiprocessing` names one.
-    SocketAddr::from_pathname(Path::new(stdout(&done)).join("pymp-12345678/listener-12345678"))
-        .unwrap();
-    cluster.terminate("agent").await;
+    for (name, work) in [("n".repeat(60), "w".into()), ("n".into(), "w".repeat(100))] {
+        let work = cluster.path(work);
+        cluster
+            .add_node(&name, &["--work-dir", work.to_str().unwrap()])
+            .await;
+        let done = cluster
+            .run(json!({"command": "echo \"${TMPDIR:?}\"; cd \"$TMPDIR\"; pwd -P"}))
+            .await;
+        let (short, real) = stdout(&done).split_once('\n').unwrap();
+        assert!(Path::new(real).starts_with(work.canonicalize().unwrap()));
+        // As Python's `multiprocessing` names one.
+        SocketAddr::from_pathname(Path::new(short).join("pymp-12345678/listener-12345678"))
+            .unwrap();
+        cluster.terminate(&name).await.code(0);
+        let link = Path::new(short).ancestors().nth(3).unwrap();
+        assert!(!link.is_symlink());
+    }
 }
 
 #[tokio::test]

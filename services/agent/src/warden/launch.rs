@@ -90,7 +90,8 @@ impl Launcher {
         };
         let argv = fit_line(&argv).into_iter().map(c_string);
         let variable = |(name, value): (&&str, &Cow<str>)| c_string([name, "=", value].concat());
-        let tmpdir = (!env.contains_key("TMPDIR")).then(|| scratch.tmp());
+        let tmpdir =
+            (!env.contains_key("TMPDIR")).then(|| self.setup.folders.shorten(scratch.tmp()));
         let plan = Plan {
             program: Program { name, path },
             required: required.map(|name| Program { name, path }),

@@ -38,7 +38,8 @@ impl Sentinel {
             .stderr(Stdio::null())
             .spawn()?;
         let pipe = shell.stdin.take().expect("stdin is a pipe");
-        shell.wait()?;
+        // It ends at once. If SIGCHLD is ignored, there is nothing to collect.
+        let _ = shell.wait();
         Ok(Self(pipe))
     }
 

@@ -1,6 +1,6 @@
 //! Makes the node's folders and its lock again after something has cleaned them away.
 
-use std::{fs::File, io, os::fd::AsRawFd};
+use std::{fs::File, io, os::fd::AsRawFd, path::Path};
 
 use plimsoll_protocol::Incarnation;
 use rustix::fs::{Stat, fstat, stat};
@@ -27,7 +27,8 @@ impl Upkeep {
 
     /// May block on the disk.
     pub(super) fn check(&mut self) {
-        if !self.spared.is_empty() && self.folders.jobs.is_dir() && self.has_lock() {
+        let way = self.folders.shortcut.as_ref().unwrap_or(&self.folders.jobs);
+        if !self.spared.is_empty() && way.is_dir() && self.has_lock() {
             return;
         }
         let restored = self.restore();
@@ -54,8 +55,9 @@ impl Upkeep {
             // SAFETY: stdout serves only to hold the lock, and it stays a valid descriptor.
             unsafe { libc::dup2(lock.as_raw_fd(), libc::STDOUT_FILENO) };
         }
-        let folders = [&self.folders.named, &self.folders.jobs];
-        self.spared = folders.into_iter().flat_map(File::open).collect();
+        let links = self.folders.shortcut.as_deref().and_then(Path::parent);
+        let folders = [&*self.folders.named, &self.folders.jobs].into_iter();
+        self.spared = folders.chain(links).flat_map(File::open).collect();
         for folder in &self.spared {
             let _ = folder.try_lock_shared();
         }

@@ -156,6 +156,9 @@ impl Watch {
             job.signal(clock::now(), Signal::Kill, &[]);
         }
         reaper::kill_descendants(|_, _| false, UNKILLABLE);
+        if let Some(link) = &self.launcher.setup.folders.shortcut {
+            let _ = std::fs::remove_file(link);
+        }
         // The jobs are dead, so the next agent may have the lock while their files are removed.
         // SAFETY: nothing else uses stdout, and it stays a valid descriptor.
         unsafe { libc::dup2(libc::STDERR_FILENO, libc::STDOUT_FILENO) };
