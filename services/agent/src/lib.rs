@@ -118,7 +118,7 @@ pub async fn run(
         kept_output: bus.fit(warden::KEPT_OUTPUT),
     };
     let warden = Supervisor::start(setup, folder.lock).map_err(Error::Warden)?;
-    let mut host = Courier::new(warden, connect, name.clone(), user);
+    let mut host = Courier::new(warden, bus.clone(), name.clone(), user);
     info!(
         "node {name} offers {} CPUs, {memory} of memory and {disk} of disk",
         capacity.cpus

@@ -1,10 +1,10 @@
 //! The node's connection to the depot.
 
-use std::{sync::Mutex, time::Duration};
+use std::{convert::Infallible, sync::Mutex, time::Duration};
 
-use async_nats::{Request, Subject};
+use async_nats::Subject;
 use bytes::Bytes;
-use plimsoll_bus::{Bus, Role, Settings};
+use plimsoll_bus::Bus;
 use plimsoll_protocol::NodeName;
 use plimsoll_wire::{
     AttemptId, WIRE_VERSION,
@@ -12,10 +12,9 @@ use plimsoll_wire::{
     subjects::Channel,
 };
 use tokio::{
-    sync::{OnceCell, Semaphore, SemaphorePermit},
+    sync::{OnceCell, Semaphore, SemaphorePermit, watch},
     time::{Instant, sleep, sleep_until, timeout},
 };
-use tracing::warn;
 
 /// Pieces in memory and on their way, for the whole node.
 const PIECES: usize = 4;
@@ -25,8 +24,10 @@ const PATIENCE: (Duration, Duration) = (Duration::from_secs(2), Duration::from_s
 const PAUSES: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(500));
 /// Output that trickles is stored no more often than this, however many jobs the node runs.
 const TRICKLE: Duration = Duration::from_millis(20);
-/// A transfer that has been tried this often is logged.
-const TRIES_PER_WARNING: u32 = 120;
+/// A transfer that takes longer than this is failing. A failover takes less.
+const USUAL_WAIT: Duration = Duration::from_secs(6);
+/// How often that is noted. By the clock, since a trouble would lapse during one long try.
+const NOTE_EVERY: Duration = Duration::from_secs(1);
 
 /// Why the depot will never do a transfer.
 pub(super) enum Refusal {
@@ -36,9 +37,9 @@ pub(super) enum Refusal {
 }
 
 /// A connection of its own, so that no heartbeat waits behind a file. It is opened on first use.
+/// Where NATS allows no second connection, it is the agent's first.
 pub(super) struct Line {
-    connect: Settings,
-    node: NodeName,
+    first: Bus,
     subject: Subject,
     bus: OnceCell<Bus>,
     turns: Semaphore,
@@ -46,11 +47,10 @@ pub(super) struct Line {
 }
 
 impl Line {
-    pub(super) fn new(connect: Settings, node: NodeName) -> Self {
+    pub(super) fn new(first: Bus, node: NodeName) -> Self {
         Self {
-            subject: Channel::Depot.of(&connect.namespace, &node).into(),
-            connect,
-            node,
+            subject: Channel::Depot.of(first.namespace(), &node).into(),
+            first,
             bus: OnceCell::new(),
             turns: Semaphore::new(PIECES),
             next_trickle: Mutex::new(Instant::now()),
@@ -88,35 +88,56 @@ impl Line {
             transfer,
         };
         let message = Bytes::from(pack(&request, bytes));
-        let (mut patience, mut pause, mut tries) = (PATIENCE.0, PAUSES.0, 0u32);
+        let (failures, cause) = watch::channel("no answer".to_owned());
+        tokio::select! {
+            settled = self.repeat(message, failures) => settled,
+            never = self.note_trouble(cause) => match never {},
+        }
+    }
+
+    async fn repeat(
+        &self,
+        message: Bytes,
+        failures: watch::Sender<String>,
+    ) -> Result<(Receipt, Bytes), Refusal> {
+        let (mut patience, mut pause) = (PATIENCE.0, PAUSES.0);
         loop {
-            match timeout(patience, self.ask_once(message.clone())).await {
-                Ok(Some((Receipt::Over, _))) => return Err(Refusal::Over),
-                Ok(Some((Receipt::Refused(why), _))) => return Err(Refusal::Because(why)),
-                Ok(Some((Receipt::Later, _)) | None) => {}
-                Ok(Some(answer)) => return Ok(answer),
-                Err(_) => patience = (patience * 2).min(PATIENCE.1),
-            }
-            tries = tries.wrapping_add(1);
-            if tries.is_multiple_of(TRIES_PER_WARNING) {
-                warn!(%attempt, "files or output wait for an answer on {}", self.subject);
-            }
+            let cause = match timeout(patience, self.ask_once(message.clone())).await {
+                Ok(Ok((Receipt::Over, _))) => return Err(Refusal::Over),
+                Ok(Ok((Receipt::Refused(why), _))) => return Err(Refusal::Because(why)),
+                Ok(Ok((Receipt::Later, _))) => "the distributor cannot take them now".into(),
+                Ok(Ok(answer)) => return Ok(answer),
+                Ok(Err(cause)) => cause,
+                Err(_) => {
+                    patience = (patience * 2).min(PATIENCE.1);
+                    "no answer".into()
+                }
+            };
+            failures.send_replace(cause);
             sleep(pause).await;
             pause = (pause * 2).min(PAUSES.1);
         }
     }
 
-    async fn ask_once(&self, message: Bytes) -> Option<(Receipt, Bytes)> {
-        let connect = || Bus::connect(&self.connect, Role::Node(self.node.clone()));
-        let bus = self.bus.get_or_try_init(connect).await.ok()?;
+    async fn note_trouble(&self, cause: watch::Receiver<String>) -> Infallible {
+        sleep(USUAL_WAIT).await;
+        let what = format!("files or output wait for an answer on {}", self.subject);
+        loop {
+            self.first.troubles().failed(&what, &*cause.borrow());
+            sleep(NOTE_EVERY).await;
+        }
+    }
+
+    async fn ask_once(&self, message: Bytes) -> Result<(Receipt, Bytes), String> {
+        let bus = self.bus.get_or_try_init(|| self.first.second()).await;
+        let bus = bus.map_err(|error| error.to_string())?;
         // Sent while disconnected, copies would pile up and all go out after the reconnect.
-        bus.is_connected().then_some(())?;
+        bus.is_connected().then_some(()).ok_or("not connected")?;
         bus.expecting();
-        let request = Request::new().payload(message).timeout(None);
-        let reply = bus.client().send_request(self.subject.clone(), request);
-        let reply = reply.await.ok()?.payload;
+        let reply = bus.request_in_parts(self.subject.clone(), message).await;
+        let reply = reply.map_err(|error| error.to_string())?.payload;
         bus.heard();
-        let (receipt, bytes) = unpack(&reply)?;
-        Some((receipt, reply.slice_ref(bytes)))
+        let (receipt, bytes) = unpack(&reply).ok_or("the answer cannot be read")?;
+        Ok((receipt, reply.slice_ref(bytes)))
     }
 }

@@ -12,7 +12,7 @@ mod outputs;
 
 use std::{collections::HashMap, fs, sync::Arc, time::Duration};
 
-use plimsoll_bus::Settings;
+use plimsoll_bus::Bus;
 use plimsoll_protocol::{NodeName, api::Stream};
 use plimsoll_wire::{Assignment, AttemptId};
 use tokio::{
@@ -73,16 +73,11 @@ fn stopped() -> Exit {
 }
 
 impl Courier {
-    pub(crate) fn new(
-        warden: Supervisor,
-        connect: Settings,
-        node: NodeName,
-        user: Option<User>,
-    ) -> Self {
+    pub(crate) fn new(warden: Supervisor, bus: Bus, node: NodeName, user: Option<User>) -> Self {
         Self {
             warden,
             notices: Vec::new(),
-            line: Arc::new(Line::new(connect, node)),
+            line: Arc::new(Line::new(bus, node)),
             user,
             loads: HashMap::new(),
             transfers: JoinSet::new(),
