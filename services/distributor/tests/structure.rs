@@ -6,9 +6,10 @@ use std::{
 };
 
 /// Each part's module, and the type that has its state.
-const PARTS: [(&str, &str); 5] = [
+const PARTS: [(&str, &str); 6] = [
     ("jobs", "Jobs"),
     ("journal", "Journal"),
+    ("numbering", "Numbering"),
     ("cluster", "Cluster"),
     ("scheduler", "Scheduler"),
     ("estimator", "Estimator"),

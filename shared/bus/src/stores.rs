@@ -38,12 +38,21 @@ fn smallest(store: Store) -> i64 {
 /// A store's size where NATS has the room. That of the state counts only where it must have one.
 fn default_size(store: Store) -> i64 {
     MIB * match store {
-        Store::Jobs => 256,
+        Store::Jobs | Store::Batches => 256,
         Store::JobEvents => 1024,
         Store::NodeEvents => 32,
         Store::Queue | Store::Logs => 2048,
         Store::State => 64,
         Store::Files => 4096,
+    }
+}
+
+/// A batch is remembered for as long as its jobs should be, and an open one's log is renewed only
+/// every hour. An age of 0 means for ever.
+fn batches_age(of_events: Duration) -> Duration {
+    match of_events.is_zero() {
+        true => of_events,
+        false => of_events.max(DAY),
     }
 }
 
@@ -69,6 +78,7 @@ fn defaults(store: Store, namespace: &Namespace) -> Config {
         },
         Store::JobEvents => events(namespace.job_events(), 7 * DAY),
         Store::NodeEvents => events(namespace.node_events(), 30 * DAY),
+        Store::Batches => events(format!("{namespace}.batches.*"), 7 * DAY),
         Store::Logs => Config {
             allow_rollup: true,
             allow_direct: true,
@@ -165,6 +175,10 @@ impl StoreSettings {
             Store::Jobs => (self.submit_buffer, None),
             Store::JobEvents => (self.job_events_size, self.job_events_age),
             Store::NodeEvents => (self.node_events_size, self.node_events_age),
+            Store::Batches => (
+                None,
+                self.job_events_age.map(|age| batches_age(age.0).into()),
+            ),
             Store::Queue => (self.queue_size, None),
             Store::State => (None, None),
             Store::Logs => (self.logs_size, self.logs_age),

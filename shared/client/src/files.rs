@@ -69,7 +69,11 @@ impl Client {
             after = self.in_store(append).await?;
             object.chunks += 1;
         }
-        object.digest = Some(digest.text());
+        // For `JobSpec::fingerprint`.
+        let mode = if object.is_executable() { "x" } else { "" };
+        let checksum = digest.text();
+        object.name += &format!("={}{mode}", &checksum["SHA-256=".len()..][..22]);
+        object.digest = Some(checksum);
         self.in_store(|| nats.seal(object)).await
     }
 

@@ -14,6 +14,7 @@
 //! Calls need a tokio runtime. Those that wait or follow outlast any outage; the others try for
 //! [`Options::patience`].
 
+mod duplicates;
 mod ending;
 mod error;
 mod events;
@@ -30,6 +31,7 @@ mod waiter;
 
 use std::{fmt, time::Duration};
 
+pub use duplicates::Duplicates;
 pub use ending::Ending;
 pub use error::{Error, ErrorKind};
 pub use events::{Events, Since};

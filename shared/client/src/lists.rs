@@ -1,9 +1,9 @@
 //! The queries about many jobs: lists, batches, and the queue as a whole.
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
 use plimsoll_protocol::api::{
-    CancelRequest, Cancelled, Counters, JobSummary, Jobs, ListRequest, Queue,
+    CancelRequest, Cancelled, Counters, JobSummary, Jobs, ListRequest, Queue, Status,
 };
 use serde_json::Map;
 
@@ -16,6 +16,10 @@ const LARGEST_PAGE: usize = 1000;
 const CANCELS: u64 = 2000;
 /// Long, so that a slow store is not mistaken for a lost reply.
 const CANCEL_ANSWER: Duration = Duration::from_secs(30);
+/// Meanwhile, the distributor is asked this often whether it still leads.
+const STILL_THERE: Duration = Duration::from_secs(1);
+/// How long a cancellation that has begun waits for the next leader.
+const TAKEOVER: Duration = Duration::from_secs(120);
 
 impl Client {
     /// One page of jobs, finished ones included.
@@ -33,6 +37,9 @@ impl Client {
 
     /// Every job that has been accepted into a batch, by its latest run and in the order of its
     /// first. While the queue is full, this waits until the others have entered it.
+    ///
+    /// Jobs that ended longer ago than results are kept are left out. If one of those did not
+    /// succeed, this fails as [`ErrorKind::NotFound`].
     pub async fn batch(&self, name: &str) -> Result<Vec<JobSummary>, Error> {
         let mut request = ListRequest::default();
         (request.batch, request.limit) = (Some(name.into()), Some(LARGEST_PAGE));
@@ -42,6 +49,14 @@ impl Client {
             if page.behind {
                 tokio::time::sleep(Duration::from_millis(250)).await;
                 continue;
+            }
+            if page.forgotten_failures > 0 {
+                let (all, failed) = (page.forgotten, page.forgotten_failures);
+                let message = format!(
+                    "{all} jobs of the batch {name:?} are no longer remembered, \
+                     and {failed} of those did not succeed: use a new batch"
+                );
+                return Err(Error::new(ErrorKind::NotFound, message));
             }
             jobs.extend(page.jobs);
             request.cursor = page.cursor;
@@ -72,14 +87,35 @@ impl Client {
 
     async fn cancel_all(&self, mut request: CancelRequest) -> Result<u64, Error> {
         request.limit = Some(CANCELS);
+        self.status().await?;
         let mut total = 0;
         loop {
-            let ask = || self.query_once("job.cancel", &request, CANCEL_ANSWER);
-            let Cancelled { count, .. } = self.persist(self.patience, ask).await?;
+            let ask = || async {
+                tokio::select! {
+                    reply = self.query_once("job.cancel", &request, CANCEL_ANSWER) => reply,
+                    Err(error) = self.until_the_leader_changes() => Err(error),
+                }
+            };
+            let Cancelled { count, .. } = self.persist(self.patience.max(TAKEOVER), ask).await?;
             total += count;
             if count < CANCELS {
                 return Ok(total);
             }
+        }
+    }
+
+    /// Nothing else tells a client that its request has died with the distributor.
+    async fn until_the_leader_changes(&self) -> Result<Infallible, Error> {
+        let mut first = None;
+        loop {
+            let status: Status = self.query_once("status", &Map::new(), ANSWER).await?;
+            if *first.get_or_insert(status.leader.clone()) != status.leader {
+                return Err(Error::new(
+                    ErrorKind::Unavailable,
+                    "the distributor has changed",
+                ));
+            }
+            tokio::time::sleep(STILL_THERE).await;
         }
     }
 

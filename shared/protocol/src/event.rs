@@ -191,6 +191,10 @@ fields! {
     Duplicate {
         seq: u64,
     }
+    added {
+        /// Of this message's work. If that job's `fingerprint` is another, so is its work.
+        fingerprint: Option<String>,
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -334,6 +334,16 @@ impl JobSpec {
         fnv(self.work_name().as_bytes())
     }
 
+    /// Tells whether two jobs with one id would give the same result. It covers what
+    /// [`Self::work_name`] does by default, but a file that was uploaded twice counts as one.
+    pub fn fingerprint(&self) -> String {
+        let sources: Vec<_> = self.sources().map(content_of).collect();
+        let input = (&self.stdin, self.inputs.keys().collect::<Vec<_>>(), sources);
+        let work = (&self.command, &self.cwd, &self.env, input, &self.outputs);
+        let json = serde_json::to_vec(&work).unwrap_or_default();
+        format!("{:016x}", fnv(&json))
+    }
+
     /// `exclusive`, with its default applied.
     pub fn is_exclusive(&self) -> bool {
         self.exclusive.unwrap_or(self.cwd.is_some())
@@ -343,6 +353,14 @@ impl JobSpec {
     pub fn losses_allowed(&self) -> u32 {
         self.max_losses.unwrap_or(5)
     }
+}
+
+/// An upload is named `in/<random>=<checksum>`. Any other object is known only by its name.
+fn content_of(source: &str) -> &str {
+    let upload = source
+        .strip_prefix("in/")
+        .and_then(|name| name.split_once('='));
+    upload.map_or(source, |(_, checksum)| checksum)
 }
 
 fn fnv(bytes: &[u8]) -> u64 {

@@ -30,7 +30,15 @@ pub(crate) fn whole<'de, D: Deserializer<'de>, T: TryFrom<i64>>(
         ))),
         fitted => fitted.map_err(|_| D::Error::custom(format_args!("{number:?} is out of range"))),
     };
-    Option::deserialize(from)?.map(whole).transpose()
+    match Value::deserialize(from)? {
+        Value::Null => Ok(None),
+        value => match value.as_f64() {
+            Some(number) => whole(number).map(Some),
+            None => Err(D::Error::custom(format_args!(
+                "{value} is not a whole number"
+            ))),
+        },
+    }
 }
 
 pub(crate) fn whole_or_default<'de, D: Deserializer<'de>, T: TryFrom<i64> + Default>(

@@ -112,6 +112,9 @@ pub struct Finished {
     pub submitted: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub batch: Option<String>,
+    /// Of its work, for a job with an id of its own: see [`JobSpec::fingerprint`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<String>,
     /// Set for a job in a batch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub work: Option<Work>,
@@ -169,6 +172,7 @@ impl Finished {
             command: None,
             submitted: None,
             batch: None,
+            fingerprint: None,
             work: None,
             job: None,
             spec: None,

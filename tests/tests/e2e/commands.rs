@@ -260,8 +260,6 @@ async fn what_is_valid_but_seldom_meant_gets_a_remark() {
         ("submit echo --wait", "--wait goes to the program"),
         ("submit --array 1-2 echo {.}", "only {} is replaced"),
         ("submit --array 1-2 true", "all alike"),
-        ("run --id a false", "a was taken by another command: echo"),
-        ("submit --wait --id a false", "a was taken by another"),
         ("cap typo 1", "no job of this kind"),
     ] {
         typed(line).await.says(remark);

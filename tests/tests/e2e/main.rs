@@ -2,6 +2,7 @@
 
 mod backpressure;
 mod batches;
+mod cancelling;
 mod capacity;
 mod clocks;
 mod clutter;
@@ -14,16 +15,19 @@ mod dev;
 mod doctor;
 mod failover;
 mod files;
+mod forgetting;
 mod garble;
 mod gateway;
 mod guide;
 mod harness;
 mod holding;
 mod hosted;
+mod hostile;
 mod job_fields;
 mod junk;
 mod learning;
 mod logs;
+mod lost_tail;
 mod machine;
 mod measuring;
 mod monitor;

@@ -233,6 +233,29 @@ async fn every_store_is_deleted() {
 }
 
 #[tokio::test]
+async fn a_batch_keeps_its_failure_when_the_logs_are_deleted() {
+    let cluster = Cluster::start(1).await;
+    let submit = ["submit", "--wait", "--batch", "b", "false"];
+    cluster.cli(&submit).await.code(1);
+    let name = Store::Batches.stream(&cluster.namespace());
+    until("the batch's log", async || {
+        let stream = jetstream(&cluster).get_stream(&name).await.unwrap();
+        stream.cached_info().state.messages > 0
+    })
+    .await;
+    jetstream(&cluster).delete_stream(&name).await.unwrap();
+    until("the next term", async || {
+        cluster.log("distributor").matches("recovered").count() > 1
+    })
+    .await;
+    let dependant = json!({"command": "true", "after_batch": "b"});
+    let id = cluster.submit(dependant).await;
+    assert_ne!(cluster.finished(&id).await.state, FinalState::Succeeded);
+    let waited = cluster.cli(&["wait", "--batch", "b"]).await;
+    waited.code(1).says("j1 failed");
+}
+
+#[tokio::test]
 async fn a_job_that_ends_just_after_the_bucket_was_replaced_keeps_its_result() {
     let cluster = Cluster::start(1).await;
     let latch = cluster.latch("latch");

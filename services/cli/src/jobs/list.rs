@@ -51,6 +51,8 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<()> {
         let page = client.jobs(&request).await?;
         list.jobs.extend(page.jobs);
         list.behind |= page.behind;
+        list.forgotten = list.forgotten.max(page.forgotten);
+        list.forgotten_failures = list.forgotten_failures.max(page.forgotten_failures);
         request.cursor = page.cursor;
         if request.cursor.is_none() || list.jobs.len() >= limit {
             break;
@@ -73,6 +75,12 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<()> {
     if list.cursor.is_some() {
         show::remark(format!("stopped at {limit}: --all lists every one"));
     }
+    if list.forgotten > 0 {
+        let (all, failed) = (list.forgotten, list.forgotten_failures);
+        show::remark(format!(
+            "{all} earlier jobs are no longer remembered, of which {failed} did not succeed"
+        ));
+    }
     if list.behind {
         show::remark("more jobs have been accepted, and have yet to enter the queue");
     }
@@ -81,6 +89,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<()> {
 
 fn row(job: JobSummary) -> [String; 6] {
     let state = match (job.state, job.reason, job.exit_code, job.signal) {
+        (state, ..) if job.forgotten => format!("{state}: forgotten"),
         (state, Some(reason), ..) => format!("{state}: {reason}"),
         (State::Failed, _, Some(code), _) => format!("failed: exit {code}"),
         (State::Failed, _, _, Some(signal)) => format!("failed: signal {signal}"),

@@ -5,6 +5,7 @@ pub(crate) mod cancel;
 pub(crate) mod fetch;
 mod files;
 mod flags;
+mod identity;
 mod input;
 pub(crate) mod job;
 pub(crate) mod list;

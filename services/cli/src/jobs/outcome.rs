@@ -72,18 +72,6 @@ pub(crate) fn details(done: &Finished) -> String {
     place.unwrap_or_default() + &cause
 }
 
-/// A warning that the result under an id is not that of the command that was just submitted.
-pub(super) fn taken(job: &Job, submitted: &str) -> Option<String> {
-    let JobState::Finished(done) = &job.state else {
-        return None;
-    };
-    let other = show::plain(done.command.as_ref().filter(|ran| *ran != submitted)?);
-    Some(format!(
-        "the id {} was taken by another command: {other}",
-        job.id
-    ))
-}
-
 /// A warning that a job's work may have been cut short, whatever its state says.
 pub(super) fn leftovers(job: &Job) -> Option<String> {
     let JobState::Finished(done) = &job.state else {

@@ -58,6 +58,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
     let failed = batch
         .iter()
         .filter(|job| job.state.has_ended() && job.state != State::Succeeded);
+    let (forgotten, failed): (Vec<_>, Vec<_>) = failed.partition(|job| job.forgotten);
     let mut failed = stream::iter(failed)
         .map(|job| client.job(&job.id))
         .buffered(READS_AT_ONCE);
@@ -107,13 +108,25 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
     }
     let (count, all) = (jobs.len(), show::count(batch.len() as u64, "job"));
     show::remark(format!("resubmitting {count} of {all}"));
+    if let Some(first) = forgotten.first() {
+        show::remark(format!(
+            "{} cannot be resubmitted, such as {}: they are no longer remembered. \
+             Submit them to the batch again",
+            show::count(forgotten.len() as u64, "job"),
+            first.id
+        ));
+    }
+    let partial = (!forgotten.is_empty()).then_some(ExitCode::FAILURE);
     if jobs.is_empty() {
-        return Ok(ExitCode::SUCCESS);
+        return Ok(partial.unwrap_or(ExitCode::SUCCESS));
     }
     if args.reupload {
         upload::all(&client, &mut jobs).await?;
     }
-    submit::send(&client, jobs.into_iter(), &args.following).await
+    let code = submit::send(&client, jobs.into_iter(), &args.following).await?;
+    Ok(partial
+        .filter(|_| code == ExitCode::SUCCESS)
+        .unwrap_or(code))
 }
 
 /// A job with unknown fields is refused and not passed on as it is: those fields may name jobs or

@@ -63,6 +63,10 @@ impl<'a> Results<'a> {
         }
     }
 
+    pub(super) fn prints(&self) -> bool {
+        self.format != Format::Nothing
+    }
+
     /// A job's output may end in the middle of a line, which a bar would then overwrite.
     pub(super) fn allows_a_bar(&self) -> bool {
         self.format != Format::Output || !io::stdout().is_terminal()

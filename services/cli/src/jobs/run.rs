@@ -18,7 +18,7 @@ use plimsoll_protocol::{
 };
 use tokio::time::sleep;
 
-use super::{fetch, files::LOCAL, flags::JobFlags, outcome, relay::Relay, upload};
+use super::{fetch, files::LOCAL, flags::JobFlags, identity::Work, outcome, relay::Relay, upload};
 use crate::{connect, show, signals};
 
 /// After this long without progress, a user wonders why.
@@ -65,11 +65,24 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
     let streams = Stream::BOTH.into_iter().filter(|_| !args.json);
     let relay = |stream| Relay::new(&client, &id, stream, stream).follow();
     let mut relays: Vec<_> = streams.map(relay).collect();
+    let work = Work::of(&job);
+    let ending = async {
+        // Another job under this id is neither shown nor cancelled.
+        if job.id.is_some()
+            && let Err(error) = work.verify(&client, &id).await
+        {
+            upload::remove(&client, &uploads).await;
+            return Err(error);
+        }
+        tokio::select! {
+            job = client.wait(&id) => Ok(Ok(job?)),
+            // Like a local command, the job ends when its output has nowhere to go.
+            Err(error) = follow(&mut relays) => Ok(Err(Err(error))),
+        }
+    };
     let ended = tokio::select! {
-        job = client.wait(&id) => Ok(job?),
+        ended = ending => ended?,
         never = explain_waiting(&client, &id) => match never {},
-        // Like a local command, the job ends when its output has nowhere to go.
-        Err(error) = follow(&mut relays) => Err(Err(error)),
         signal = &mut stop => Err(Ok(ExitCode::from(128 + signal))),
     };
     let outcome = match ended {
@@ -131,9 +144,7 @@ async fn report(
     spec: &JobSpec,
 ) -> anyhow::Result<u8> {
     let explain = || show::remark(format!("{} {}", job.id, outcome::describe(job)));
-    if let Some(warning) = outcome::taken(job, &spec.command.summary()) {
-        show::remark(warning);
-    }
+    Work::of(spec).check(job)?;
     let json = relays.is_empty();
     if json {
         show::json(job)?;

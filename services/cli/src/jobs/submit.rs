@@ -18,6 +18,7 @@ use tokio::time::{Instant, sleep};
 use super::{
     batch,
     flags::JobFlags,
+    identity::{Repeats, Work},
     input,
     many::{self, List},
     results::{Format, Results},
@@ -184,12 +185,10 @@ pub(super) async fn send(
         true => Some(client.waiter().await?),
         false => None,
     };
-    let mut commands = HashMap::new();
-    let jobs = jobs.inspect(|job| {
-        if let Some(id) = job.id.as_ref().filter(|_| wait || print) {
-            commands.insert(id.clone(), job.command.summary());
-        }
-    });
+    let (mut repeats, mut works) = (Repeats::listen(client).await?, HashMap::new());
+    // Each job has one outcome, in the same order.
+    let (sender, unanswered) = std::sync::mpsc::channel();
+    let jobs = jobs.inspect(move |job| _ = sender.send(Work::of(job)));
     let mut stop = pin!(signals::stop()?);
     let mut submissions = client.submit_all(jobs);
     let (mut accepted, mut failure, mut signal, mut printed) = (0, None, None, Ok(()));
@@ -197,6 +196,7 @@ pub(super) async fn send(
     loop {
         let outcome = tokio::select! {
             outcome = submissions.next() => outcome,
+            never = repeats.hear() => match never {},
             // The ids of the jobs that are already on their way must still be printed.
             number = &mut stop, if signal.is_none() => {
                 signal = Some(number);
@@ -213,10 +213,10 @@ pub(super) async fn send(
                 continue;
             }
         };
-        match outcome {
+        match outcome.zip(unanswered.try_recv().ok()) {
             None => break,
-            Some(Err(error)) => failure = failure.or(Some((accepted + 1, error))),
-            Some(Ok(id)) => {
+            Some((Err(error), _)) => failure = failure.or(Some((accepted + 1, error))),
+            Some((Ok(id), work)) => {
                 accepted += 1;
                 // `| head` must not decide how many jobs are submitted.
                 printed = printed.and_then(|()| match (json, wait) {
@@ -226,7 +226,9 @@ pub(super) async fn send(
                     (true, true) => Ok(()),
                 });
                 order.iter_mut().for_each(|order| order.push(id.clone()));
+                repeats.sent(&id, work);
                 if let Some(waiter) = &mut waiter {
+                    works.entry(id.clone()).or_insert(work);
                     waiter.add_new(id);
                 }
             }
@@ -244,7 +246,7 @@ pub(super) async fn send(
     }
     printed?;
     let Some(waiter) = waiter else {
-        return Ok(ExitCode::SUCCESS);
+        return repeats.check(client).await.map(|()| ExitCode::SUCCESS);
     };
     let format = match (json, print) {
         (true, _) => Format::Json,
@@ -252,5 +254,9 @@ pub(super) async fn send(
         (false, false) => Format::Nothing,
     };
     let results = Results::new(client, format, order);
-    wait::follow(client, waiter, commands, results, stop).await
+    let known = wait::Known {
+        works,
+        ..Default::default()
+    };
+    wait::follow(client, waiter, known, results, stop).await
 }

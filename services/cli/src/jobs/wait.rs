@@ -6,11 +6,12 @@ use plimsoll_bus::Settings;
 use plimsoll_client::{Client, Waiter};
 use plimsoll_protocol::{
     Command, JobId,
-    api::{Job, JobState},
+    api::{Job, JobState, ListRequest, State},
 };
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{
+    identity::Work,
     input, outcome,
     progress::Progress,
     results::{Format, Results},
@@ -52,8 +53,17 @@ pub(crate) struct Args {
 pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCode> {
     let mut ids = input::ids(args.ids)?;
     let client = connect::client(connect).await?;
+    let mut known = Known::default();
     if let Some(name) = &args.batch {
-        ids.extend(client.batch(name).await?.into_iter().map(|job| job.id));
+        let mut request = ListRequest::default();
+        (request.batch, request.limit) = (Some(name.clone()), Some(1));
+        for job in client.batch(name).await? {
+            match job.forgotten {
+                true => known.forgotten.push((job.id, job.state)),
+                false => ids.push(job.id),
+            }
+        }
+        known.unlisted = client.jobs(&request).await?.forgotten;
     }
     let mut waiter = client.waiter().await?;
     ids.retain(|id| {
@@ -68,18 +78,33 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
         (.., None) => Format::State,
     };
     let results = Results::new(&client, format, args.print.then_some(ids));
-    follow(&client, waiter, HashMap::new(), results, signals::stop()?).await
+    follow(&client, waiter, known, results, signals::stop()?).await
 }
 
-/// `commands` has the summaries of those that were just submitted under ids of their own.
+/// What is known before a wait begins.
+#[derive(Default)]
+pub(super) struct Known {
+    /// What the jobs that were just submitted are to do.
+    pub works: HashMap<JobId, Work>,
+    /// The jobs of the batch whose results are gone, and how many more of those succeeded.
+    pub forgotten: Vec<(JobId, State)>,
+    pub unlisted: u64,
+}
+
 pub(super) async fn follow(
     client: &Client,
     mut waiter: Waiter,
-    commands: HashMap<JobId, String>,
+    known: Known,
     mut results: Results<'_>,
     stop: impl Future<Output = u8>,
 ) -> anyhow::Result<ExitCode> {
-    let mut progress = Progress::new(waiter.remaining(), results.allows_a_bar());
+    let forgotten = known.forgotten.len() + known.unlisted as usize;
+    let mut progress = Progress::new(waiter.remaining() + forgotten, results.allows_a_bar());
+    (0..known.unlisted).for_each(|_| progress.ended(None));
+    for (id, state) in known.forgotten {
+        let complaint = || format!("{id} {state}, and its result is no longer remembered");
+        progress.ended((state != State::Succeeded).then(complaint));
+    }
     let (mut stop, mut discarded) = (pin!(stop), 0);
     let mut with_leftovers = 0;
     // A batch in which something can be run again.
@@ -101,11 +126,13 @@ pub(super) async fn follow(
         };
         let Some((id, reply)) = ended else { break };
         news = Instant::now();
-        if let (Ok(job), Some(command)) = (&reply, commands.get(&id))
-            && let Some(warning) = outcome::taken(job, command)
-        {
-            progress.suspend(|| show::remark(warning));
-        }
+        let reply = reply.map_err(anyhow::Error::from).and_then(|job| {
+            known
+                .works
+                .get(&id)
+                .map_or(Ok(()), |work| work.check(&job))?;
+            Ok(job)
+        });
         if let Some(warning) = reply.as_ref().ok().and_then(outcome::leftovers) {
             with_leftovers += 1;
             if with_leftovers <= NAMED_LEFTOVERS {
@@ -147,7 +174,15 @@ pub(super) async fn follow(
             "`plimsoll job ID` tells more, and `plimsoll resubmit {batch}` tries them again"
         ));
     }
-    Ok(ExitCode::from(u8::from(failed > 0)))
+    if forgotten > 0 {
+        show::remark(format!(
+            "the results of {} are no longer remembered, and so none of their output is printed: \
+             see the distributor's --job-events-size and --job-events-age",
+            show::count(forgotten as u64, "job")
+        ));
+    }
+    let lacks_output = forgotten > 0 && results.prints();
+    Ok(ExitCode::from(u8::from(failed > 0 || lacks_output)))
 }
 
 async fn why_it_waits(client: &Client, id: Option<&JobId>) -> Option<String> {

@@ -36,6 +36,8 @@ pub(super) struct Delivery {
     pub time: Timestamp,
     /// Whether it may have been delivered before, to anyone.
     pub again: bool,
+    /// Whether it is its consumer's first.
+    pub is_first: bool,
     pub message: Message,
 }
 
@@ -224,6 +226,7 @@ impl Reader {
                         seq: stamp.seq,
                         time: stamp.time,
                         again,
+                        is_first: delivered == 1,
                         message,
                     })
                     .await

@@ -8,6 +8,9 @@ use crate::logic::{BLOCK, Entry, Purge, fnv};
 /// In the queue bucket. Each leader writes it, and replays the bucket up to that write.
 pub(super) const EPOCH: &str = "epoch";
 
+/// In the state bucket.
+pub(super) const CHECKPOINT: &str = "checkpoint.jobs";
+
 pub(super) fn job(seq: Seq) -> String {
     format!("{}.{seq}", seq / BLOCK)
 }

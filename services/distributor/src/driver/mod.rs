@@ -1,6 +1,7 @@
 //! Runs the logic against NATS for one time in office.
 
 mod api;
+mod batch_logs;
 mod consumer;
 pub(crate) mod depot;
 mod feed;
@@ -10,6 +11,8 @@ mod pipe;
 mod recovery;
 mod requests;
 mod rescue;
+mod submits;
+mod waiters;
 
 use std::{
     collections::HashMap,
@@ -22,7 +25,6 @@ use async_nats::{Message, Subject, SubscribeError};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, future::FusedFuture};
 use plimsoll_bus::{Bus, Ended, Guard, Leadership, Messages, Store, StoreSettings, clock};
-use plimsoll_protocol::{JobEvent, JobId};
 use plimsoll_wire::{
     Epoch, Seq,
     subjects::{self, Channel},
@@ -51,6 +53,8 @@ pub(crate) enum Restart {
     StoreGone(String),
     #[error("{0}")]
     Ended(Ended),
+    #[error("the jobs that were accepted since the jobs stream went back have new numbers")]
+    Shifted,
     #[error("cannot subscribe: {0}")]
     Subscribe(#[from] SubscribeError),
 }
@@ -58,7 +62,7 @@ pub(crate) enum Restart {
 /// What a query's task may touch, by sending a [`Visit`].
 struct Core {
     logic: Distributor,
-    waiters: HashMap<JobId, Vec<oneshot::Sender<Arc<JobEvent>>>>,
+    waiters: waiters::Waiters,
     /// The queries that wait for an [`Action::Done`].
     requests: HashMap<Ticket, oneshot::Sender<Result<(), Failed>>>,
     tickets: u64,
@@ -95,6 +99,8 @@ struct Driver<'a> {
     acks: HashMap<Seq, Subject>,
     /// Wakes the task that reads finished jobs for the logic.
     history_wanted: Arc<Notify>,
+    /// A new consumer's first message, while the logic checks the stream that it comes from.
+    unchecked: Option<Delivery>,
     was_full: bool,
 }
 
@@ -119,7 +125,7 @@ pub(crate) async fn serve(
     let settings = limits::fit(bus, settings).await;
     let mut core = Core {
         logic: Distributor::new(settings, epoch, clock::now(), clock::wall()),
-        waiters: HashMap::new(),
+        waiters: Default::default(),
         requests: HashMap::new(),
         tickets: 0,
     };
@@ -188,6 +194,7 @@ async fn hold_office(
         requests: requests::Requests::new(bus),
         acks: HashMap::new(),
         history_wanted,
+        unchecked: None,
         was_full: false,
     };
     tokio::select! {
@@ -196,7 +203,7 @@ async fn hold_office(
     }
     if lead.is_valid(clock::now()) {
         driver.core.logic.handle(clock::now(), Input::Resigning);
-        driver.act();
+        driver.act()?;
         let _ = tokio::time::timeout(LAST_WRITES, driver.requests.finish()).await;
     }
     Ok(())
@@ -204,15 +211,23 @@ async fn hold_office(
 
 impl Driver<'_> {
     async fn run(&mut self, sources: &mut Sources) -> Result<std::convert::Infallible, Restart> {
+        let mut connects = self.bus.connects();
         loop {
+            // The sooner a stream that has gone back is closed, the fewer ids it gives out twice.
+            if std::mem::replace(&mut connects, self.bus.connects()) != connects {
+                self.core.handle(Input::NewReader);
+            }
             // After the inputs and before the actions: what was read while deposed has no effect.
             if !self.lead.is_valid(clock::now()) {
                 self.lead.valid().await;
             }
             let now = clock::now();
             self.core.logic.handle(now, Input::Wall(clock::wall()));
+            if let Some(job) = self.unchecked.take_if(|_| self.core.logic.wants_jobs()) {
+                self.on_job(job);
+            }
             self.core.logic.flush(now);
-            self.act();
+            self.act()?;
             if self.core.logic.wants_history() {
                 self.history_wanted.notify_one();
             }
@@ -230,7 +245,7 @@ impl Driver<'_> {
                 Some(input) = self.requests.next() => input.into_iter().for_each(|input| self.core.handle(input)),
                 event = sources.node_events.next() => self.on_node_event(event?),
                 Some(visit) = sources.visits.recv() => visit(self.core),
-                job = sources.jobs.next(), if self.core.logic.wants_jobs() => self.on_job(job?),
+                job = sources.jobs.next(), if self.unchecked.is_none() && self.core.logic.wants_jobs() => self.on_job(job?),
                 () = clock::sleep_until(Some(timeout)) => {}
             }
             // Everything else that is ready shares this flush, and so its writes and frames.
@@ -269,12 +284,9 @@ impl Driver<'_> {
             any = true;
             visit(self.core);
         }
-        if let Some(job) = self
-            .core
-            .logic
-            .wants_jobs()
-            .then(|| sources.jobs.try_next())
-            .flatten()
+        if self.unchecked.is_none()
+            && self.core.logic.wants_jobs()
+            && let Some(job) = sources.jobs.try_next()
         {
             any = true;
             self.on_job(job?);
@@ -282,7 +294,7 @@ impl Driver<'_> {
         Ok(any)
     }
 
-    fn act(&mut self) {
+    fn act(&mut self) -> Result<(), Restart> {
         let (bus, namespace) = (self.bus, self.bus.namespace());
         while let Some(action) = self.core.logic.poll_action() {
             match action {
@@ -322,14 +334,12 @@ impl Driver<'_> {
                         let _ = query.send(result);
                     }
                 }
-                Action::Ended(event) => {
-                    for waiter in self.core.waiters.remove(&event.id).unwrap_or_default() {
-                        let _ = waiter.send(event.clone());
-                    }
-                }
+                Action::Ended(event) => self.core.waiters.wake(&event),
+                Action::Restart => return Err(Restart::Shifted),
                 other => self.requests.start(other),
             }
         }
+        Ok(())
     }
 
     fn on_reply(&mut self, reply: &Message) {
@@ -355,15 +365,18 @@ impl Driver<'_> {
         recovery::take_node_event(&mut self.core.logic, &delivery);
     }
 
-    fn on_job(
-        &mut self,
-        Delivery {
+    fn on_job(&mut self, mut delivery: Delivery) {
+        if std::mem::take(&mut delivery.is_first) {
+            self.unchecked = Some(delivery);
+            return self.core.handle(Input::NewReader);
+        }
+        let Delivery {
             seq,
             time,
             again,
             message,
-        }: Delivery,
-    ) {
+            ..
+        } = delivery;
         self.acks
             .extend(message.reply.map(|subject| (seq, subject)));
         let submission = Submission {

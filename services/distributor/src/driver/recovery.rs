@@ -5,7 +5,7 @@ use std::time::Duration;
 use plimsoll_bus::{Bus, Store, StoreError, clock};
 use plimsoll_protocol::{Size, api::Cap};
 use plimsoll_wire::Epoch;
-use serde_json::json;
+use serde_json::{Value, json};
 use tracing::{debug, warn};
 
 use super::{
@@ -13,7 +13,9 @@ use super::{
     feed::{Delivery, Feed},
     keys,
 };
-use crate::logic::{Action, Distributor, FORMAT, Input, RecoveryInput, RecoveryStep, Setting};
+use crate::logic::{
+    Action, Checkpoint, Distributor, FORMAT, Input, RecoveryInput, RecoveryStep, Setting,
+};
 
 const RETRY: Duration = Duration::from_millis(250);
 /// A replay that brings nothing for this long looks whether its last message has aged out.
@@ -38,6 +40,15 @@ pub(super) async fn recover(
         match step {
             RecoveryStep::WriteEpoch => {
                 let key = Store::Queue.key(bus.namespace(), keys::EPOCH);
+                // The node events are replayed after the first write.
+                if node_events.is_none()
+                    && let Some(last) =
+                        persist(bus, Store::Queue, || bus.read_last(Store::Queue, &key)).await?
+                {
+                    let last: Value = serde_json::from_slice(&last.payload).unwrap_or_default();
+                    let epoch = Epoch(last["epoch"].as_u64().unwrap_or_default());
+                    tell(logic, RecoveryInput::Predecessor(epoch));
+                }
                 let record = encode(&json!({ "v": FORMAT, "epoch": epoch }));
                 let write = || bus.write(key.clone(), record.clone(), None);
                 tell(
@@ -150,12 +161,16 @@ pub(super) fn take_node_event(logic: &mut Distributor, Delivery { seq, message, 
     }
 }
 
-fn read_state(Delivery { message, .. }: &Delivery) -> Option<RecoveryInput> {
+fn read_state(Delivery { seq, message, .. }: &Delivery) -> Option<RecoveryInput> {
     let setting = match keys::split(&message.subject)? {
         ("kind", _) => {
             return serde_json::from_slice(&message.payload)
                 .ok()
                 .map(RecoveryInput::Kind);
+        }
+        ("checkpoint", "jobs") => {
+            let checkpoint = Box::new(Checkpoint::decode(&message.payload));
+            return Some(RecoveryInput::Checkpoint(*seq, checkpoint));
         }
         ("cap", _) => {
             let cap: Cap = serde_json::from_slice(&message.payload).ok()?;

@@ -9,9 +9,9 @@ use serde_json::json;
 use tokio::{sync::Semaphore, task::JoinSet};
 use tracing::debug;
 
-use super::{encode, keys};
+use super::{batch_logs, encode, keys, submits};
 use crate::logic::{
-    Action, Entry, EventQuery, FORMAT, Failed, Input, KindRecord, Setting, StoredEvent,
+    Action, Checkpoint, Entry, EventQuery, FORMAT, Failed, Input, KindRecord, Setting, StoredEvent,
 };
 
 /// The logic tries again as soon as it hears of a failure.
@@ -94,6 +94,36 @@ async fn perform(bus: &Bus, action: Action) -> Option<Input> {
             let _ = with_back_off(save_kind(bus, &name, record.as_deref())).await;
             return None;
         }
+        Action::Delete { seq } => {
+            // If this fails, the message comes in its turn and is acknowledged then.
+            let _ = submits::delete(bus, seq).await;
+            return None;
+        }
+        Action::Look { from } => Input::Looked(with_back_off(submits::look(bus, from)).await),
+        Action::Repair(repair) => {
+            let _ = with_back_off(submits::repair(bus, repair)).await;
+            Input::Repaired
+        }
+        Action::SaveCheckpoint(expected, checkpoint) => {
+            let key = Store::State.key(bus.namespace(), keys::CHECKPOINT);
+            let write = bus.write(key, encode(&checkpoint), Some(expected));
+            Input::CheckpointSaved(with_back_off(write).await)
+        }
+        Action::ReadCheckpoint => {
+            let key = Store::State.key(bus.namespace(), keys::CHECKPOINT);
+            let found = with_back_off(bus.read_last(Store::State, &key)).await;
+            let decode =
+                |found: plimsoll_bus::Record| (found.seq, Checkpoint::decode(&found.payload));
+            Input::CheckpointRead(found.map(|found| found.map(decode).unwrap_or_default()))
+        }
+        Action::AppendToLog { batch, entries } => Input::AppendedToLog {
+            result: with_back_off(batch_logs::append(bus, &batch, entries)).await,
+            batch,
+        },
+        Action::ReadLog { batch, after } => Input::LogRead {
+            result: with_back_off(batch_logs::read(bus, &batch, after)).await,
+            batch,
+        },
         other => unreachable!("{other:?} is carried out by the driver's loop"),
     })
 }

@@ -11,17 +11,19 @@ use super::{
     encode, keys,
     requests::{RETRY_AFTER, save_setting},
 };
-use crate::logic::{Distributor, views};
+use crate::logic::{Checkpoint, Distributor, views};
 
 const WRITES_AT_ONCE: usize = 256;
 
 pub(super) async fn run(bus: &Bus, stores: &StoreSettings, logic: &Distributor) {
     let queue = insist(|| bus.is_replaced(Store::Queue)).await;
     let state = insist(|| bus.is_replaced(Store::State)).await;
+    let batches = insist(|| bus.is_replaced(Store::Batches)).await;
     // If the stores are of a later release, the next term says so.
-    if !(queue || state) || bus.restore_stores(stores).await.is_err() {
+    if !(queue || state || batches) || bus.restore_stores(stores).await.is_err() {
         return;
     }
+    insist_on_write(bus, stores, || store_checkpoint(bus, logic)).await;
     if state {
         for setting in views::settings(logic) {
             insist_on_write(bus, stores, || save_setting(bus, &setting)).await;
@@ -30,6 +32,16 @@ pub(super) async fn run(bus: &Bus, stores: &StoreSettings, logic: &Distributor) 
     if queue {
         store_jobs(bus, stores, logic).await;
     }
+}
+
+async fn store_checkpoint(bus: &Bus, logic: &Distributor) -> Result<u64, StoreError> {
+    let key = Store::State.key(bus.namespace(), keys::CHECKPOINT);
+    let (revision, checkpoint) = match bus.read_last(Store::State, &key).await? {
+        Some(found) => (found.seq, Checkpoint::decode(&found.payload)),
+        None => (0, views::checkpoint(logic).clone()),
+    };
+    let checkpoint = encode(&checkpoint.with_logs_in_doubt());
+    bus.write(key, checkpoint, Some(revision)).await
 }
 
 async fn store_jobs(bus: &Bus, stores: &StoreSettings, logic: &Distributor) {

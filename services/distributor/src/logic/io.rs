@@ -8,9 +8,11 @@ use std::{collections::VecDeque, sync::Arc};
 use bytes::Bytes;
 use plimsoll_bus::Guard;
 use plimsoll_protocol::{JobEvent, JobId, NodeEvent, NodeName, Timestamp};
-use plimsoll_wire::{FromNode, Roster, RosterRequest, Seq, ToNode};
+use plimsoll_wire::{Epoch, FromNode, Roster, RosterRequest, Seq, ToNode};
 
-use super::{Entry, KindRecord, Record, Setting, StoredEvent};
+use super::{
+    BatchEntry, BatchPage, Checkpoint, Entry, Halt, KindRecord, Record, Setting, StoredEvent,
+};
 
 /// Refused, or not answered in time. A write that failed may have landed, or may land yet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,11 +33,35 @@ pub struct Submission {
     pub again: bool,
 }
 
+/// The jobs stream, according to its leader.
+#[derive(Debug, Clone, Default)]
+pub struct Submits {
+    pub last_seq: Seq,
+    pub is_empty: bool,
+    pub is_closed: bool,
+    /// The message that was asked for. It is read after the rest.
+    pub next: Option<Submission>,
+}
+
+/// A change to the jobs stream, after it has gone back.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Repair {
+    /// Make it take no submits.
+    Close,
+    /// Make this its next sequence, which removes all its messages.
+    Advance(Seq),
+    Open,
+}
+
 #[derive(Debug, Clone)]
 pub enum Input {
     /// Corrects the wall clock, which otherwise runs on with the monotonic one.
     Wall(Timestamp),
     Submitted(Submission),
+    /// The messages that follow come from a new consumer, and so perhaps from another stream.
+    NewReader,
+    /// Ends the job of a message that has yet to be read in its turn, as when the queue is full.
+    Withdraw(Submission, Halt),
     /// In the stream's order. A repeat is harmless.
     NodeEvent {
         seq: u64,
@@ -85,6 +111,23 @@ pub enum Input {
         result: Result<Option<StoredEvent>, Failed>,
     },
     SettingSaved(Result<(), Failed>),
+    /// With its new revision.
+    CheckpointSaved(Result<u64, Failed>),
+    /// With its revision, which is 0 if there is none.
+    CheckpointRead(Result<(u64, Checkpoint), Failed>),
+    Looked(Result<Submits, Failed>),
+    Repaired,
+    AppendedToLog {
+        batch: Arc<str>,
+        result: Result<(), Failed>,
+    },
+    /// With the page's position.
+    LogRead {
+        batch: Arc<str>,
+        result: Result<Option<(u64, BatchPage)>, Failed>,
+    },
+    /// A query is about to list this batch.
+    WantLog(String),
 }
 
 #[derive(Debug, Clone)]
@@ -118,6 +161,34 @@ pub enum Action {
     Ack {
         seq: Seq,
     },
+    /// The same, for a message that was withdrawn before its delivery.
+    Delete {
+        seq: Seq,
+    },
+    /// Describe the jobs stream, with its first message from a sequence on. Answer with
+    /// [`Input::Looked`].
+    Look {
+        from: Option<Seq>,
+    },
+    /// Answer with [`Input::Repaired`], also if it fails.
+    Repair(Repair),
+    /// Store it if this is still its revision. Answer with [`Input::CheckpointSaved`].
+    SaveCheckpoint(u64, Box<Checkpoint>),
+    /// Answer with [`Input::CheckpointRead`].
+    ReadCheckpoint,
+    /// Store the [`BatchPage::after`] the log's last, by compare-and-set. Answer with
+    /// [`Input::AppendedToLog`].
+    AppendToLog {
+        batch: Arc<str>,
+        entries: Vec<BatchEntry>,
+    },
+    /// Read the log's first page after a position. Answer with [`Input::LogRead`].
+    ReadLog {
+        batch: Arc<str>,
+        after: u64,
+    },
+    /// End this time in office, and begin the next.
+    Restart,
     /// Answer with [`Input::SettingSaved`].
     SaveSetting(Setting),
     /// Store what is known about a kind, or remove it. Losing this costs only some learning.
@@ -190,11 +261,12 @@ impl Asker {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RecoveryStep {
-    /// Write the epoch key of the queue bucket. Answer with [`RecoveryInput::EpochWritten`].
+    /// Write the epoch key of the queue bucket. Answer with [`RecoveryInput::EpochWritten`], and
+    /// before that with the [`RecoveryInput::Predecessor`] that it named.
     WriteEpoch,
     /// Feed the latest [`Input::NodeEvent`] of each subject, then [`RecoveryInput::CaughtUp`].
     ReplayNodeEvents,
-    /// Feed each stored kind and setting, then [`RecoveryInput::CaughtUp`].
+    /// Feed each stored kind and setting, and the checkpoint, then [`RecoveryInput::CaughtUp`].
     ReplayState,
     /// Feed each [`RecoveryInput::Entry`] from a revision on, until the next step is asked for.
     ReplayQueue { from: u64 },
@@ -204,8 +276,11 @@ pub enum RecoveryStep {
 
 #[derive(Debug, Clone)]
 pub enum RecoveryInput {
+    Predecessor(Epoch),
     /// With its revision.
     EpochWritten(u64),
+    /// With its revision.
+    Checkpoint(u64, Box<Checkpoint>),
     Kind(Box<KindRecord>),
     Setting(Setting),
     CaughtUp,
@@ -224,6 +299,6 @@ pub enum HistoryInput {
     End {
         first_event: u64,
     },
-    /// No query needs the finished jobs. Their index is freed, unless a job waits for a batch.
+    /// No query needs the finished jobs. Their index is freed.
     Unused,
 }

@@ -4,8 +4,9 @@
 //! once, and carries out what [`Distributor::poll_action`] returns. Handling many inputs before a
 //! flush lets them share writes and frames. [`views`] answer questions, and change nothing.
 //!
-//! The state is in five parts: `jobs`, `journal`, `cluster`, `scheduler` and `estimator`. Each
-//! imports only `model` and `io`. The `reactor` carries one part's decisions to the next.
+//! The state is in six parts: `jobs`, `journal`, `numbering`, `cluster`, `scheduler` and
+//! `estimator`. Each imports only `model` and `io`. The `reactor` carries one part's decisions to the
+//! next.
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
@@ -17,6 +18,7 @@ mod io;
 mod jobs;
 mod journal;
 mod model;
+mod numbering;
 mod reactor;
 mod scheduler;
 mod settings;
@@ -34,15 +36,19 @@ use estimator::Estimator;
 pub use estimator::KindRecord;
 use facts::Facts;
 pub use io::{
-    Action, EventQuery, Failed, HistoryInput, Input, Purge, RecoveryInput, RecoveryStep,
-    Submission, Ticket,
+    Action, EventQuery, Failed, HistoryInput, Input, Purge, RecoveryInput, RecoveryStep, Repair,
+    Submission, Submits, Ticket,
 };
 use io::{Actions, Asker};
 use jobs::Jobs;
 use journal::Journal;
 pub(crate) use model::fnv;
-pub use model::{BLOCK, Checked, Drain, Entry, FORMAT, Record, Setting, StoredEvent};
-use reactor::{attempts, endings, nodes, placing, records, reports};
+pub use model::{
+    BLOCK, BatchEntry, BatchPage, Checked, Checkpoint, Drain, Entry, FORMAT, Halt, Record, Setting,
+    StoredEvent,
+};
+use numbering::Numbering;
+use reactor::{attempts, checkpoints, endings, nodes, placing, records, reports};
 use scheduler::Scheduler;
 pub use settings::Settings;
 
@@ -50,6 +56,8 @@ pub use settings::Settings;
 const TICK: Duration = Duration::from_millis(250);
 /// Ticks between the chores that walk all nodes or all kinds.
 const SLOW_TICKS: u64 = 4;
+/// Ticks between renewals of the open batches' logs, which last at least a day: an hour.
+const RENEWAL_TICKS: u64 = 14_400;
 /// Each class or batch takes several times the memory of a job, so their number has its own limit.
 const MAX_GROUPS: usize = 100_000;
 
@@ -63,6 +71,7 @@ pub struct Distributor {
     ticks: u64,
     jobs: Jobs,
     journal: Journal,
+    numbering: Numbering,
     cluster: Cluster,
     scheduler: Scheduler,
     estimator: Estimator,
@@ -80,6 +89,7 @@ impl Distributor {
             ticks: 0,
             jobs: Jobs::new(settings.max_job_bytes, settings.cache_bytes),
             journal: Journal::new(epoch, &mut actions),
+            numbering: Numbering::default(),
             cluster: Cluster::new(now, epoch, settings.control),
             scheduler: Scheduler::default(),
             estimator: Estimator::new(settings.max_kinds, settings.needs_are_exact),
@@ -94,11 +104,12 @@ impl Distributor {
         let out = &mut self.actions;
         match input {
             Input::Wall(wall) => self.wall = (now, wall),
-            Input::Submitted(message) => {
-                if let Some(decision) = self.jobs.receive(message) {
-                    reactor::job_submitted(self, decision);
-                }
+            Input::Submitted(message) => reactor::receive(self, message, None),
+            Input::NewReader => self.numbering.on_new_reader(),
+            Input::Withdraw(message, halt) if self.numbering.is_sound() => {
+                reactor::receive(self, message, Some(halt));
             }
+            Input::Withdraw(..) => {}
             Input::NodeEvent { seq, event } => nodes::on_event(self, seq, event),
             Input::Frame { node, frame } => reports::on_frame(self, &node, *frame),
             Input::Roster(roster) => nodes::on_roster(self, roster.ok()),
@@ -122,6 +133,15 @@ impl Distributor {
                 records::on_progress(self, seq, progress);
             }
             Input::EventRead { query, result } => records::on_event_read(self, query, result),
+            Input::CheckpointSaved(result) => self.numbering.on_saved(result, out),
+            Input::CheckpointRead(result) => self.numbering.on_read(result, out),
+            Input::Looked(result) => self.numbering.on_looked(result, out),
+            Input::Repaired => self.numbering.on_repaired(),
+            Input::AppendedToLog { batch, result } => {
+                self.jobs.logs_mut().on_appended(batch, result);
+            }
+            Input::LogRead { batch, result } => self.jobs.on_log_read(batch, result),
+            Input::WantLog(batch) => self.jobs.logs_mut().want(&batch, Some(now)),
             Input::History(input) => self.jobs.on_history(input),
             Input::Published { ticket, result } => {
                 if let Some(effect) = self.journal.on_published(ticket, result, out) {
@@ -152,6 +172,8 @@ impl Distributor {
         self.cluster.links_mut().run_timers(now);
         placing::place(self);
         records::write_changes(self);
+        self.numbering.flush(&mut self.actions);
+        self.jobs.logs_mut().flush(&mut self.actions);
         self.cluster.links_mut().send_frames(now, &mut self.actions);
     }
 
@@ -160,7 +182,16 @@ impl Distributor {
         nodes::ask_roster(self);
         attempts::give_up_on_orphans(self);
         endings::give_up_on_stops(self);
-        if self.ticks.is_multiple_of(SLOW_TICKS) {
+        let is_slow = self.ticks.is_multiple_of(SLOW_TICKS);
+        self.numbering.tick(is_slow);
+        // A tick early, so that it is usually over before the sweep.
+        if (self.ticks + 1).is_multiple_of(SLOW_TICKS) {
+            checkpoints::begin_round(self);
+        }
+        if is_slow {
+            let renew = self.ticks % RENEWAL_TICKS == SLOW_TICKS;
+            self.jobs.review_logs(self.now, renew);
+            checkpoints::end_round(self);
             self.journal.look_for_foreign_writes(&mut self.actions);
             records::sweep(self);
             nodes::review(self);
@@ -190,7 +221,8 @@ impl Distributor {
 
     /// Whether a driver should read another message from the jobs stream.
     pub fn wants_jobs(&self) -> bool {
-        !self.is_full() && !self.journal.is_busy() && self.jobs.intake().has_room()
+        let has_room = !self.is_full() && self.jobs.intake().has_room();
+        has_room && !self.journal.is_busy() && self.numbering.may_take()
     }
 
     /// Whether the queue is at one of its limits.
@@ -203,7 +235,7 @@ impl Distributor {
 
     /// Whether a driver should read a round of [`HistoryInput`].
     pub fn wants_history(&self) -> bool {
-        self.jobs.wants_history()
+        self.jobs.logs().imports()
     }
 
     /// Whether the last [`RecoveryStep`] is done. Until then a flush does nothing.

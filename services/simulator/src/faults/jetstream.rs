@@ -1,12 +1,11 @@
-//! A model of JetStream: a work queue, two buckets and two event streams.
+//! A model of JetStream: a work queue, two buckets, two event streams, and the batches' logs.
 //!
-//! Each request takes effect at one instant, and nothing that was stored is ever lost. Whether and
-//! when a request arrives, and its answer, is the network's business.
+//! Each request takes effect at one instant. Whether and when it arrives, and its answer, is the
+//! network's business.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Duration,
 };
 
 use plimsoll_bus::{
@@ -14,14 +13,14 @@ use plimsoll_bus::{
     lease::logic::{Claim, Operation},
 };
 use plimsoll_distributor::logic::{
-    BLOCK, Entry, EventQuery, Failed, KindRecord, Purge, Record, Setting, StoredEvent, Submission,
-    Ticket,
+    BLOCK, BatchEntry, BatchPage, Checkpoint, Entry, EventQuery, Failed, KindRecord, Purge, Record,
+    Repair, Setting, StoredEvent, Submission, Submits, Ticket,
 };
 use plimsoll_monitor::logic::Write;
 use plimsoll_protocol::{JobEvent, JobId, NodeEvent};
-use plimsoll_wire::Seq;
+use plimsoll_wire::{Epoch, Seq};
 
-use super::{clock::Clock, message::Role};
+use super::{jobs_stream::JobsStream, message::Role};
 
 /// Small, so that other writes can fall in the middle of a replay.
 const PAGE: usize = 8;
@@ -32,6 +31,7 @@ pub(super) enum Store {
     Queue,
     State,
     JobEvents,
+    Batches,
     NodeEvents,
 }
 
@@ -41,14 +41,28 @@ pub(super) enum Request {
     ReadState,
     SaveKind(Arc<str>, Option<Box<KindRecord>>),
     SaveSetting(Setting),
+    SaveCheckpoint(u64, Box<Checkpoint>),
+    ReadCheckpoint,
 
-    /// The messages that have not been acknowledged, in order.
+    /// The messages that have not been acknowledged, in order. Each `life` is the stream's, as the
+    /// caller last knew it.
     Take {
         after: Seq,
+        life: Option<u32>,
     },
-    Ack(Seq),
+    Ack {
+        seq: Seq,
+        life: Option<u32>,
+    },
+    Look(Option<Seq>),
+    /// The same, to withdraw this message.
+    Peek(Seq),
+    Repair(Repair, u32),
 
-    WriteEpoch,
+    AppendToLog(Arc<str>, Vec<BatchEntry>),
+    ReadLog(Arc<str>, u64),
+
+    WriteEpoch(Epoch),
     ReadRoom,
     Replay {
         from: u64,
@@ -87,20 +101,31 @@ impl Request {
             self,
             Self::Write { .. }
                 | Self::Publish(..)
-                | Self::Ack(_)
+                | Self::Ack { .. }
+                | Self::SaveCheckpoint(..)
+                | Self::Repair(..)
+                | Self::AppendToLog(..)
                 | Self::Purge(_)
                 | Self::StoreNodeEvent(_)
-                | Self::WriteEpoch
+                | Self::WriteEpoch(_)
         )
     }
 
     pub(super) fn store(&self) -> Store {
         match self {
-            Self::Lease(..) | Self::ReadState | Self::SaveKind(..) | Self::SaveSetting(_) => {
-                Store::State
-            }
-            Self::Take { .. } | Self::Ack(_) => Store::Jobs,
-            Self::WriteEpoch
+            Self::Lease(..)
+            | Self::ReadState
+            | Self::SaveKind(..)
+            | Self::SaveSetting(_)
+            | Self::SaveCheckpoint(..)
+            | Self::ReadCheckpoint => Store::State,
+            Self::Take { .. }
+            | Self::Ack { .. }
+            | Self::Look(_)
+            | Self::Peek(_)
+            | Self::Repair(..) => Store::Jobs,
+            Self::AppendToLog(..) | Self::ReadLog(..) => Store::Batches,
+            Self::WriteEpoch(_)
             | Self::ReadRoom
             | Self::Replay { .. }
             | Self::Next { .. }
@@ -125,10 +150,20 @@ pub(super) enum Response {
     Conflict,
     Claim(Option<Box<(u64, Claim)>>),
     State(Box<State>),
+    /// The epoch key's new revision, and its value before.
+    Epoch(u64, Option<Epoch>),
+    Checkpoint(u64, Box<Checkpoint>),
     Taken(Vec<Submission>),
+    /// The consumer is new, in this life of the stream.
+    NewConsumer(u32),
+    Submits(Box<Submits>, u32),
+    /// These messages have left the jobs stream.
+    Removed(Vec<Seq>),
+    Page(Option<Box<(u64, BatchPage)>>),
     Entries(Vec<Entry>),
     Event(Option<StoredEvent>),
-    Events(Vec<Arc<JobEvent>>),
+    /// With the position before the first.
+    Events(usize, Vec<Arc<JobEvent>>),
     NodeEvents(Vec<(u64, NodeEvent)>),
     Last(u64),
     Purged(Vec<Seq>),
@@ -162,12 +197,13 @@ pub(super) struct State {
     pub kinds: BTreeMap<Arc<str>, Box<KindRecord>>,
     /// In the order of their writes, so the last for a node or a kind counts.
     pub settings: Vec<Setting>,
+    pub checkpoint: (u64, Box<Checkpoint>),
 }
 
 #[derive(Debug, Default)]
 pub(super) struct JetStream {
-    pub jobs: BTreeMap<Seq, Submission>,
-    last_job: Seq,
+    pub jobs: JobsStream,
+    epoch: Option<Epoch>,
     /// Each key's revision and JSON. `None` is the epoch key.
     pub bucket: BTreeMap<Option<Seq>, (u64, Vec<u8>)>,
     revision: u64,
@@ -176,6 +212,9 @@ pub(super) struct JetStream {
     /// Each id's positions in `job_log`, counted from 1.
     job_events: BTreeMap<JobId, Vec<u64>>,
     pub job_log: Vec<Arc<JobEvent>>,
+    /// So many of them have been forgotten.
+    forgotten: usize,
+    logs: BTreeMap<Arc<str>, Vec<(u64, BatchPage)>>,
     message_ids: BTreeSet<String>,
     pub node_events: Vec<NodeEvent>,
     /// So many of them have aged out.
@@ -183,18 +222,6 @@ pub(super) struct JetStream {
 }
 
 impl JetStream {
-    pub(super) fn submit(&mut self, now: Duration, payload: &str) -> Seq {
-        self.last_job += 1;
-        let submission = Submission {
-            seq: self.last_job,
-            time: Clock::exact().wall(now),
-            payload: payload.to_owned().into(),
-            again: false,
-        };
-        self.jobs.insert(self.last_job, submission);
-        self.last_job
-    }
-
     pub(super) fn serve(&mut self, request: &Request) -> Response {
         match request {
             Request::Lease(role, operation) => self.lease(*role, operation),
@@ -205,9 +232,44 @@ impl JetStream {
                 Response::Done
             }
             Request::ReadRoom => Response::Done,
-            Request::Take { after } => self.take(*after),
-            Request::Ack(seq) => set(&mut self.jobs, seq, &None),
-            Request::WriteEpoch => self.put(None, Vec::new()),
+            Request::SaveCheckpoint(expected, new) if *expected == self.state.checkpoint.0 => {
+                self.state.checkpoint = (expected + 1, new.clone());
+                Response::Stored(expected + 1)
+            }
+            Request::SaveCheckpoint(..) => Response::Conflict,
+            Request::ReadCheckpoint => {
+                let (revision, checkpoint) = self.state.checkpoint.clone();
+                Response::Checkpoint(revision, checkpoint)
+            }
+            &Request::Take { after, life } if life == Some(self.jobs.life) => {
+                Response::Taken(self.jobs.take(after))
+            }
+            Request::Take { .. } => Response::NewConsumer(self.jobs.life),
+            &Request::Ack { seq, life } if life == Some(self.jobs.life) => Response::Removed(
+                self.jobs
+                    .messages
+                    .remove(&seq)
+                    .iter()
+                    .map(|_| seq)
+                    .collect(),
+            ),
+            &Request::Repair(repair, life) if life == self.jobs.life => {
+                Response::Removed(self.jobs.repair(repair))
+            }
+            Request::Ack { .. } | Request::Repair(..) => Response::Done,
+            Request::Look(from) => {
+                Response::Submits(Box::new(self.jobs.look(*from)), self.jobs.life)
+            }
+            Request::Peek(seq) => self.serve(&Request::Look(Some(*seq))),
+            Request::AppendToLog(batch, entries) => self.append(batch, entries),
+            Request::ReadLog(batch, after) => {
+                let mut pages = self.logs.get(batch).into_iter().flatten();
+                Response::Page(pages.find(|(at, _)| at > after).cloned().map(Box::new))
+            }
+            Request::WriteEpoch(epoch) => {
+                self.put(None, Vec::new());
+                Response::Epoch(self.revision, self.epoch.replace(*epoch))
+            }
             Request::Replay { from } => self.entries(*from, PAGE),
             Request::Next { from } => self.entries(*from, 1),
             Request::Write {
@@ -220,7 +282,10 @@ impl JetStream {
             },
             Request::Read(seq) => Response::Entries(self.entry(Some(*seq)).into_iter().collect()),
             Request::Purge(purge) => self.purge(purge),
-            Request::History { after, .. } => Response::Events(self.job_log[*after..].to_vec()),
+            Request::History { after } => {
+                let after = self.forgotten.max(*after);
+                Response::Events(after, self.job_log[after..].to_vec())
+            }
             Request::ReadEvent(query) => {
                 let mut events = self.on_subject(&query.id, query.event_type);
                 let found = match query.from {
@@ -256,16 +321,6 @@ impl JetStream {
             }
             Operation::Write { .. } => Response::Conflict,
         }
-    }
-
-    fn take(&mut self, after: Seq) -> Response {
-        let next = self.jobs.range_mut(after + 1..).take(PAGE);
-        let taken = next.map(|(_, submission)| {
-            let given = submission.clone();
-            submission.again = true;
-            given
-        });
-        Response::Taken(taken.collect())
     }
 
     fn put(&mut self, key: Option<Seq>, json: Vec<u8>) -> Response {
@@ -339,13 +394,22 @@ impl JetStream {
         last.map_or(0, |index| (self.aged + index + 1) as u64)
     }
 
-    pub(super) fn next_seq(&self) -> Seq {
-        self.last_job + 1
+    /// Forgets every job event, and each batch's log but for its last page.
+    pub(super) fn forget(&mut self) {
+        self.job_events.clear();
+        self.forgotten = self.job_log.len();
+        for pages in self.logs.values_mut() {
+            pages.drain(..pages.len() - 1);
+        }
     }
 
-    /// Starts the jobs stream at a later sequence, so that a few jobs can span two blocks.
-    pub(super) fn skip_to(&mut self, seq: Seq) {
-        self.last_job = seq;
+    fn append(&mut self, batch: &Arc<str>, entries: &[BatchEntry]) -> Response {
+        let last = self.logs.get(batch).and_then(|pages| pages.last());
+        let position = last.map_or(1, |(position, _)| position + 1);
+        if let Some(page) = BatchPage::after(last.map(|(_, page)| page), entries.to_vec()) {
+            (self.logs.entry(batch.clone()).or_default()).push((position, page));
+        }
+        Response::Done
     }
 }
 

@@ -10,6 +10,7 @@ mod chance;
 mod check;
 mod clock;
 mod jetstream;
+mod jobs_stream;
 mod line;
 mod message;
 mod parts;

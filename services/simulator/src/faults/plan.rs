@@ -68,6 +68,10 @@ pub(super) enum Step {
     Set(Setting),
     /// The stream of node events forgets all its events, as it does after a month.
     AgeOut,
+    /// The jobs stream loses so many of its last writes, and gives out their sequences again.
+    LoseTail(usize),
+    /// The job events all make way for others, and the batches' logs all but their last pages.
+    Forget,
     /// With how long it lasts.
     Fault(Part, Fault, Duration),
     /// The same, for whichever monitor or distributor has led last.
@@ -152,6 +156,16 @@ impl Plan {
             let at = rng.pick(&steps.iter().map(|(at, _)| *at).collect::<Vec<_>>());
             steps.push((at, Step::Fault(node, Fault::Death, Duration::ZERO)));
         }
+        while focus != Nodes && rng.chance(0.3) {
+            let spread = rng.pick(&[0.002, 1.5, 4.0]);
+            let at = rng.pick(&busy) + rng.between(0.0, spread);
+            let writes = rng.pick(&[2, 8, 20, 1000]);
+            steps.push((
+                at,
+                rng.pick(&[Some(writes), Some(writes), None])
+                    .map_or(Step::Forget, Step::LoseTail),
+            ));
+        }
         if focus == Nodes {
             setup.settings.max_queued = Settings::default().max_queued;
             setup
@@ -215,6 +229,7 @@ fn draw_faults(rng: &mut Rng, setup: &Setup, focus: Focus) -> Vec<Step> {
             Store::Queue,
             Store::State,
             Store::JobEvents,
+            Store::Batches,
             Store::NodeEvents,
         ];
         let (store, applies, all) = (rng.pick(&stores), rng.bool(), rng.chance(0.25));

@@ -35,6 +35,9 @@ tally! {
     crowdings,
     clock_steps,
     outages,
+    lost_tails,
+    /// Times that the job events were forgotten.
+    forgettings,
     /// What the faults did to messages.
     dropped,
     repeated,
@@ -60,7 +63,7 @@ impl Tally {
         } += 1;
     }
 
-    pub(super) fn faults(&self) -> [(&'static str, u64); 8] {
+    pub(super) fn faults(&self) -> [(&'static str, u64); 10] {
         [
             ("partitions", self.partitions),
             ("noisy lines", self.noisy_lines),
@@ -68,6 +71,8 @@ impl Tally {
             ("crashes", self.crashes),
             ("shutdowns", self.shutdowns),
             ("outages of a store", self.outages),
+            ("lost tails", self.lost_tails),
+            ("losses of old events", self.forgettings),
             ("clock steps", self.clock_steps),
             ("crowded nodes", self.crowdings),
         ]

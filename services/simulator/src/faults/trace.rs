@@ -48,6 +48,18 @@ impl<'a> Trace<'a> {
                 self.note(now, part, format_args!("FAULT {fault:?} for {length:.3?}"))
             }
             Step::StrikeLeader(..) => {}
+            Step::LoseTail(writes) => {
+                self.note(
+                    now,
+                    "JetStream",
+                    format_args!("FAULT the jobs stream loses {writes} writes"),
+                );
+            }
+            Step::Forget => self.note(
+                now,
+                "JetStream",
+                format_args!("FAULT forgets its job events"),
+            ),
             Step::AgeOut => self.note(now, "JetStream", format_args!("forgets its node events")),
             Step::Outage {
                 store,
@@ -134,8 +146,11 @@ impl<'a> Trace<'a> {
             (Request::Publish(_, published, _), _) => {
                 format!("publishes {}: {response:?}", event(published))
             }
-            (Request::Ack(seq), _) => format!("acknowledges message {seq}"),
-            (Request::WriteEpoch, _) => format!("writes its epoch: {response:?}"),
+            (Request::Ack { seq, .. }, _) => format!("acknowledges message {seq}"),
+            (Request::Repair(repair, _), _) => format!("repairs the jobs stream: {repair:?}"),
+            (Request::SaveCheckpoint(_, new), _) => format!("writes {new:?}: {response:?}"),
+            (Request::AppendToLog(batch, entries), _) => format!("logs for {batch}: {entries:?}"),
+            (Request::WriteEpoch(_), _) => format!("writes its epoch: {response:?}"),
             (_, Response::Purged(jobs)) => format!("purges {jobs:?}"),
             (Request::StoreNodeEvent(write), _) => {
                 let event = &write.event;

@@ -254,6 +254,11 @@ impl Cluster<'_> {
                 purge,
                 result: Ok(()),
             },
+            Action::SaveCheckpoint(revision, _) => Input::CheckpointSaved(Ok(revision + 1)),
+            Action::Look { .. } => Input::Looked(Ok(distributor::Submits {
+                last_seq: self.submitted.0.len() as u64,
+                ..Default::default()
+            })),
             // These need no answer, or are asked only after a failure.
             _ => return,
         };

@@ -9,7 +9,7 @@ use plimsoll_protocol::Size;
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
-use super::{FORMAT_KEY, StoreSettings, default_size, defaults, smallest};
+use super::{FORMAT_KEY, StoreSettings, batches_age, default_size, defaults, smallest};
 use crate::{Bus, Error, STORE_FORMAT, Service, Store, StoreError};
 
 const RETRY: Duration = Duration::from_millis(250);
@@ -28,7 +28,9 @@ impl Bus {
             if payload < LEAST_PAYLOAD {
                 return Err(Error::SmallPayload(payload));
             }
-            let config = self.insist(store, settings, were_complete).await?;
+            // An earlier release made all but this one.
+            let was_there = were_complete && store != Store::Batches;
+            let config = self.insist(store, settings, was_there).await?;
             let format = config["metadata"][FORMAT_KEY].as_str();
             if let Some(format) = format.and_then(|f| f.parse().ok())
                 && format > STORE_FORMAT
@@ -152,6 +154,12 @@ impl Bus {
         // A full bucket would refuse the leases, so it has a size only where it must.
         if store != Store::State || account.limits.max_bytes_required {
             config["max_bytes"] = account.size_for(store, replicas).into();
+        }
+        if store == Store::Batches
+            && let Ok(events) = self.describe(Store::JobEvents).await
+            && let Some(age) = events.config["max_age"].as_u64()
+        {
+            config["max_age"] = (batches_age(Duration::from_nanos(age)).as_nanos() as u64).into();
         }
         settings.apply(store, &mut config);
         config

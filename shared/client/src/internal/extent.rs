@@ -16,6 +16,8 @@ pub struct Extent {
 #[derive(Debug, Deserialize)]
 pub struct StreamInfo {
     pub created: String,
+    #[serde(default)]
+    pub config: serde_json::Value,
     pub state: Extent,
     cluster: Option<Group>,
 }
@@ -40,9 +42,13 @@ impl StreamInfo {
 
 impl Connection {
     pub async fn extent(&self, store: Store) -> Result<Extent, StoreError> {
+        Ok(self.info(store).await?.state)
+    }
+
+    pub async fn info(&self, store: Store) -> Result<StreamInfo, StoreError> {
         let api = format!("STREAM.INFO.{}", store.stream(self.namespace()));
         let info: StreamInfo = self.api(&api, json!({})).await?;
-        Ok(info.if_current()?.state)
+        info.if_current()
     }
 }
 

@@ -29,6 +29,8 @@ pub enum Store {
     Queue,
     /// The bucket of leases, learned kinds and drains. Its writers cap their keys.
     State,
+    /// How each batch's jobs ended, in far less room than their events take.
+    Batches,
     /// Jobs' whole output.
     Logs,
     /// The object store of jobs' inputs and outputs. The distributor removes what has expired.
@@ -37,11 +39,12 @@ pub enum Store {
 
 impl Store {
     /// The largest last, so that on a small disk it does not crowd out the others.
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::State,
         Self::NodeEvents,
         Self::Jobs,
         Self::JobEvents,
+        Self::Batches,
         Self::Queue,
         Self::Logs,
         Self::Files,
@@ -55,6 +58,7 @@ impl Store {
             Self::NodeEvents => namespace.node_events_stream(),
             Self::Queue => namespace.queue_bucket(),
             Self::State => namespace.store("STATE"),
+            Self::Batches => namespace.store("BATCHES"),
             Self::Logs => namespace.store("LOGS"),
             Self::Files => namespace.store("FILES"),
         }
@@ -76,6 +80,7 @@ impl Store {
             ["$KV", bucket, _] if bucket == Self::State.name(namespace) => Self::State,
             ["$KV", ..] => Self::Queue,
             ["$O", ..] => Self::Files,
+            [_, "batches", _] => Self::Batches,
             [_, "logs", _] => Self::Logs,
             [_, "events", "node"] => Self::NodeEvents,
             [_, "events", _] => Self::JobEvents,

@@ -145,6 +145,9 @@ pub struct About {
     pub command: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub submitted: Option<Timestamp>,
+    /// Of its work, for a job with an id of its own: see [`crate::JobSpec::fingerprint`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<String>,
 }
 
 fields! {

@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{About, Job, JobState};
-use crate::{FinalState, FinishReason, InvalidName, JobId, NodeName, Timestamp, Usage};
+use crate::{
+    FinalState, FinishReason, InvalidName, JobId, NodeName, Timestamp, Usage,
+    extensible::is_default,
+};
 
 /// Where a job stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -97,6 +100,12 @@ pub struct Jobs {
     /// Whether accepted jobs have yet to enter the queue, and so may be missing. First page only.
     #[serde(default)]
     pub behind: bool,
+    /// With `batch`, on the first page: how many more of its jobs ended too long ago to be listed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forgotten: u64,
+    /// How many of those did not succeed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forgotten_failures: u64,
 }
 
 /// A job without its output.
@@ -130,13 +139,15 @@ pub struct JobSummary {
     pub time: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub meta: Option<Value>,
+    /// Set if its result is gone, and only its batch's log tells how it ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forgotten: bool,
 }
 
 impl JobSummary {
-    /// `None` for a message that was rejected, which is no job.
-    pub fn of(job: Job) -> Option<Self> {
-        let mut row = Self {
-            id: job.id,
+    fn new(id: JobId) -> Self {
+        Self {
+            id,
             state: State::Queued,
             about: About::default(),
             waiting: None,
@@ -146,9 +157,23 @@ impl JobSummary {
             reason: None,
             message: None,
             usage: None,
-            time: job.time,
-            meta: job.meta,
-        };
+            time: None,
+            meta: None,
+            forgotten: false,
+        }
+    }
+
+    /// A job of a batch, of which no more is known.
+    pub fn forgotten(id: JobId, state: FinalState, batch: String) -> Self {
+        let mut row = Self::new(id);
+        (row.state, row.about.batch, row.forgotten) = (state.into(), Some(batch), true);
+        row
+    }
+
+    /// `None` for a message that was rejected, which is no job.
+    pub fn of(job: Job) -> Option<Self> {
+        let mut row = Self::new(job.id);
+        (row.time, row.meta) = (job.time, job.meta);
         match job.state {
             JobState::Queued(queued) => {
                 (row.about, row.waiting) = (queued.about, Some(queued.waiting));
@@ -164,6 +189,7 @@ impl JobSummary {
                     batch: done.batch,
                     command: done.command,
                     submitted: done.submitted,
+                    fingerprint: done.fingerprint,
                 };
                 (row.exit_code, row.signal) = (done.exit_code, done.signal);
                 (row.reason, row.message) = (done.reason, done.message);

@@ -4,6 +4,7 @@ mod dependencies;
 mod failover;
 mod figures;
 mod gateway;
+mod hostile;
 mod job_cost;
 mod life_cycle;
 mod meters;
@@ -53,6 +54,8 @@ enum Benchmark {
     MillionFile,
     /// Plain jobs beside a chain of 5,000, and beside 1,000 jobs that each follow the same 10,000
     Dependencies,
+    /// A steady flow of small jobs, beside a client that does one hostile thing after another
+    Hostile,
     /// The slowdown when orders and reports are lost
     Loss,
     /// Short jobs on a node that is 50 ms away
@@ -95,6 +98,7 @@ async fn main() -> ExitCode {
             Benchmark::Million => scale::million().await,
             Benchmark::MillionFile => million_file::run().await,
             Benchmark::Dependencies => dependencies::run().await,
+            Benchmark::Hostile => hostile::run().await,
             Benchmark::Loss => trouble::loss().await,
             Benchmark::DistantNode => trouble::distant_node().await,
             Benchmark::SuspendedNode => trouble::suspended_node().await,

@@ -14,7 +14,7 @@ use tokio::{sync::oneshot, time::timeout};
 
 use super::{
     Api, bad_request,
-    jobs::{Place, behind},
+    jobs::{Place, behind, unknown},
     reply, unavailable,
 };
 use crate::logic::views;
@@ -50,7 +50,7 @@ async fn durable(cancels: Vec<Confirmation>) -> Result<(), ApiError> {
 impl Api {
     pub(super) async fn cancel(&self, request: CancelRequest) -> Result<Bytes, ApiError> {
         match (&request.id, &request.batch, &request.kind) {
-            (Some(id), None, None) => reply(self.cancel_one(id).await),
+            (Some(id), None, None) => reply(self.cancel_one(&request, id).await),
             (None, Some(_), None) | (None, None, Some(_)) => {
                 reply(self.cancel_many(&request).await)
             }
@@ -58,11 +58,17 @@ impl Api {
         }
     }
 
-    async fn cancel_one(&self, id: &JobId) -> Result<Job, ApiError> {
+    async fn cancel_one(&self, request: &CancelRequest, id: &JobId) -> Result<Job, ApiError> {
         match self.find(id).await? {
             Place::Known(job) if job.has_ended() => return Ok(job),
             Place::Known(_) => {}
-            Place::Unread { .. } => return Err(behind()),
+            Place::Unread { .. } => {
+                let accepted = self.read(self.bus.extent(Store::Jobs)).await?.last_seq;
+                self.cancel_buffered(request, accepted, 1)
+                    .await?
+                    .ok_or_else(behind)?;
+                self.detailed(id).await?.ok_or_else(|| unknown(id))?;
+            }
         }
         let key = id.clone();
         durable(self.visit(move |core| cancel(core, [key])).await?).await?;
@@ -89,17 +95,19 @@ impl Api {
         let (limit, mut count) = (request.limit.unwrap_or(u64::MAX), 0);
         loop {
             let unread = self.catch_up(Some(accepted)).await?;
-            let cancelled = self
+            let buffered = match unread {
+                true => {
+                    self.cancel_buffered(request, accepted, limit - count)
+                        .await?
+                }
+                false => Some(0),
+            };
+            count += buffered.unwrap_or(0);
+            count += self
                 .cancel_queued(request, accepted + 1, limit - count)
                 .await?;
-            count += cancelled;
-            if !unread || count == limit {
+            if buffered.is_some() || count == limit {
                 return Ok(Cancelled::new(count));
-            }
-            if cancelled == 0 && self.visit(|core| core.logic.is_full()).await? {
-                return Err(unavailable(
-                    "the queue is full, so jobs that have yet to enter it are not cancelled",
-                ));
             }
         }
     }

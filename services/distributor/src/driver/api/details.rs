@@ -38,7 +38,7 @@ impl Api {
                 if record
                     .as_ref()
                     .is_none_or(|record| record.outcome().is_some())
-                    && let Some(job) = self.finished(id).await?
+                    && let Some(job) = self.ended(id, "finished").await?
                 {
                     return Ok(Some(job));
                 }
@@ -50,12 +50,22 @@ impl Api {
         };
         match job {
             Some(job) => Ok(Some(job)),
-            None => self.finished(id).await,
+            None => self.ended(id, "finished").await,
         }
     }
 
-    async fn finished(&self, id: &JobId) -> Result<Option<Job>, ApiError> {
-        let event = self.read(last_event(&self.bus, id, "finished")).await?;
+    /// A job as its `finished` or `rejected` leaves it, unless a later message has taken its id.
+    pub(super) async fn ended(&self, id: &JobId, how: &str) -> Result<Option<Job>, ApiError> {
+        let event = self.read(last_event(&self.bus, id, how)).await?;
+        if let Some(seq) = id.seq().and(event.as_ref().and_then(JobEvent::settles)) {
+            let id = id.clone();
+            if self
+                .visit(move |core| views::has_lost_id(&core.logic, &id, seq))
+                .await?
+            {
+                return Ok(None);
+            }
+        }
         Ok(event.and_then(Job::from_event))
     }
 
@@ -81,7 +91,11 @@ impl Api {
                     let record = attempts.entry(at.attempt).or_insert(unseen);
                     (record.ended, record.requeued) = (Some(time), Some(at.reason));
                 }
-                JobChange::Finished(_) => break,
+                JobChange::Finished(done) => match &job.state {
+                    JobState::Finished(own) if own.seq == done.seq => break,
+                    // So far, those were the attempts of an earlier job with this id.
+                    _ => attempts.clear(),
+                },
                 _ => {}
             }
         }

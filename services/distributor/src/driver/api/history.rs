@@ -92,7 +92,7 @@ impl Api {
         .await
     }
 
-    /// Reads the history when jobs wait for it, and frees it when nobody needs it.
+    /// Reads the history when the logic wants it, and frees it when nobody needs it.
     pub(super) async fn keep_history(self: Arc<Self>, wanted: Arc<Notify>) {
         loop {
             let _ = timeout(FOLLOW, wanted.notified()).await;

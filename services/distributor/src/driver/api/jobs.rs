@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use super::{Api, unavailable};
-use crate::driver::requests::last_event;
+use crate::driver::submits;
 use crate::logic::views;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
@@ -50,25 +50,15 @@ impl Api {
             + timeout
                 .map_or(DEFAULT_WAIT, |limit| limit.0)
                 .min(LONGEST_WAIT);
-        let place = self.find_ended(&id, until).await;
-        let key = id.clone();
-        self.visit(move |core| {
-            if let Some(waiters) = core.waiters.get_mut(&key) {
-                waiters.retain(|waiter| !waiter.is_closed());
-                if waiters.is_empty() {
-                    core.waiters.remove(&key);
-                }
-            }
-        })
-        .await?;
-        answer(id, place?)
+        let place = self.find_ended(&id, until).await?;
+        answer(id, place)
     }
 
     async fn find_ended(&self, id: &JobId, until: Instant) -> Result<Place, ApiError> {
         loop {
             let (waiter, ended) = oneshot::channel::<Arc<JobEvent>>();
             let key = id.clone();
-            self.visit(move |core| core.waiters.entry(key).or_default().push(waiter))
+            self.visit(move |core| core.waiters.add(key, waiter))
                 .await?;
             let place = self.find(id).await?;
             if matches!(&place, Place::Known(job) if job.has_ended()) || Instant::now() >= until {
@@ -86,40 +76,49 @@ impl Api {
 
     /// A job moves from the stream to the queue to its `finished`, so it is sought in that order.
     pub(super) async fn find(&self, id: &JobId) -> Result<Place, ApiError> {
-        if let Some(job) = self.detailed(id).await? {
-            return Ok(Place::Known(job));
+        if let Some(place) = self.known(id).await? {
+            return Ok(place);
         }
         let unread = tokio::select! {
             unread = self.catch_up(id.seq()) => unread?,
             // It may overtake messages that have dependencies.
-            job = self.until_known(id) => return job.map(Place::Known),
+            place = self.until_known(id) => return place,
         };
-        if let Some(job) = self.detailed(id).await? {
-            return Ok(Place::Known(job));
+        if let Some(place) = self.known(id).await? {
+            return Ok(place);
         }
         if unread {
             return Ok(Place::Unread {
                 surely: id.seq().is_some(),
             });
         }
-        let rejected = self
-            .read(last_event(&self.bus, id, "rejected"))
-            .await?
-            .and_then(Job::from_event);
-        let unknown = || {
-            ApiError::new(
-                ErrorCode::NotFound,
-                format!("no job has the id {id}, or it is no longer remembered"),
-            )
-        };
-        rejected.map(Place::Known).ok_or_else(unknown)
+        let rejected = self.ended(id, "rejected").await?;
+        rejected.map(Place::Known).ok_or_else(|| unknown(id))
     }
 
-    async fn until_known(&self, id: &JobId) -> Result<Job, ApiError> {
+    /// As [`Self::detailed`], but not the result of an earlier job whose `j<seq>` the jobs stream
+    /// has given to another message, after it went back.
+    async fn known(&self, id: &JobId) -> Result<Option<Place>, ApiError> {
+        let job = self.detailed(id).await?;
+        let (Some(seq), Some(JobState::Finished(done))) =
+            (id.seq(), job.as_ref().map(|j| &j.state))
+        else {
+            return Ok(job.map(Place::Known));
+        };
+        // That message stays in the stream for as long as this time in office lasts.
+        let later = self.read(submits::read_from(&self.bus, seq)).await?;
+        let is_reused = later.is_some_and(|m| m.seq == seq && done.submitted < Some(m.time));
+        Ok(match is_reused {
+            true => Some(Place::Unread { surely: true }),
+            false => job.map(Place::Known),
+        })
+    }
+
+    async fn until_known(&self, id: &JobId) -> Result<Place, ApiError> {
         loop {
             sleep(CATCH_UP_STEP).await;
-            if let Some(job) = self.detailed(id).await? {
-                return Ok(job);
+            if let Some(place) = self.known(id).await? {
+                return Ok(place);
             }
         }
     }
@@ -161,6 +160,11 @@ fn answer(id: JobId, place: Place) -> Result<Job, ApiError> {
         }
         Place::Unread { surely: false } => Err(behind()),
     }
+}
+
+pub(super) fn unknown(id: &JobId) -> ApiError {
+    let message = format!("no job has the id {id}, or it is no longer remembered");
+    ApiError::new(ErrorCode::NotFound, message)
 }
 
 pub(super) fn behind() -> ApiError {

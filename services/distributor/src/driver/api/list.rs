@@ -1,20 +1,26 @@
 //! `jobs.list`. The logic picks the jobs; each one's details are then read where they are.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, time::Duration};
 
 use futures_util::{StreamExt, stream};
-use plimsoll_protocol::api::{ApiError, JobSummary, Jobs, ListRequest};
+use plimsoll_protocol::api::{ApiError, JobState, JobSummary, Jobs, ListRequest};
 use plimsoll_wire::Seq;
+use tokio::time::{Instant, sleep};
 
 use super::{Api, bad_request, pages::PAGE_BYTES, unavailable};
 use crate::logic::views;
-use crate::{driver::encode, logic::views::Listed};
+use crate::{
+    driver::encode,
+    logic::{Input, views::Listed},
+};
 
 const DEFAULT_PAGE: usize = 100;
 const LARGEST_PAGE: usize = 1000;
 const READS_AT_ONCE: usize = 32;
 /// Calls into the logic, of some 50,000 jobs each, before a page is given out short.
 const MAX_SCANS: usize = 20;
+/// How long a query waits for a batch's log to be read, and how often it looks.
+const READING: (Duration, Duration) = (Duration::from_secs(2), Duration::from_millis(2));
 /// Batches that can be paged through at the same time without being worked out again.
 const SNAPSHOTS: usize = 4;
 
@@ -49,17 +55,17 @@ impl Api {
         let mut page = Jobs::default();
         page.behind = cursor.is_none() && self.catch_up(None).await?;
         let (picked, mut next) = match request.batch.clone() {
-            Some(name) => self.pick_from_batch(&request, name, cursor, limit).await?,
+            Some(name) => (self.pick_from_batch(&request, name, cursor, limit, &mut page)).await?,
             None => self.pick(&request, cursor, limit).await?,
         };
         let rows = picked
             .into_iter()
-            .map(|Listed { place, id }| async move { (place, self.detailed(&id).await) });
+            .map(async |listed| (listed.place, self.row(&request, listed).await));
         let (mut rows, mut bytes) = (stream::iter(rows).buffered(READS_AT_ONCE), 0);
-        while let Some((place, job)) = rows.next().await {
+        while let Some((place, row)) = rows.next().await {
             // It may have moved on since it was picked.
             let still = |row: &JobSummary| request.state.is_none_or(|state| state == row.state);
-            if let Some(row) = job?.and_then(JobSummary::of).filter(still) {
+            if let Some(row) = row?.filter(still) {
                 bytes += encode(&row).len();
                 page.jobs.push(row);
             }
@@ -70,6 +76,29 @@ impl Api {
         }
         page.cursor = next.map(|place| place.to_string());
         Ok(page)
+    }
+
+    async fn row(
+        &self,
+        request: &ListRequest,
+        listed: Listed,
+    ) -> Result<Option<JobSummary>, ApiError> {
+        let job = self.detailed(&listed.id).await?;
+        let Some((seq, state)) = listed.ended else {
+            return Ok(job.and_then(JobSummary::of));
+        };
+        Ok(match job.as_ref().map(|job| &job.state) {
+            Some(JobState::Finished(done)) if done.seq == seq => {
+                let is_of =
+                    |kind: &String| done.kind == *kind || done.kind_alias.as_ref() == Some(kind);
+                let is_wanted = request.kind.iter().all(is_of);
+                job.filter(|_| is_wanted).and_then(JobSummary::of)
+            }
+            _ if request.kind.is_some() => None,
+            _ => {
+                (request.batch.clone()).map(|batch| JobSummary::forgotten(listed.id, state, batch))
+            }
+        })
     }
 
     async fn pick(
@@ -102,7 +131,9 @@ impl Api {
         name: String,
         cursor: Option<Seq>,
         limit: usize,
+        page: &mut Jobs,
     ) -> Result<(Vec<Listed>, Option<Seq>), ApiError> {
+        let until = Instant::now() + READING.0;
         let kept = {
             let mut snapshots = self.snapshots.lock().await;
             let index = snapshots.iter().position(|(asked, _)| asked == request);
@@ -110,12 +141,22 @@ impl Api {
         };
         let all = match kept.filter(|_| cursor.is_some()) {
             Some((_, all)) => all,
-            None => {
-                self.read_history().await?;
-                let request = request.clone();
-                self.visit(move |core| views::list_batch(&core.logic, &request, &name))
-                    .await?
-            }
+            None => loop {
+                let (request, name) = (request.clone(), name.clone());
+                let look = self.visit(move |core| {
+                    core.handle(Input::WantLog(name.clone()));
+                    views::list_batch(&core.logic, &request, &name)
+                });
+                if let Some(batch) = look.await? {
+                    (page.forgotten, page.forgotten_failures) = batch.forgotten;
+                    break batch.jobs;
+                } else if Instant::now() >= until {
+                    return Err(unavailable(
+                        "the batch's finished jobs are still being read",
+                    ));
+                }
+                sleep(READING.1).await;
+            },
         };
         let rest = &all[all.partition_point(|job| Some(job.place) <= cursor)..];
         let picked = rest[..limit.min(rest.len())].to_vec();

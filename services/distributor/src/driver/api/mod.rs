@@ -1,5 +1,7 @@
 //! Answering queries. Each is a task of its own, which visits the logic but never delays it.
 
+mod admission;
+mod buffer;
 mod cancel;
 mod details;
 mod history;
@@ -22,12 +24,11 @@ use tokio::{
     task::JoinSet,
 };
 
+use self::admission::Admission;
 use super::{Core, Visit, encode};
 use crate::logic::views;
 use crate::logic::{Drain, Input, Setting};
 
-/// Queries under way, most of them waits. Past this, a query is told to ask again.
-const MAX_QUERIES: usize = 20_000;
 /// Queries that read JetStream at once, so that a flood of them cannot crowd out the queue's reads.
 const MAX_READING: usize = 64;
 /// No request has a reason to be longer.
@@ -41,6 +42,7 @@ struct Api {
     reading: Semaphore,
     /// A setting is checked and made in one turn, so that two cannot both take the last free place.
     storing: Mutex<()>,
+    buffer: Mutex<buffer::Buffer>,
     history: Mutex<Option<history::Reader>>,
     snapshots: Mutex<list::Snapshots>,
 }
@@ -57,43 +59,65 @@ pub(super) async fn answer(
         visitor,
         reading: Semaphore::new(MAX_READING),
         storing: Mutex::default(),
+        buffer: Mutex::default(),
         history: Mutex::default(),
         snapshots: Mutex::default(),
     });
-    let mut tasks = JoinSet::new();
-
-    tasks.spawn(api.clone().keep_history(history_wanted));
-    while let Some(message) = requests.next().await {
-        while tasks.try_join_next().is_some() {}
-        let query = message
-            .subject
-            .strip_prefix(&prefix)
-            .unwrap_or_default()
-            .to_owned();
-        if matches!(&*query, "nodes" | "job.logs" | "troubles") {
+    let (mut chores, mut queries) = (JoinSet::new(), JoinSet::new());
+    chores.spawn(api.clone().keep_history(history_wanted));
+    chores.spawn(api.clone().watch_buffer());
+    let mut admission = Admission::default();
+    loop {
+        let message = tokio::select! {
+            biased;
+            Some(Ok(pass)) = queries.join_next() => { admission.release(pass); continue }
+            Some(message) = requests.next() => message,
+            else => return,
+        };
+        let query = message.subject.strip_prefix(&prefix).unwrap_or_default();
+        if matches!(query, "nodes" | "job.logs" | "troubles") {
             // The monitor's, the depot's, and any service's.
-        } else if tasks.len() >= MAX_QUERIES {
-            api.bus.reply(
-                &message,
-                failure(&unavailable(format!("{MAX_QUERIES} queries are under way"))),
-            );
         } else if message.payload.len() > MAX_REQUEST_BYTES {
-            api.bus.reply(
-                &message,
-                failure(&bad_request(format!(
-                    "it is longer than {MAX_REQUEST_BYTES} bytes"
-                ))),
-            );
-        } else {
-            let api = api.clone();
-            tasks.spawn(async move {
-                let reply = api
-                    .dispatch(&query, &message)
-                    .await
-                    .unwrap_or_else(|error| failure(&error));
-                api.bus.reply(&message, reply);
+            let error = bad_request(format!("it is longer than {MAX_REQUEST_BYTES} bytes"));
+            api.bus.reply(&message, failure(&error));
+        } else if let Some(mut pass) = admission.admit(&message, query == "job.wait") {
+            let (query, api) = (query.to_owned(), api.clone());
+            let asked = Asked {
+                api,
+                message,
+                reply: None,
+            };
+            queries.spawn(async move {
+                let reply = pass.run(asked.api.dispatch(&query, &asked.message)).await;
+                let reply =
+                    reply.unwrap_or_else(|| Err(unavailable("too many waits are under way")));
+                asked.send(reply.unwrap_or_else(|error| failure(&error)));
+                pass
             });
+        } else {
+            let error = unavailable("too many queries are under way");
+            api.bus.reply(&message, failure(&error));
         }
+    }
+}
+
+/// A query, which is answered even if this time in office ends first.
+struct Asked {
+    api: Arc<Api>,
+    message: Message,
+    reply: Option<Bytes>,
+}
+
+impl Asked {
+    fn send(mut self, reply: Bytes) {
+        self.reply = Some(reply);
+    }
+}
+
+impl Drop for Asked {
+    fn drop(&mut self) {
+        let reply = self.reply.take().unwrap_or_else(|| failure(&changing()));
+        self.api.bus.reply(&self.message, reply);
     }
 }
 
@@ -125,16 +149,14 @@ impl Api {
             .visitor
             .send(Box::new(|core| drop(sender.send(visit(core)))))
             .await;
-        result
-            .await
-            .map_err(|_| unavailable("the distributor is changing"))
+        result.await.map_err(|_| changing())
     }
 
     async fn read<T>(
         &self,
         request: impl Future<Output = Result<T, StoreError>>,
     ) -> Result<T, ApiError> {
-        let _turn = self.reading.acquire().await;
+        let _turn = admission::turn(&self.reading).await;
         request.await.map_err(unavailable)
     }
 
@@ -205,6 +227,10 @@ fn failure(error: &ApiError) -> Bytes {
 
 fn bad_request(cause: impl std::fmt::Display) -> ApiError {
     ApiError::new(ErrorCode::BadRequest, format!("bad request: {cause}"))
+}
+
+fn changing() -> ApiError {
+    unavailable("the distributor is changing")
 }
 
 fn unavailable(cause: impl std::fmt::Display) -> ApiError {

@@ -60,6 +60,11 @@ impl Estimator {
         }
     }
 
+    /// What a job's kind would be called if it were the first.
+    pub(super) fn guess_name(job: &JobSpec) -> KindName {
+        Self::new(1, false).name(job)
+    }
+
     pub(super) fn forecast(&self, key: &ClassKey, machine: Machine) -> Forecast {
         use Resource::{Cpu, Memory};
         let unknown = Kind::default();

@@ -1,14 +1,13 @@
 //! Which unfinished jobs are in each batch.
 //!
-//! Nothing is stored for a batch. Its unfinished jobs are in the queue, and the others' `finished`
-//! events name it.
+//! A batch's unfinished jobs are in the queue, and the others are in its log.
 
 use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc};
 
 use plimsoll_protocol::{FinalState, Finished, JobChange, JobSpec, Work};
 use plimsoll_wire::{Seq, attach_job};
 
-use crate::logic::model::{Record, SeqMap};
+use crate::logic::model::{Record, SeqMap, read_digest};
 
 /// Stands for a batch's name in each of its jobs.
 pub(super) type BatchKey = NonZeroU32;
@@ -33,6 +32,10 @@ pub(crate) struct Batches {
 impl Batches {
     pub(crate) fn len(&self) -> usize {
         self.all.len()
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.keys.keys()
     }
 
     pub(super) fn has(&self, key: BatchKey, seq: Seq) -> bool {
@@ -106,10 +109,6 @@ impl Batches {
         }
         Some(name)
     }
-}
-
-pub(super) fn read_digest(finished: &Finished) -> Option<u64> {
-    u64::from_str_radix(&finished.work.as_ref()?.digest, 16).ok()
 }
 
 /// The batch that a stored job is in, and the job's digest.

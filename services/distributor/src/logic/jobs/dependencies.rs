@@ -15,7 +15,7 @@ use plimsoll_wire::{ClassId, Seq};
 use super::history::ending;
 use crate::logic::{
     Actions, Asker,
-    model::{Checked, SeqMap, ensure},
+    model::{Checked, Ending, SeqMap, ensure},
 };
 
 /// Outcomes that are looked up at once.
@@ -72,6 +72,8 @@ pub(crate) struct Dependencies {
     released: Vec<Seq>,
     /// Jobs that are to fail, and why.
     failed: VecDeque<(Seq, Arc<str>)>,
+    /// For a job that has failed, those that waited for it and may not have ended yet.
+    doomed: SeqMap<Vec<Seq>>,
 }
 
 impl Dependencies {
@@ -92,8 +94,24 @@ impl Dependencies {
         self.batches.get(batch)
     }
 
-    pub(super) fn awaits_batches(&self) -> bool {
-        !self.batches.is_empty()
+    pub(super) fn awaited_batches(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.batches.keys()
+    }
+
+    /// Whether a job that waited for this one has yet to fail for it.
+    pub(super) fn is_failing_others(&mut self, seq: Seq, is_open: impl Fn(Seq) -> bool) -> bool {
+        let Some(jobs) = self.doomed.get_mut(seq) else {
+            return false;
+        };
+        jobs.retain(|other| is_open(*other));
+        !jobs.is_empty() || self.doomed.remove(seq).is_none()
+    }
+
+    /// Has the jobs that wait for a batch judged again.
+    pub(super) fn reconsider(&mut self, batch: Arc<str>) {
+        if self.batches.contains_key(&batch) {
+            self.due.insert(batch);
+        }
     }
 
     /// Holds a job if it has conditions. Doing so again changes only its class.
@@ -181,7 +199,7 @@ impl Dependencies {
     fn pass_on(&mut self, id: &JobId, state: Option<FinalState>, dependants: Vec<Seq>) {
         match state {
             // The job existed when its dependants came, and its `finished` has aged out since. Had it
-            // failed, they would have failed with it.
+            // failed, its record would have been kept until they had failed with it.
             None | Some(FinalState::Succeeded) => dependants.into_iter().for_each(|s| self.meet(s)),
             Some(state) => {
                 let why: Arc<str> = format!("it waited for {id}, which {}", ending(state)).into();
@@ -192,19 +210,16 @@ impl Dependencies {
     }
 
     /// A job leaves the table. `state` is unknown if it ended under another leader.
-    pub(super) fn on_left(
-        &mut self,
-        seq: Seq,
-        id: &JobId,
-        batch: Option<Arc<str>>,
-        state: Option<FinalState>,
-    ) {
-        let awaited = batch.filter(|name| self.batches.contains_key(name));
-        self.due.extend(awaited);
+    pub(super) fn on_left(&mut self, seq: Seq, id: &JobId, state: Option<FinalState>) {
         match (self.dependants.remove(seq), state) {
             (None, _) => {}
             (Some(jobs), None) => self.unasked.entry(id.clone()).or_default().extend(jobs),
-            (Some(jobs), state) => self.pass_on(id, state, jobs),
+            (Some(jobs), state) => {
+                if state != Some(FinalState::Succeeded) {
+                    self.doomed.insert(seq, jobs.clone());
+                }
+                self.pass_on(id, state, jobs);
+            }
         }
     }
 
@@ -227,9 +242,12 @@ impl Dependencies {
         }
     }
 
-    pub(super) fn on_outcome(&mut self, id: &JobId, state: Option<FinalState>) {
-        let jobs = self.asked.remove(id).unwrap_or_default();
-        self.pass_on(id, state, jobs);
+    pub(super) fn on_outcome(&mut self, id: &JobId, ending: Option<Ending>) {
+        let jobs = self.asked.remove(id).unwrap_or_default().into_iter();
+        // For the others, a later job has reused the id.
+        let (jobs, others) = jobs.partition(|seq| ending.is_some_and(|ending| ending.seq < *seq));
+        self.pass_on(id, ending.map(|ending| ending.state), jobs);
+        self.pass_on(id, None, others);
     }
 
     pub(super) fn take_due_batches(&mut self) -> BTreeSet<Arc<str>> {

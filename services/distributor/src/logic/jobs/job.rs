@@ -67,9 +67,9 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    pub(super) fn new(id: Option<&JobId>, level: u32, state: State) -> Self {
+    pub(super) fn new(seq: Seq, id: Option<&JobId>, level: u32, state: State) -> Self {
         Self {
-            name: id.filter(|id| id.seq().is_none()).cloned(),
+            name: id.filter(|id| id.seq() != Some(seq)).cloned(),
             state,
             body: None,
             class: None,

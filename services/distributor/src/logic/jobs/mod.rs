@@ -5,6 +5,7 @@ mod dependencies;
 mod history;
 mod intake;
 mod job;
+mod logs;
 mod outcome;
 pub(crate) mod result_size;
 mod runs;
@@ -15,12 +16,12 @@ mod tests;
 use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use plimsoll_flow::Moment;
-use plimsoll_protocol::{FinalState, Finished, Incarnation, JobEvent, JobId, NodeName};
+use plimsoll_protocol::{Finished, Incarnation, JobEvent, JobId, NodeName};
 use plimsoll_wire::{AttemptId, ClassId, FIRST_LEVEL, LEVEL, Seq};
 
 use super::{
-    Actions, HistoryInput, Submission,
-    model::{Assignee, Body, Checked, Ending, Entry, Halt, Record, Stage, ensure},
+    Actions, Failed, HistoryInput,
+    model::{Assignee, BatchPage, Body, Checked, Ending, Entry, Halt, Record, Stage, ensure},
 };
 use batches::Batches;
 pub(crate) use dependencies::Awaited;
@@ -28,8 +29,10 @@ use dependencies::Dependencies;
 use history::History;
 pub(crate) use history::Past;
 use intake::Intake;
-pub(crate) use intake::{Arrival, Decision};
+pub(crate) use intake::{Arrival, Decision, Message};
 pub(crate) use job::{Job, State};
+pub(crate) use logs::Log;
+use logs::Logs;
 pub(crate) use outcome::{Outcome, Report, Verdict, judge};
 use runs::Run;
 use table::Table;
@@ -48,6 +51,7 @@ pub(crate) struct Jobs {
     intake: Intake,
     dependencies: Dependencies,
     batches: Batches,
+    logs: Logs,
     history: Option<History>,
     /// Includes every job that is `Orphaned`, or `Stopping` with a time limit.
     timed: BTreeSet<Seq>,
@@ -62,6 +66,7 @@ impl Jobs {
             intake: Intake::new(max_job_bytes),
             dependencies: Dependencies::default(),
             batches: Batches::default(),
+            logs: Logs::default(),
             history: None,
             timed: BTreeSet::new(),
         }
@@ -122,12 +127,20 @@ impl Jobs {
         &self.batches
     }
 
+    pub(crate) fn logs(&self) -> &Logs {
+        &self.logs
+    }
+
+    pub(crate) fn logs_mut(&mut self) -> &mut Logs {
+        &mut self.logs
+    }
+
     pub(crate) fn history(&self) -> Option<&History> {
         self.history.as_ref()
     }
 
     /// Decides about a message at once, unless it has to wait in line.
-    pub(crate) fn receive(&mut self, message: Submission) -> Option<Decision> {
+    pub(crate) fn receive(&mut self, message: Message) -> Option<Decision> {
         self.intake.receive(message, &self.table)
     }
 
@@ -168,7 +181,7 @@ impl Jobs {
         if !spec.after.is_empty() || spec.after_batch.is_some() {
             self.last_dependant = seq;
         }
-        let mut job = Job::new(Some(id), level, State::Dequeued);
+        let mut job = Job::new(seq, Some(id), level, State::Dequeued);
         job.batch = spec
             .batch
             .as_ref()
@@ -203,6 +216,7 @@ impl Jobs {
         // This release must still be able to read the jobs that it admits.
         let level = level.min(LEVEL);
         let mut job = Job::new(
+            seq,
             id,
             level,
             untouched.map_or(State::Loading, |_| State::Dequeued),
@@ -395,15 +409,23 @@ impl Jobs {
         };
         let (id, state) = (job.id(seq), job.finished().map(|finished| finished.state));
         let batch = job.batch.and_then(|key| self.batches.leave(key, seq));
-        if let Some(history) = &mut self.history {
-            history.note(job.outcome().map(|event| &**event));
+        match (job.outcome(), &batch) {
+            (Some(event), _) => {
+                self.history.iter_mut().for_each(|all| all.note(event));
+                self.logs.note(event);
+            }
+            (None, Some(name)) => self.logs.note_unseen(name),
+            (None, None) => {}
         }
+        batch
+            .into_iter()
+            .for_each(|name| self.dependencies.reconsider(name));
         self.intake
             .on_left(&id, state.map(|state| Ending { seq, state }));
         if !returns {
             self.dependencies.lift(seq);
         }
-        self.dependencies.on_left(seq, &id, batch, state);
+        self.dependencies.on_left(seq, &id, state);
     }
 
     /// `Held` → `Queued`, for the next job whose conditions have been met.
@@ -433,47 +455,77 @@ impl Jobs {
         self.dependencies.look_up(|id| self.table.find(id), out);
     }
 
-    pub(crate) fn on_outcome(&mut self, id: &JobId, state: Option<FinalState>) {
-        self.dependencies.on_outcome(id, state);
+    pub(crate) fn on_outcome(&mut self, id: &JobId, ending: Option<Ending>) {
+        self.dependencies.on_outcome(id, ending);
+    }
+
+    /// Whether a finished job's failure has yet to reach all that waited for it.
+    pub(crate) fn is_failing_others(&mut self, seq: Seq) -> bool {
+        let is_open = |other| self.table.get(other).is_some();
+        self.dependencies.is_failing_others(seq, is_open)
     }
 
     /// Decides for the jobs that wait for a batch in which something has ended.
     pub(crate) fn judge_batches(&mut self) {
-        let Some(history) = self.history.as_ref().filter(|history| history.is_whole()) else {
-            return;
-        };
         for name in self.dependencies.take_due_batches() {
             let Some(waiting) = self.dependencies.waiting_for(&name) else {
                 continue;
             };
+            self.logs.want(&name, None);
+            let Some(log) = self.logs.get(&name) else {
+                continue;
+            };
             let is_held = |seq| self.dependencies.holds(seq);
-            for (seq, verdict) in runs::verdicts(&self.batches, history, &name, waiting, is_held) {
+            for (seq, verdict) in runs::verdicts(&self.batches, log, &name, waiting, is_held) {
                 self.dependencies.on_batch_verdict(&name, seq, verdict);
             }
         }
     }
 
-    /// Each job of a batch by its latest run, in the order of the first. It needs the history.
-    pub(crate) fn latest_runs(&self, batch: &str) -> Vec<Run> {
-        let runs = |history| runs::latest_runs(&self.batches, history, batch);
-        self.history.as_ref().map(runs).unwrap_or_default()
+    /// Each job of a batch by its latest run, in the order of the first.
+    pub(crate) fn latest_runs(&self, batch: &str, log: &Log) -> Vec<Run> {
+        runs::latest_runs(&self.batches, log, batch)
     }
 
-    pub(crate) fn wants_history(&self) -> bool {
-        self.dependencies.awaits_batches() && !self.history().is_some_and(History::is_whole)
+    pub(crate) fn on_log_read(
+        &mut self,
+        batch: Arc<str>,
+        result: Result<Option<(u64, BatchPage)>, Failed>,
+    ) {
+        if self.logs.on_read(&batch, result) {
+            self.dependencies.reconsider(batch);
+        }
+    }
+
+    /// Frees the logs that are not needed. With `renew`, keeps those of open batches from expiring.
+    pub(crate) fn review_logs(&mut self, now: Moment, renew: bool) {
+        let is_awaited = |name: &str| self.dependencies.waiting_for(name).is_some();
+        self.logs.free(now, is_awaited);
+        let open = (self.batches.names()).chain(self.dependencies.awaited_batches());
+        for name in open.take_while(|_| renew) {
+            self.logs.renew(name.clone());
+        }
     }
 
     pub(crate) fn on_history(&mut self, input: HistoryInput) {
-        let awaited = |name: &str| self.dependencies.waiting_for(name).is_some();
+        let imports = self.logs.imports();
         match (input, &mut self.history) {
-            (HistoryInput::Begin, history) => history.get_or_insert_default().begin_round(),
-            (HistoryInput::Event(place, event), Some(history)) => history.add(place, &event),
+            (HistoryInput::Begin, history) => _ = history.get_or_insert_default(),
+            (HistoryInput::Event(place, event), Some(history)) => {
+                history.add(place, &event);
+                if imports {
+                    self.logs.note(&event);
+                }
+            }
             (HistoryInput::End { first_event }, Some(history)) => {
-                history.end_round(first_event, awaited);
+                history.end_round(first_event);
+                if imports {
+                    self.logs.set_imports(false);
+                    let awaited: Vec<_> = self.dependencies.awaited_batches().cloned().collect();
+                    (awaited.into_iter()).for_each(|name| self.dependencies.reconsider(name));
+                }
             }
-            (HistoryInput::Unused, history) if !self.dependencies.awaits_batches() => {
-                *history = None
-            }
+            (HistoryInput::Unused, history) if !imports => *history = None,
             _ => {}
         }
     }

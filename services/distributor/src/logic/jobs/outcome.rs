@@ -152,6 +152,7 @@ pub(super) fn finished(seq: Seq, job: &Job, outcome: Outcome, report: Option<Rep
     finished.node = job.assignee().map(|assignee| assignee.node.clone());
     finished.command = Some(body.job.command.summary());
     finished.submitted = Some(body.submitted);
+    finished.fingerprint = job.name.as_ref().map(|_| body.job.fingerprint());
     let Some((node, ended)) = report else {
         return finished;
     };

@@ -8,13 +8,10 @@ use std::{
     sync::Arc,
 };
 
-use plimsoll_protocol::FinalState;
+use plimsoll_protocol::{FinalState, Timestamp};
 use plimsoll_wire::Seq;
 
-use super::{
-    batches::Batches,
-    history::{History, ending},
-};
+use super::{batches::Batches, history::ending, logs::Log};
 
 /// The latest run of one job.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,14 +27,12 @@ pub(crate) struct Run {
 struct Vacancy {
     index: usize,
     last_seq: Seq,
-    event: u64,
+    time: Timestamp,
 }
 
 /// In the order of their first runs.
-pub(crate) fn latest_runs(batches: &Batches, history: &History, name: &str) -> Vec<Run> {
-    let past = history.batch(name);
-    let finished = past.into_iter().flat_map(|batch| batch.members.iter());
-    let finished = finished.map(|(seq, digest)| (seq, *digest));
+pub(crate) fn latest_runs(batches: &Batches, log: &Log, name: &str) -> Vec<Run> {
+    let finished = log.entries.iter().map(|(seq, entry)| (seq, entry.digest));
     let mut members: Vec<_> = finished.chain(batches.members(name, Seq::MAX)).collect();
     members.sort();
     members.dedup();
@@ -45,14 +40,14 @@ pub(crate) fn latest_runs(batches: &Batches, history: &History, name: &str) -> V
     let mut runs: Vec<Run> = Vec::with_capacity(members.len());
     let mut vacancies: BTreeMap<u64, VecDeque<Vacancy>> = BTreeMap::new();
     for (seq, digest) in members {
-        let ended = history.jobs().get(seq);
+        let ended = log.entries.get(seq);
         // `last_seq` is too low just after a restart, so the order of the ends is checked too.
-        let replaces = |v: &Vacancy| v.last_seq < seq && ended.is_none_or(|e| e.event >= v.event);
+        let replaces = |v: &Vacancy| v.last_seq < seq && ended.is_none_or(|e| e.time >= v.time);
         let vacancy = vacancies
             .get_mut(&digest)
             .and_then(|same| same.pop_front_if(|vacancy| replaces(vacancy)));
         let index = vacancy.map_or(runs.len(), |vacancy| vacancy.index);
-        let state = ended.map(|ended| ended.state);
+        let state = ended.map(|ended| ended.state());
         match runs.get_mut(index) {
             Some(run) => (run.seq, run.state) = (seq, state),
             None => runs.push(Run {
@@ -61,12 +56,11 @@ pub(crate) fn latest_runs(batches: &Batches, history: &History, name: &str) -> V
                 state,
             }),
         }
-        if let (Some(&last_seq), Some(ended)) = (past.and_then(|b| b.failures.get(seq)), ended) {
-            let event = ended.event;
+        if let Some(((_, last_seq), time)) = ended.and_then(|e| Some((e.failure?, e.time))) {
             vacancies.entry(digest).or_default().push_back(Vacancy {
                 index,
                 last_seq,
-                event,
+                time,
             });
         }
     }
@@ -76,7 +70,7 @@ pub(crate) fn latest_runs(batches: &Batches, history: &History, name: &str) -> V
 /// Decides for those of the jobs `waiting` for a batch whose earlier jobs in it have all ended.
 pub(super) fn verdicts(
     batches: &Batches,
-    history: &History,
+    log: &Log,
     name: &str,
     waiting: &BTreeSet<Seq>,
     is_held: impl Fn(Seq) -> bool,
@@ -84,17 +78,18 @@ pub(super) fn verdicts(
     let first_open = batches.members(name, Seq::MAX).next();
     let ready = waiting.range(..=first_open.map_or(Seq::MAX, |(seq, _)| seq));
     let ready: Vec<Seq> = ready.copied().collect();
-    let past = history.batch(name);
-    let first_finished = past.and_then(|batch| batch.members.iter().next());
-    let first_finished = first_finished.map_or(Seq::MAX, |(seq, _)| seq);
-    let runs = match past.is_some_and(|batch| batch.failures.len() > 0) && !ready.is_empty() {
-        true => latest_runs(batches, history, name),
+    let first_finished = log.entries.iter().next().map(|(seq, _)| seq).into_iter();
+    let first_finished = first_finished
+        .chain(log.forgotten.first)
+        .fold(Seq::MAX, Seq::min);
+    let runs = match log.has_failures && !ready.is_empty() {
+        true => latest_runs(batches, log, name),
         false => Vec::new(),
     };
     let fails = |run: &&Run| run.state.is_some_and(|s| s != FinalState::Succeeded);
     let failure = runs.iter().find(fails).and_then(|run| {
-        let past = history.jobs().get(run.seq)?;
-        let (id, how) = (past.id(run.seq), ending(past.state));
+        let entry = log.entries.get(run.seq)?;
+        let (id, how) = (entry.id(), ending(entry.state()));
         let why = format!("it waited for the batch {name}, in which {id} {how}");
         Some((run.first, Arc::<str>::from(why)))
     });
@@ -113,6 +108,14 @@ pub(super) fn verdicts(
         let place = places.get(&seq).copied().unwrap_or(seq);
         let verdict = match &failure {
             Some((failed, why)) if *failed < place => Err(why.clone()),
+            _ if log
+                .forgotten
+                .first_failure
+                .is_some_and(|failed| failed < place) =>
+            {
+                let what = "a job that is no longer remembered did not succeed";
+                Err(format!("it waited for the batch {name}, in which {what}").into())
+            }
             _ if rerunning < place => return None,
             // That run might wait for this very job, and then neither would ever end.
             _ if rerun_held < place => {

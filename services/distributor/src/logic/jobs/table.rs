@@ -28,7 +28,7 @@ fn weight(body: Option<&Body>) -> u64 {
 #[derive(Debug, Default)]
 pub(super) struct Table {
     all: SeqMap<Job>,
-    /// The jobs that brought an id of their own.
+    /// The jobs whose id is not `j` and their number.
     names: BTreeMap<JobId, Seq>,
     /// Of the open jobs that have one, by time and by job.
     deadlines: BTreeSet<(Moment, Seq)>,
@@ -76,10 +76,8 @@ impl Table {
     }
 
     pub(super) fn find(&self, id: &JobId) -> Option<Seq> {
-        match id.seq() {
-            Some(seq) => self.get(seq).filter(|job| job.name.is_none()).map(|_| seq),
-            None => self.names.get(id).copied(),
-        }
+        let is_unnamed = |seq: &Seq| self.get(*seq).is_some_and(|job| job.name.is_none());
+        (id.seq().filter(is_unnamed)).or_else(|| self.names.get(id).copied())
     }
 
     pub(super) fn insert(&mut self, seq: Seq, job: Job) {

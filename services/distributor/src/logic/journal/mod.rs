@@ -161,6 +161,14 @@ impl Journal {
         self.stored.len()
     }
 
+    pub(crate) fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    pub(crate) fn predecessor(&self) -> Option<Epoch> {
+        self.recovery.predecessor
+    }
+
     pub(crate) fn settings(&self) -> &SettingWrites {
         &self.settings
     }
@@ -495,11 +503,20 @@ impl Journal {
         self.outbox.on_read(ticket, found, out)
     }
 
-    /// Has the record of a job whose outcome is in the stream purged, by a later sweep.
-    pub(crate) fn discard(&mut self, now: Moment, seq: Seq) {
+    /// Has the record of a job whose outcome is in the stream purged, after the next round.
+    pub(crate) fn discard(&mut self, seq: Seq) {
         if let Some(stored) = self.stored.get(seq) {
-            self.sweeper.add(now, seq, stored.revision);
+            self.sweeper.add(seq, stored.revision);
         }
+    }
+
+    pub(crate) fn begin_round(&mut self) {
+        self.sweeper.begin_round();
+    }
+
+    /// Lets the sweep have the records that were discarded before the round began.
+    pub(crate) fn end_round(&mut self, now: Moment, is_needed: impl FnMut(Seq) -> bool) {
+        self.sweeper.end_round(now, is_needed);
     }
 
     /// Returns the effects that waited for the job's outcome to be published.

@@ -38,7 +38,7 @@ enum Step {
     Search { from: u64, searched: usize },
     /// See whether the job has finished. `last` is the position of the subject's last event.
     ReadFinished { last: u64 },
-    /// News of an attempt is stored only if `last`, when set, is still its subject's last event.
+    /// It is stored only if `last`, when set, is still its subject's last event.
     Write { last: Option<u64> },
 }
 
@@ -124,7 +124,7 @@ impl Publication {
                 event: event.clone(),
                 // An id has one `finished`, and a message one `rejected` or `duplicate`.
                 guard: match (&event.change, event.settles()) {
-                    (JobChange::Finished(_), _) => Some(Guard::After(0)),
+                    (JobChange::Finished(_), _) => Some(Guard::After(last.unwrap_or(0))),
                     (_, Some(seq)) => Some(Guard::Once(format!("{}.{seq}", event.id))),
                     (_, None) => last.map(Guard::After),
                 },
@@ -135,6 +135,7 @@ impl Publication {
     /// What follows from a read. `None` if nothing is left to publish.
     fn next_step(&mut self, found: Option<StoredEvent>) -> Option<Step> {
         let ours = StoredEvent::of(0, &self.event);
+        let is_finished = matches!(self.event.change, JobChange::Finished(_));
         let write = Some(Step::Write { last: None });
         match (self.step, self.event.settles(), found) {
             // News of an attempt that comes after the outcome would only confuse.
@@ -147,8 +148,16 @@ impl Publication {
 
             (_, Some(_), None) => write,
             (_, Some(seq), Some(found)) if found.seq == seq => None,
+            // The jobs stream went back, and this job has taken `j<seq>` from an earlier one.
+            (_, Some(seq), Some(found))
+                if found.seq < seq && self.event.id.seq().is_some() && is_finished =>
+            {
+                Some(Step::Write {
+                    last: Some(found.position),
+                })
+            }
             // Two leaders each took a message with this id, and the other's job finished first.
-            (_, Some(seq), _) if matches!(self.event.change, JobChange::Finished(_)) => {
+            (_, Some(seq), _) if is_finished => {
                 Arc::make_mut(&mut self.event).change = JobChange::Duplicate(Duplicate::new(seq));
                 Some(Step::ReadLast)
             }

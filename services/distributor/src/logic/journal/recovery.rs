@@ -7,6 +7,8 @@
 //!
 //! Nodes, drains and caps come before the jobs, whose attempts are judged by them.
 
+use plimsoll_wire::Epoch;
+
 use crate::logic::{Action, Actions, RecoveryInput, RecoveryStep};
 
 #[derive(Debug)]
@@ -15,6 +17,7 @@ pub(super) struct Recovery {
     step: Option<RecoveryStep>,
     /// The revision of its last write of the epoch key.
     mark: Option<u64>,
+    pub predecessor: Option<Epoch>,
 }
 
 impl Recovery {
@@ -24,6 +27,7 @@ impl Recovery {
         Self {
             step: Some(step),
             mark: None,
+            predecessor: None,
         }
     }
 
@@ -44,7 +48,14 @@ impl Recovery {
                 })
             }
             (Some(Step::ReplayNodeEvents), Input::CaughtUp) => Some(Step::ReplayState),
-            (Some(Step::ReplayState), Input::Kind(_) | Input::Setting(_)) => return true,
+            (Some(Step::WriteEpoch), &Input::Predecessor(epoch)) if self.mark.is_none() => {
+                self.predecessor = Some(epoch);
+                return true;
+            }
+            (
+                Some(Step::ReplayState),
+                Input::Kind(_) | Input::Setting(_) | Input::Checkpoint(..),
+            ) => return true,
             (Some(Step::ReplayState), Input::CaughtUp) => Some(Step::ReplayQueue { from: 1 }),
             (Some(Step::ReplayQueue { .. }), Input::Entry(entry)) => {
                 if Some(entry.revision) < self.mark {

@@ -8,7 +8,10 @@ use std::{collections::BTreeMap, time::Duration};
 use plimsoll_flow::Moment;
 use plimsoll_wire::Seq;
 
-use crate::logic::{Failed, Purge, model::BLOCK};
+use crate::logic::{
+    Failed, Purge,
+    model::{BLOCK, SeqMap},
+};
 
 /// How long a live record may block the purge of newer, finished ones. Often its job ends by then.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -19,6 +22,9 @@ const MAX_SINGLE_REQUESTS: usize = 512;
 /// The records that are still in the bucket although their jobs are over.
 #[derive(Debug, Default)]
 pub(super) struct Sweeper {
+    /// The revisions of those that are still needed, and which of them this round's writes cover.
+    kept: SeqMap<u64>,
+    round: Vec<Seq>,
     blocks: BTreeMap<u64, Block>,
     /// Where the next sweep goes on.
     cursor: u64,
@@ -32,7 +38,7 @@ struct Block {
     since: Moment,
 }
 
-/// The record of an unfinished job, which no purge may touch.
+/// A record that no purge may touch.
 pub(super) struct Live {
     pub seq: Seq,
     pub revision: u64,
@@ -47,12 +53,22 @@ pub(crate) enum Chore {
 }
 
 impl Sweeper {
-    pub(super) fn add(&mut self, now: Moment, seq: Seq, revision: u64) {
-        let block = self.blocks.entry(seq / BLOCK).or_insert_with(|| Block {
-            records: BTreeMap::new(),
-            since: now,
-        });
-        block.records.insert(revision, seq);
+    pub(super) fn add(&mut self, seq: Seq, revision: u64) {
+        self.kept.insert(seq, revision);
+    }
+
+    pub(super) fn begin_round(&mut self) {
+        self.round = self.kept.iter().map(|(seq, _)| seq).collect();
+    }
+
+    pub(super) fn end_round(&mut self, now: Moment, mut is_needed: impl FnMut(Seq) -> bool) {
+        for seq in self.round.drain(..).filter(|seq| !is_needed(*seq)) {
+            let block = self.blocks.entry(seq / BLOCK).or_insert_with(|| Block {
+                records: BTreeMap::new(),
+                since: now,
+            });
+            (block.records).extend(self.kept.remove(seq).map(|revision| (revision, seq)));
+        }
     }
 
     /// Every entry up to the revision `known` is accounted for.
@@ -74,7 +90,13 @@ impl Sweeper {
                 self.purging += 1;
                 chores.push(Chore::Purge(Purge { block, only, below }));
             };
-            let live = live_in(block);
+            let mut live = live_in(block);
+            let kept = self.kept.range(block * BLOCK..(block + 1) * BLOCK);
+            live.extend(kept.map(|(seq, &revision)| Live {
+                seq,
+                revision,
+                rewritable: false,
+            }));
             let written = live.iter().map(|live| live.revision).filter(|r| *r > 0);
             let below = written.fold(known + 1, u64::min);
             if dead.records.range(..below).next().is_some() {

@@ -1,5 +1,7 @@
 //! The values that the parts exchange. Nothing here knows of a part.
 
+mod batch_log;
+mod checkpoint;
 mod class;
 mod demand;
 mod effect;
@@ -13,6 +15,10 @@ mod seq_map;
 mod setting;
 mod trial;
 
+pub use batch_log::{BatchEntry, BatchPage};
+pub(crate) use batch_log::{Count, read_digest};
+pub use checkpoint::Checkpoint;
+pub(crate) use checkpoint::{Mark, Shift};
 pub(crate) use class::{ClassKey, Constraints, Unsuitable};
 pub(crate) use demand::{Amount, Demand, Forecast};
 pub(crate) use effect::{Effect, Operation, Prerequisites};
@@ -21,8 +27,8 @@ pub use event::StoredEvent;
 pub(crate) use growth::Growth;
 pub(crate) use kind::KindName;
 pub(crate) use node::{Closed, Machine, QUICK};
-pub(crate) use record::{Assignee, Body, Halt, Open, Stage};
-pub use record::{BLOCK, Entry, FORMAT, Record};
+pub(crate) use record::{Assignee, Body, Open, Stage};
+pub use record::{BLOCK, Entry, FORMAT, Halt, Record};
 pub(crate) use resources::{PerResource, RESOURCES};
 pub(crate) use seq_map::SeqMap;
 pub use setting::{Drain, Setting};

@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use plimsoll_protocol::{
-    Incarnation, JobEvent, JobId, JobSpec, NodeName, Requeued, Resource, Timestamp,
+    Incarnation, JobChange, JobEvent, JobId, JobSpec, NodeName, Requeued, Resource, Timestamp,
 };
 use plimsoll_wire::{AttemptId, Epoch, FIRST_LEVEL, LEVEL, Seq};
 use serde::{Deserialize, Serialize};
@@ -182,7 +182,7 @@ pub(crate) struct Assignee {
 /// Why a job is ended from outside.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Halt {
+pub enum Halt {
     Cancelled,
     Deadline,
 }
@@ -218,6 +218,17 @@ impl Record {
     /// The job's fields, until its outcome is fixed.
     pub(crate) fn spec(&self) -> Option<&JobSpec> {
         self.open().map(|open| &*open.job)
+    }
+
+    /// When the job's message was stored.
+    pub(crate) fn submitted(&self) -> Option<Timestamp> {
+        match &self.stage {
+            Stage::Open(open) => Some(open.submitted),
+            Stage::Settled(event) => match &event.change {
+                JobChange::Finished(finished) => finished.submitted,
+                _ => None,
+            },
+        }
     }
 
     /// The attempt that the job is assigned as, and where.

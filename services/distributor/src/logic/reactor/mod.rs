@@ -3,6 +3,7 @@
 //! This is the only code that changes several parts. It keeps no state of its own.
 
 pub(super) mod attempts;
+pub(super) mod checkpoints;
 pub(super) mod endings;
 pub(super) mod invariants;
 pub(super) mod nodes;
@@ -17,13 +18,28 @@ use plimsoll_protocol::{FinalState, Incarnation, JobEvent, LeaveReason, Left, No
 use plimsoll_wire::{Ended, Levels, Offer, Order, Session, StopReason};
 
 use super::{
-    Distributor,
-    jobs::{Arrival, Decision, Outcome},
-    model::{Body, Effect, Prerequisites},
+    Distributor, Submission,
+    jobs::{Arrival, Decision, Message, Outcome},
+    model::{Body, Effect, Halt, Prerequisites},
 };
 
+/// Gives a message its number, and hands it to intake. With `halt`, it comes ahead of its turn.
+pub(super) fn receive(d: &mut Distributor, submission: Submission, halt: Option<Halt>) {
+    let time = submission.time;
+    let seq = d.numbering.checkpoint().number(submission.seq, time);
+    d.numbering.saw(seq, Some(time));
+    let message = Message {
+        seq,
+        submission,
+        halt,
+    };
+    if let Some(decision) = d.jobs.receive(message) {
+        job_submitted(d, decision);
+    }
+}
+
 /// A job is submitted: queue it, and acknowledge its message once its record is stored.
-pub(super) fn job_submitted(d: &mut Distributor, decision: Decision) {
+fn job_submitted(d: &mut Distributor, decision: Decision) {
     match decision {
         Decision::Admit(
             Arrival {
@@ -32,6 +48,7 @@ pub(super) fn job_submitted(d: &mut Distributor, decision: Decision) {
                 time,
                 bytes,
                 job,
+                halt,
                 ..
             },
             awaited,
@@ -48,6 +65,9 @@ pub(super) fn job_submitted(d: &mut Distributor, decision: Decision) {
             placing::enqueue(d, seq);
             d.journal.create(seq, prerequisites);
             records::once_durable(d, seq, Effect::Ack(seq));
+            if let Some(halt) = halt {
+                endings::halt(d, seq, halt, None);
+            }
         }
         Decision::Refuse {
             seq,

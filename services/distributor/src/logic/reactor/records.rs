@@ -53,7 +53,10 @@ pub(super) fn once_durable(d: &mut Distributor, seq: Seq, effect: Effect) {
 
 pub(crate) fn carry_out(d: &mut Distributor, effect: Effect) {
     match effect {
-        Effect::Ack(seq) => d.jobs.intake_mut().acknowledge(seq, &mut d.actions),
+        Effect::Ack(number) => {
+            let seq = d.numbering.checkpoint().sequence(number);
+            d.jobs.intake_mut().acknowledge(number, seq, &mut d.actions);
+        }
         Effect::Start(name, session, attempt) => placing::send_start(d, &name, session, attempt),
         Effect::Order(name, session, order) => d.cluster.order(&name, session, order),
         Effect::Publish {
@@ -65,7 +68,7 @@ pub(crate) fn carry_out(d: &mut Distributor, effect: Effect) {
                 .publish(event, may_repeat, then.map(|then| *then), &mut d.actions);
         }
         Effect::Forget(seq) => {
-            d.journal.discard(d.now, seq);
+            d.journal.discard(seq);
             remove(d, seq);
         }
         Effect::Cancelled(ticket) => d.actions.push_back(Action::Done {
@@ -147,9 +150,11 @@ pub(crate) fn on_event_read(
     let Ok(found) = result else {
         return d.actions.push_back(Action::ReadEvent(query));
     };
+    let (last, checkpoint) = (found, d.numbering.checkpoint());
+    let found = found.filter(|event| checkpoint.new_id(&query.id, event.seq).is_none());
     match query.asker {
         Asker::Outbox(ticket) => {
-            if let Some(effect) = d.journal.on_event_read(ticket, found, &mut d.actions) {
+            if let Some(effect) = d.journal.on_event_read(ticket, last, &mut d.actions) {
                 carry_out(d, effect);
             }
         }
@@ -163,9 +168,7 @@ pub(crate) fn on_event_read(
                 .intake_mut()
                 .on_looked_up(query.asker, &query.id, ending);
         }
-        Asker::Dependencies => d
-            .jobs
-            .on_outcome(&query.id, found.map(|event| event.ending().state)),
+        Asker::Dependencies => d.jobs.on_outcome(&query.id, found.map(StoredEvent::ending)),
     }
 }
 
@@ -176,12 +179,19 @@ pub(crate) fn on_recovery(d: &mut Distributor, input: RecoveryInput) {
     match input {
         RecoveryInput::Kind(record) => d.estimator.restore(*record),
         RecoveryInput::Setting(setting) => settings::apply(d, setting),
+        RecoveryInput::Checkpoint(revision, stored) => d.numbering.restore(revision, *stored),
         RecoveryInput::Entry(entry @ Entry { seq: Some(seq), .. }) => {
             // A key that was overwritten during the replay comes twice.
             remove(d, seq);
-            inherit(d, seq, &entry);
+            inherit(d, seq, entry);
         }
-        RecoveryInput::Room(Some(bytes)) => d.settings.fit_to(bytes),
+        RecoveryInput::Room(room) => {
+            room.into_iter().for_each(|bytes| d.settings.fit_to(bytes));
+            match d.journal.predecessor() == d.numbering.checkpoint().epoch {
+                true => d.numbering.save(Some(d.journal.epoch())),
+                false => d.jobs.logs_mut().set_imports(true),
+            }
+        }
         _ => {}
     }
 }
@@ -190,25 +200,29 @@ pub(crate) fn on_recovery(d: &mut Distributor, input: RecoveryInput) {
 pub(crate) fn on_next(d: &mut Distributor, entry: Option<Entry>) {
     let foreign = d.journal.on_next(entry.as_ref());
     let Some(entry) = entry else { return };
+    let revision = entry.revision;
     match foreign {
         // The answer that the job waits for will show this entry.
         Some(Foreign::Overwritten(seq)) if d.journal.awaits_store(seq) => return,
         Some(Foreign::Overwritten(seq)) => return reload(d, seq),
         Some(Foreign::NewJob(seq)) => {
-            inherit(d, seq, &entry);
+            inherit(d, seq, entry);
             if d.journal.awaits_store(seq) {
                 d.journal.fetch(seq, &mut d.actions);
             }
         }
         None => {}
     }
-    d.journal.pass(entry.revision, &mut d.actions);
+    d.journal.pass(revision, &mut d.actions);
 }
 
 /// Enters a job that another leader stored.
-fn inherit(d: &mut Distributor, seq: Seq, entry: &Entry) {
+fn inherit(d: &mut Distributor, seq: Seq, mut entry: Entry) {
+    rename(d, seq, &mut entry);
+    let submitted = entry.record.as_ref().and_then(|record| record.submitted());
+    d.numbering.saw(seq, submitted);
     d.journal.inherit(seq, entry.revision);
-    if let Some(body) = d.jobs.inherit(seq, entry) {
+    if let Some(body) = d.jobs.inherit(seq, &entry) {
         placing::track(d, seq, &body, None);
         return placing::enqueue(d, seq);
     }
@@ -216,6 +230,12 @@ fn inherit(d: &mut Distributor, seq: Seq, entry: &Entry) {
     let open = entry.record.as_ref().and_then(|record| record.open());
     if let Some(open) = open.filter(|open| open.assignee.is_some()) {
         d.scheduler.count_inherited(seq, &open.body().kind);
+    }
+}
+
+fn rename(d: &Distributor, seq: Seq, entry: &mut Entry) {
+    if let Some(record) = &mut entry.record {
+        d.numbering.checkpoint().rename(seq, record);
     }
 }
 
@@ -242,10 +262,16 @@ fn load(
     finished: Option<Seq>,
     unchanged: bool,
 ) {
-    let Some(entry) = entry else {
+    let Some(mut entry) = entry else {
         return remove(d, seq);
     };
+    rename(d, seq, &mut entry);
     if finished == Some(seq) {
+        // Its batch's log and its dependants may not have heard of its end.
+        if let Some(event) = entry.record.as_ref().and_then(|record| record.outcome()) {
+            placing::untrack(d, seq);
+            d.jobs.settle(seq, event.clone());
+        }
         return carry_out(d, Effect::Forget(seq));
     }
     let is_tracked = unchanged && d.jobs.class(seq).is_some();

@@ -8,13 +8,34 @@ use plimsoll_wire::Seq;
 
 use crate::logic::{
     Distributor, Record,
+    estimator::Estimator,
     jobs::{Job, State},
     model::Halt,
 };
 
 /// Whether every message up to `seq` has been read, and is a job or has had its answer stored.
 pub(crate) fn has_taken_in(d: &Distributor, seq: Seq) -> bool {
-    d.jobs.intake().has_taken_in(seq)
+    d.numbering.is_sound() && d.jobs.intake().has_taken_in(seq)
+}
+
+/// The last message that has been read in its turn, unless the jobs stream is being repaired.
+pub fn last_read(d: &Distributor) -> Option<Seq> {
+    d.numbering.is_sound().then(|| d.jobs.intake().latest())
+}
+
+/// Whether a message that has been read is still to be stored or answered.
+pub(crate) fn is_arriving(d: &Distributor, seq: Seq) -> bool {
+    d.jobs.intake().is_undecided(seq) || d.journal.is_unwritten(seq)
+}
+
+/// Whether a later message has taken `id` from the job with this number.
+pub(crate) fn has_lost_id(d: &Distributor, id: &JobId, seq: Seq) -> bool {
+    d.numbering.checkpoint().new_id(id, seq).is_some()
+}
+
+/// The names of the kind of a job that has yet to be read.
+pub(crate) fn kind_names(job: &JobSpec) -> Vec<String> {
+    Estimator::guess_name(job).names().map(Into::into).collect()
 }
 
 /// The job's place in the bucket, if its record is only there.
@@ -34,9 +55,11 @@ pub fn describe(d: &Distributor, id: &JobId, stored: Option<&Record>) -> Option<
     if let Some(body) = body {
         (about.kind, about.batch) = (Some(body.kind.name.to_string()), body.job.batch.clone());
         (about.command, about.submitted) = (Some(body.job.command.summary()), Some(body.submitted));
+        about.fingerprint = (id.seq() != Some(seq)).then(|| body.job.fingerprint());
     } else if let Some(done) = job.finished() {
         (about.kind, about.batch) = (Some(done.kind.clone()), done.batch.clone());
         (about.command, about.submitted) = (done.command.clone(), done.submitted);
+        about.fingerprint.clone_from(&done.fingerprint);
     }
     let state = match running(d, job) {
         Some(mut running) => {

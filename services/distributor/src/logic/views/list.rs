@@ -1,7 +1,7 @@
 //! Picking jobs out for a list or a cancellation, a bounded number at a time.
 
 use plimsoll_protocol::{
-    JobId,
+    FinalState, JobId,
     api::{ListRequest, State},
 };
 use plimsoll_wire::Seq;
@@ -21,12 +21,24 @@ pub(crate) struct Listed {
     /// What the list is ordered by.
     pub place: Seq,
     pub id: JobId,
+    /// Its number and how it ended, if it has. Its id may be another job's by now.
+    pub ended: Option<(Seq, FinalState)>,
 }
 
-/// Whether every record that this leader inherited has been loaded, if it needed to be.
+/// The matching jobs of a batch, each by its latest run, in the order of the first.
+#[derive(Debug)]
+pub(crate) struct ListedBatch {
+    pub jobs: Vec<Listed>,
+    /// How many more its log has forgotten, and how many of those did not succeed.
+    pub forgotten: (u64, u64),
+}
+
+/// Whether every record that this leader inherited has been loaded, if it needed to be, and
+/// the jobs stream needs no repair.
 pub(crate) fn has_loaded(d: &Distributor) -> bool {
     let is_loading = |job: &Job| *job.state() == jobs::State::Loading;
-    !(d.journal.loading()).any(|seq| d.jobs.get(seq).is_some_and(is_loading))
+    let mut loading = d.journal.loading();
+    d.numbering.is_sound() && !loading.any(|seq| d.jobs.get(seq).is_some_and(is_loading))
 }
 
 /// Whether there is an index of the finished jobs.
@@ -39,7 +51,7 @@ fn is_of(d: &Distributor, job: &Job, kind: &str) -> bool {
     class.is_some_and(|class| class.kind.is(kind))
 }
 
-fn pick_open(d: &Distributor, request: &ListRequest, seq: Seq, job: &Job) -> Option<JobId> {
+fn pick_open(d: &Distributor, request: &ListRequest, seq: Seq, job: &Job) -> Option<Listed> {
     let state = || match running(d, job) {
         Some(_) => State::Running,
         None => State::Queued,
@@ -51,10 +63,14 @@ fn pick_open(d: &Distributor, request: &ListRequest, seq: Seq, job: &Job) -> Opt
                     done.kind == *kind || done.kind_alias.as_ref() == Some(kind)
                 })
         });
-    wanted.then(|| job.id(seq))
+    wanted.then(|| Listed {
+        place: seq,
+        id: job.id(seq),
+        ended: None,
+    })
 }
 
-fn pick_past(d: &Distributor, request: &ListRequest, seq: Seq, past: &Past) -> Option<JobId> {
+fn pick_past(d: &Distributor, request: &ListRequest, seq: Seq, past: &Past) -> Option<Listed> {
     let wanted = request
         .state
         .is_none_or(|wanted| wanted == past.state.into())
@@ -62,10 +78,14 @@ fn pick_past(d: &Distributor, request: &ListRequest, seq: Seq, past: &Past) -> O
         && d.jobs
             .history()
             .is_some_and(|history| history.is_in_stream(past));
-    wanted.then(|| past.id(seq))
+    wanted.then(|| Listed {
+        place: seq,
+        id: past.id(seq),
+        ended: Some((seq, past.state)),
+    })
 }
 
-fn pick(d: &Distributor, request: &ListRequest, seq: Seq) -> Option<JobId> {
+fn pick(d: &Distributor, request: &ListRequest, seq: Seq) -> Option<Listed> {
     match d.jobs.history().and_then(|history| history.jobs().get(seq)) {
         Some(past) => pick_past(d, request, seq, past),
         None => pick_open(d, request, seq, d.jobs.get(seq)?),
@@ -98,22 +118,37 @@ pub(crate) fn list(
         }
         open.next_if_eq(&seq);
         past.next_if_eq(&seq);
-        found.extend(pick(d, request, seq).map(|id| Listed { place: seq, id }));
+        found.extend(pick(d, request, seq));
         (scanned, last) = (scanned + 1, seq);
     }
     (found, None)
 }
 
-/// All the matching jobs of a batch, each by its latest run, in the order of the first.
-pub(crate) fn list_batch(d: &Distributor, request: &ListRequest, name: &str) -> Vec<Listed> {
-    let runs = d.jobs.latest_runs(name).into_iter();
-    runs.filter_map(|run| {
-        Some(Listed {
-            place: run.first,
-            id: pick(d, request, run.seq)?,
+/// `None` until the batch's log has been read. A log has no kinds, so finished jobs match any.
+pub(crate) fn list_batch(
+    d: &Distributor,
+    request: &ListRequest,
+    name: &str,
+) -> Option<ListedBatch> {
+    let log = d.jobs.logs().get(name)?;
+    let runs = d.jobs.latest_runs(name, log).into_iter();
+    let jobs = runs.filter_map(|run| {
+        let place = run.first;
+        let Some(entry) = log.entries.get(run.seq) else {
+            let listed = pick_open(d, request, run.seq, d.jobs.get(run.seq)?)?;
+            return Some(Listed { place, ..listed });
+        };
+        let wanted = (request.state).is_none_or(|state| state == entry.state().into());
+        wanted.then(|| Listed {
+            place,
+            id: entry.id(),
+            ended: Some((run.seq, entry.state())),
         })
+    });
+    Some(ListedBatch {
+        jobs: jobs.collect(),
+        forgotten: (log.forgotten.jobs, log.forgotten.failures),
     })
-    .collect()
 }
 
 /// Jobs of a batch or of a kind that could still be cancelled, from before `before`. The newest
@@ -143,6 +178,7 @@ pub(crate) fn cancellable(
         .map(|(seq, job)| Listed {
             place: seq,
             id: job.id(seq),
+            ended: None,
         })
         .collect()
 }

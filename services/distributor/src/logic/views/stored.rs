@@ -2,12 +2,16 @@
 
 use plimsoll_wire::Seq;
 
-use crate::logic::{Distributor, Record, Setting};
+use crate::logic::{Checkpoint, Distributor, Record, Setting};
 
 /// Every unfinished job. One without a record is only in the bucket.
 pub(crate) fn records(d: &Distributor) -> impl Iterator<Item = (Seq, Option<Record>)> {
     let jobs = d.jobs.range(0..Seq::MAX);
     jobs.map(|(seq, job)| (seq, job.record(seq)))
+}
+
+pub(crate) fn checkpoint(d: &Distributor) -> &Checkpoint {
+    d.numbering.checkpoint()
 }
 
 /// The caps, and the drains of the nodes that are present.

@@ -1,7 +1,7 @@
 //! The rules on attempts: what a node may be told, and what may run.
 
 use plimsoll_agent::logic::{End, Event};
-use plimsoll_protocol::{FinalState, JobId};
+use plimsoll_protocol::FinalState;
 use plimsoll_wire::{AttemptId, FromNode, Order, Report, ToNode};
 
 use super::{
@@ -18,7 +18,8 @@ impl Checker {
         for order in orders.frame.messages() {
             if let Order::Start(assignment) = order {
                 let attempt = assignment.attempt;
-                let stored = self.run(attempt).is_some_and(|run| run.node == node);
+                let stored = self.is_excused(attempt.job())
+                    || self.run(attempt).is_some_and(|run| run.node == node);
                 require!(
                     stored,
                     WRITE_THEN_ACT,
@@ -54,19 +55,17 @@ impl Checker {
 
     /// A result may go once the stream has the outcome, or the bucket has done with the attempt.
     fn released(&mut self, attempt: AttemptId) -> Verdict {
-        let story = self.story(attempt.job());
-        let id = story.job.as_ref().and_then(|job| job.id.clone());
+        let story = &self.stories[&attempt.job()];
         let (answered, has_deadline) = (
             story.answer.is_some(),
             story.job.as_ref().is_some_and(|job| job.deadline.is_some()),
         );
-        let id = id.unwrap_or_else(|| JobId::from_seq(attempt.job()));
-        let may_be_halted = has_deadline || self.cancels.contains(&id);
+        let may_be_halted = has_deadline || story.id.iter().any(|id| self.cancels.contains(id));
         let worthless = self.run(attempt).is_some_and(|run| {
             run.superseded && (run.progress != Progress::Succeeded || may_be_halted)
         });
         require!(
-            answered || worthless,
+            answered || worthless || self.is_excused(attempt.job()),
             STORE_THEN_FORGET,
             "the result of {attempt} was released"
         );
@@ -115,6 +114,9 @@ impl Checker {
     }
 
     fn started(&mut self, node: usize, attempt: AttemptId) -> Verdict {
+        if self.is_excused(attempt.job()) {
+            return Ok(());
+        }
         let awaited = self.awaited(attempt.job());
         let ready = awaited
             .iter()

@@ -3,11 +3,16 @@
 
 mod attempts;
 mod cluster;
+mod losses;
 mod outcomes;
 mod story;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
+use plimsoll_distributor::logic::Repair;
 use plimsoll_protocol::JobId;
 use plimsoll_wire::Seq;
 
@@ -58,7 +63,16 @@ use require;
 
 pub(super) struct Checker {
     max_job_bytes: usize,
+    /// By their jobs' numbers.
     stories: BTreeMap<Seq, Story>,
+    /// The story of each message that the jobs stream has.
+    in_stream: BTreeMap<Seq, Seq>,
+    /// Times that it has lost its tail, and whether it gives out old sequences now.
+    losses: u64,
+    is_rewound: bool,
+    /// The ids that have been given out again.
+    reused: BTreeSet<JobId>,
+    has_forgotten: bool,
     /// The first valid message with each id.
     owners: BTreeMap<JobId, Seq>,
     /// Each request to cancel, by its number.
@@ -78,6 +92,11 @@ impl Checker {
         Self {
             max_job_bytes: setup.settings.max_job_bytes,
             stories: BTreeMap::new(),
+            in_stream: BTreeMap::new(),
+            losses: 0,
+            is_rewound: false,
+            reused: BTreeSet::new(),
+            has_forgotten: false,
             owners: BTreeMap::new(),
             cancels: Vec::new(),
             nodes: setup.nodes.iter().map(Node::new).collect(),
@@ -134,15 +153,22 @@ impl Checker {
         match (request, response) {
             (Request::Write { seq, record, .. }, _) if stored => self.written(now, *seq, record),
             (Request::Publish(_, event, _), _) => self.published(now, event, stored),
-            (Request::Ack(seq), _) => {
-                let story = self.story(*seq);
-                let safe = story.recorded || story.answer.is_some();
-                require!(
-                    safe,
-                    NOTHING_LOST,
-                    "message {seq} was acknowledged before it was stored"
-                );
+            (Request::SaveCheckpoint(_, checkpoint), _) if stored => {
+                self.renumber(checkpoint);
                 Ok(())
+            }
+            (_, Response::Removed(messages)) => {
+                self.is_rewound &= !matches!(request, Request::Repair(Repair::Advance(_), _));
+                messages.iter().try_for_each(|seq| {
+                    let key = self.in_stream.remove(seq).expect("it was submitted");
+                    let story = self.story(key);
+                    require!(
+                        story.recorded || story.answer.is_some(),
+                        NOTHING_LOST,
+                        "message {seq} was acknowledged before it was stored"
+                    );
+                    Ok(())
+                })
             }
             (_, Response::Purged(jobs)) => jobs.iter().try_for_each(|seq| {
                 let answered = self.story(*seq).answer.is_some();
@@ -163,7 +189,7 @@ impl Checker {
         let open = self
             .stories
             .iter()
-            .find(|(_, story)| story.answer.is_none());
+            .find(|(_, story)| story.answer.is_none() && (story.recorded || !story.is_lost));
         open.map(|(seq, _)| format!("job {seq} has no outcome"))
     }
 

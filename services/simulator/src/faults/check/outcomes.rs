@@ -3,9 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use plimsoll_distributor::logic::Record;
-use plimsoll_protocol::{
-    FinalState, FinishReason, Finished, JobChange, JobEvent, JobId, RequeueReason,
-};
+use plimsoll_protocol::{FinalState, FinishReason, Finished, JobChange, JobEvent, RequeueReason};
 use plimsoll_wire::{Seq, Watermarks};
 
 use super::{
@@ -22,13 +20,16 @@ const CANARY_TIME: Duration = Duration::from_millis(100);
 impl Checker {
     pub(super) fn written(&mut self, now: Duration, seq: Seq, record: &Record) -> Verdict {
         // A write that lands after the job is over changes nothing that anyone sees.
-        let over = self.story(seq).answer.is_some();
-        if let Some(event) = record.outcome().filter(|_| !over)
+        let story = self.story(seq);
+        story.is_vague |= story.is_forgotten;
+        let over = story.answer.is_some();
+        let is_excused = self.is_excused(seq);
+        if let Some(event) = record.outcome().filter(|_| !over && !is_excused)
             && let JobChange::Finished(finished) = &event.change
         {
-            self.judge(now, &event.id, finished)?;
+            self.judge(now, finished)?;
         }
-        let suspect = self.suspect_runs(seq) > 0;
+        let suspect = is_excused || self.suspect_runs(seq) > 0;
         let story = self.story(seq);
         story.recorded = true;
         story.fixed.extend(record.outcome().cloned());
@@ -63,7 +64,7 @@ impl Checker {
     }
 
     /// Whether an outcome that is being fixed follows from what happened.
-    fn judge(&self, now: Duration, id: &JobId, finished: &Finished) -> Verdict {
+    fn judge(&self, now: Duration, finished: &Finished) -> Verdict {
         let (seq, story) = (finished.seq, &self.stories[&finished.seq]);
         let Some(job) = &story.job else {
             return super::violation(
@@ -98,7 +99,7 @@ impl Checker {
         let tried = count(&[Progress::Failed, Progress::Stopped]) > job.retries as usize;
         let warranted = match (finished.state, finished.reason) {
             (FinalState::Succeeded, _) => ended_as(Progress::Succeeded),
-            (FinalState::Cancelled, _) => self.cancels.contains(id),
+            (FinalState::Cancelled, _) => story.id.iter().any(|id| self.cancels.contains(id)),
             (FinalState::TimedOut, Some(FinishReason::Deadline)) => {
                 job.deadline.is_some_and(|limit| {
                     story.submitted + limit.0.mul_f64(0.99) <= now + MAX_WALL_ERROR
@@ -154,7 +155,9 @@ impl Checker {
     }
 
     pub(super) fn cancelled(&mut self, number: u64) -> Verdict {
-        let seq = self.owners[&self.cancels[number as usize]];
+        let Some(seq) = self.sole_owner(&self.cancels[number as usize]) else {
+            return Ok(());
+        };
         let story = self.story(seq);
         require!(
             story.recorded,
@@ -166,7 +169,9 @@ impl Checker {
     }
 
     fn told_of_attempt(&self, event: &JobEvent) -> Verdict {
-        let seq = self.owners[&event.id];
+        let Some(seq) = self.sole_owner(&event.id) else {
+            return Ok(());
+        };
         let story = &self.stories[&seq];
         let ran_on = |node, wanted: &dyn Fn(Progress) -> bool| {
             story
@@ -207,26 +212,31 @@ impl Checker {
         let Some(seq) = event.settles() else {
             return self.told_of_attempt(event);
         };
-        let owner = self.owners.get(&event.id).copied();
+        let is_excused = self.is_excused(seq);
         let story = self.story(seq);
+        if is_excused {
+            story.answer = story.answer.take().or(stored.then(|| event.clone()));
+            return Ok(());
+        }
+        let (rival, has_its_id) = (story.rival, story.id.as_ref() == Some(&event.id));
         let told = || trace::event(event);
         let fitting = match &event.change {
             JobChange::Finished(_) => {
                 require!(
-                    story.fixed.contains(event),
+                    story.fixed.iter().any(|fixed| fixed.change == event.change),
                     WRITE_THEN_ACT,
                     "{} was published before the bucket had it",
                     told()
                 );
-                owner == Some(seq)
+                rival.is_none() && (has_its_id || story.is_displaced)
             }
-            JobChange::Duplicate(_) => story.job.is_some() && owner != Some(seq),
+            JobChange::Duplicate(_) => story.job.is_some() && rival.is_some(),
             _ => story.job.is_none(),
         };
         require!(
             fitting,
             TRUE_OUTCOME,
-            "{} was published, and the first valid message with that id is {owner:?}",
+            "{} was published, and an earlier valid message with that id is {rival:?}",
             told()
         );
         let first = story.announced.get_or_insert_with(|| event.clone());
@@ -244,6 +254,8 @@ impl Checker {
                 "{} was stored twice",
                 told()
             );
+            // It will be looked for under its other id, and not be found.
+            story.is_forgotten |= story.is_displaced && has_its_id;
             let took = now - story.submitted;
             let canary = story
                 .job

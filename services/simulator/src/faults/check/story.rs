@@ -2,7 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use plimsoll_protocol::{FinalState, JobChange, JobEvent, JobId, JobSpec};
+use plimsoll_distributor::logic::Submission;
+use plimsoll_protocol::{FinalState, JobChange, JobEvent, JobId, JobSpec, Timestamp};
 use plimsoll_wire::{AttemptId, Seq};
 
 use super::Checker;
@@ -11,7 +12,20 @@ use super::Checker;
 pub(super) struct Story {
     /// `None` if it is no valid job.
     pub job: Option<JobSpec>,
+    pub id: Option<JobId>,
+    pub batch: Option<String>,
+    /// Counts the messages.
+    pub turn: usize,
     pub submitted: Duration,
+    pub time: Timestamp,
+    /// The stories that its `after` names, and the one that had its id first.
+    pub after: Vec<Seq>,
+    pub rival: Option<Seq>,
+    /// What JetStream's losses have done to it: see `losses`.
+    pub is_lost: bool,
+    pub is_displaced: bool,
+    pub is_forgotten: bool,
+    pub is_vague: bool,
     /// Whether the bucket has ever had a record of it.
     pub recorded: bool,
     /// The attempt that the bucket names now.
@@ -62,54 +76,55 @@ impl Story {
 }
 
 impl Checker {
+    /// The earlier messages in the batch that a job waits for.
+    pub(super) fn earlier_members(&self, key: Seq) -> impl Iterator<Item = (Seq, &Story)> {
+        let story = &self.stories[&key];
+        let batch = story.job.as_ref().and_then(|job| job.after_batch.as_ref());
+        let all = batch.into_iter().flat_map(|_| &self.stories);
+        all.map(|(key, story)| (*key, story))
+            .filter(move |(_, other)| other.turn < story.turn && other.batch.as_ref() == batch)
+    }
+
     /// How each job that this one waits for has ended. A batch that has none counts as a failure.
     pub(super) fn awaited(&self, seq: Seq) -> Vec<Option<FinalState>> {
-        let Some(job) = &self.stories[&seq].job else {
-            return Vec::new();
-        };
-        let mut awaited = Vec::new();
-        if job.after_batch.is_some() {
-            let earlier = self
-                .owners
-                .values()
-                .filter(|other| **other < seq)
-                .map(|other| &self.stories[other]);
-            let members = earlier.filter(|story| {
-                story
-                    .job
-                    .as_ref()
-                    .is_some_and(|other| other.batch == job.after_batch)
-            });
-            awaited.extend(members.map(Story::state));
-            if awaited.is_empty() {
-                awaited.push(Some(FinalState::Failed));
-            }
+        let story = &self.stories[&seq];
+        let members = self.earlier_members(seq).map(|(_, other)| other);
+        let jobs = members.filter(|other| other.job.is_some() && other.rival.is_none());
+        let mut awaited: Vec<_> = jobs.map(Story::state).collect();
+        if awaited.is_empty() && story.job.iter().any(|job| job.after_batch.is_some()) {
+            awaited.push(Some(FinalState::Failed));
         }
-        awaited.extend(
-            job.after
-                .iter()
-                .map(|id| self.stories[&self.owners[id]].state()),
-        );
+        awaited.extend(story.after.iter().map(|key| self.stories[key].state()));
         awaited
     }
 
-    pub(in crate::faults) fn submitted(&mut self, now: Duration, seq: Seq, payload: &str) {
-        let job = JobSpec::parse(payload.as_bytes()).ok();
-        let known = |id: &JobId| self.owners.contains_key(id);
-        // A message whose id is taken is a duplicate, whatever it waits for.
-        let sound =
-            |job: &JobSpec| job.id.as_ref().is_some_and(known) || job.after.iter().all(known);
-        let job = job.filter(|job| payload.len() <= self.max_job_bytes && sound(job));
-        if let Some(job) = &job {
-            let id = job.id.clone().unwrap_or_else(|| JobId::from_seq(seq));
-            self.owners.entry(id).or_insert(seq);
-        }
-        let story = Story {
-            job,
+    pub(in crate::faults) fn submitted(&mut self, now: Duration, message: &Submission) {
+        let key = self.key_for(message);
+        let job = JobSpec::parse(&message.payload).ok();
+        let job = job.filter(|_| message.payload.len() <= self.max_job_bytes);
+        let id = job.as_ref().and_then(|job| job.id.clone());
+        let owner = |id: &JobId| self.owners.get(id).copied();
+        let after = job.iter().flat_map(|job| &job.after);
+        let (rival, after) = (id.as_ref().and_then(owner), after.filter_map(owner));
+        let after: Vec<_> = after.collect();
+        let mut story = Story {
+            id: Some(id.unwrap_or_else(|| JobId::from_seq(message.seq))),
+            batch: job.as_ref().and_then(|job| job.batch.clone()),
+            // A message whose id is taken is a duplicate, whatever it waits for.
+            job: job.filter(|job| rival.is_some() || job.after.len() == after.len()),
+            turn: self.stories.len(),
             submitted: now,
+            time: message.time,
+            rival,
+            after,
             ..Story::default()
         };
-        self.stories.insert(seq, story);
+        story.is_vague = self.names_a_doubt(&story);
+        if let Some(id) = story.id.clone().filter(|_| story.job.is_some()) {
+            self.owners.entry(id).or_insert(key);
+        }
+        self.in_stream.insert(message.seq, key);
+        self.stories.insert(key, story);
     }
 
     /// Returns the request's number.

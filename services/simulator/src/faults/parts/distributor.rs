@@ -3,10 +3,11 @@
 use std::{mem, time::Duration};
 
 use plimsoll_distributor::logic::{
-    Action, Distributor, Failed, HistoryInput, Input, RecoveryInput, RecoveryStep, Ticket, views,
+    Action, Distributor, Failed, Halt, HistoryInput, Input, RecoveryInput, RecoveryStep, Ticket,
+    views,
 };
 use plimsoll_flow::Moment;
-
+use plimsoll_protocol::JobSpec;
 use plimsoll_wire::{Epoch, Seq};
 
 use super::{Turn, service::Term};
@@ -38,6 +39,11 @@ pub(in crate::faults) struct DistributorDriver {
     check_in: u64,
     jobs: Reader,
     jobs_read: Seq,
+    /// The jobs stream's life, when its consumer was made and when it was last looked at.
+    consumer: Option<u32>,
+    looked: u32,
+    /// Set once the logic has asked for a restart.
+    is_over: bool,
     /// When the messages that it has not acknowledged come again.
     redelivery: Moment,
     node_events: Reader,
@@ -93,6 +99,12 @@ impl DistributorDriver {
                     ticket: Ticket(number),
                 }
             }
+            Message::Cancel(id, _) if self.logic.is_full() => {
+                return id
+                    .seq()
+                    .into_iter()
+                    .for_each(|seq| turn.call(self.epoch, Request::Peek(seq)));
+            }
             Message::Roster(stamp, roster) if self.roster.is_some_and(|(s, _)| s == stamp) => {
                 self.roster = None;
                 Input::Roster(Ok(roster))
@@ -107,7 +119,12 @@ impl DistributorDriver {
         let now = turn.now;
         let mut next_page = None;
         let inputs = match response {
-            Response::Stored(revision) => vec![RecoveryInput::EpochWritten(revision)],
+            Response::Epoch(revision, before) => {
+                let before = before.map(RecoveryInput::Predecessor).into_iter();
+                before
+                    .chain([RecoveryInput::EpochWritten(revision)])
+                    .collect()
+            }
             Response::NodeEvents(_) => {
                 self.on_answer(now, Request::LatestNodeEvents, Ok(response));
                 vec![RecoveryInput::CaughtUp]
@@ -115,9 +132,10 @@ impl DistributorDriver {
             Response::State(state) => {
                 let kinds = state.kinds.into_values().map(RecoveryInput::Kind);
                 let settings = state.settings.into_iter().map(RecoveryInput::Setting);
+                let checkpoint = RecoveryInput::Checkpoint(state.checkpoint.0, state.checkpoint.1);
                 kinds
                     .chain(settings)
-                    .chain([RecoveryInput::CaughtUp])
+                    .chain([checkpoint, RecoveryInput::CaughtUp])
                     .collect()
             }
             Response::Entries(entries) => {
@@ -141,6 +159,48 @@ impl DistributorDriver {
 
     fn on_answer(&mut self, now: Moment, request: Request, answer: Result<Response, Failed>) {
         let input = match (request, answer) {
+            (Request::Take { .. }, Ok(Response::NewConsumer(life))) => {
+                (self.consumer, self.jobs_read) = (Some(life), 0);
+                self.jobs = Reader::default();
+                Input::NewReader
+            }
+            (Request::Peek(seq), Ok(Response::Submits(stream, life))) => {
+                // The checker cannot tell whether a job with an `after` is rejected first.
+                let is_plain = |job: JobSpec| job.id.is_none() && job.after.is_empty();
+                match stream
+                    .next
+                    .filter(|m| m.seq == seq && Some(life) == self.consumer)
+                {
+                    Some(message) if JobSpec::parse(&message.payload).is_ok_and(is_plain) => {
+                        Input::Withdraw(message, Halt::Cancelled)
+                    }
+                    _ => return,
+                }
+            }
+            (Request::Look(_), Ok(Response::Submits(stream, life))) => {
+                self.looked = life;
+                Input::Looked(Ok(*stream))
+            }
+            (Request::Look(_), _) => Input::Looked(Err(Failed)),
+            (Request::Repair(..), _) => Input::Repaired,
+            (Request::SaveCheckpoint(..), answer) => {
+                Input::CheckpointSaved(answer.and_then(Response::stored))
+            }
+            (Request::ReadCheckpoint, Ok(Response::Checkpoint(revision, checkpoint))) => {
+                Input::CheckpointRead(Ok((revision, *checkpoint)))
+            }
+            (Request::ReadCheckpoint, _) => Input::CheckpointRead(Err(Failed)),
+            (Request::AppendToLog(batch, _), answer) => Input::AppendedToLog {
+                batch,
+                result: answer.map(drop),
+            },
+            (Request::ReadLog(batch, _), answer) => Input::LogRead {
+                batch,
+                result: answer.map(|response| match response {
+                    Response::Page(page) => page.map(|page| *page),
+                    _ => None,
+                }),
+            },
             (Request::Take { .. }, answer) => {
                 self.jobs.busy = false;
                 let Ok(Response::Taken(taken)) = answer else {
@@ -165,9 +225,10 @@ impl DistributorDriver {
             }
             (Request::History { .. }, answer) => {
                 self.reading_history = false;
-                let Ok(Response::Events(events)) = answer else {
+                let Ok(Response::Events(before, events)) = answer else {
                     return;
                 };
+                self.history_read = before;
                 for event in events {
                     self.history_read += 1;
                     let event = HistoryInput::Event(self.history_read as u64, event);
@@ -207,7 +268,7 @@ impl DistributorDriver {
     }
 
     fn carry_out_all(&mut self, turn: &mut Turn) {
-        while let Some(action) = self.logic.poll_action() {
+        while let Some(action) = self.logic.poll_action().filter(|_| !self.is_over) {
             self.carry_out(turn, action);
         }
     }
@@ -225,7 +286,7 @@ impl DistributorDriver {
     fn carry_out(&mut self, turn: &mut Turn, action: Action) {
         let request = match action {
             Action::Recover(step) => match self.recovery.insert(step) {
-                RecoveryStep::WriteEpoch => Request::WriteEpoch,
+                RecoveryStep::WriteEpoch => Request::WriteEpoch(Epoch(self.epoch)),
                 RecoveryStep::ReplayNodeEvents => Request::LatestNodeEvents,
                 RecoveryStep::ReplayState => Request::ReadState,
                 &mut RecoveryStep::ReplayQueue { from } => Request::Replay { from },
@@ -248,7 +309,20 @@ impl DistributorDriver {
                 guard,
             } => Request::Publish(ticket, event, guard),
             Action::SaveSetting(setting) => Request::SaveSetting(setting),
-            Action::Ack { seq } => Request::Ack(seq),
+            Action::Ack { seq } | Action::Delete { seq } => Request::Ack {
+                seq,
+                life: self.consumer,
+            },
+            Action::Look { from } => Request::Look(from),
+            Action::Repair(repair) => Request::Repair(repair, self.looked),
+            Action::SaveCheckpoint(expected, new) => Request::SaveCheckpoint(expected, new),
+            Action::ReadCheckpoint => Request::ReadCheckpoint,
+            Action::AppendToLog { batch, entries } => Request::AppendToLog(batch, entries),
+            Action::ReadLog { batch, after } => Request::ReadLog(batch, after),
+            Action::Restart => {
+                self.is_over = true;
+                return turn.deeds.extend([Deed::Resign, Deed::Exit]);
+            }
             Action::ReadNext { from } => Request::Next { from },
             Action::Purge(purge) => Request::Purge(purge),
             Action::SaveKind { name, record } => Request::SaveKind(name, record),
@@ -285,6 +359,9 @@ impl Term for DistributorDriver {
             check_in: 0,
             jobs: Reader::default(),
             jobs_read: 0,
+            consumer: None,
+            looked: 0,
+            is_over: false,
             redelivery: turn.now,
             node_events: Reader::default(),
             node_events_read: 0,
@@ -315,6 +392,9 @@ impl Term for DistributorDriver {
         self.logic.flush(now);
         self.check_invariants(turn);
         self.carry_out_all(turn);
+        if self.is_over {
+            return;
+        }
         if self.logic.wants_jobs() && self.jobs.starts(now) {
             if self.redelivery <= now {
                 (self.jobs_read, self.redelivery) = (0, now + REDELIVER_EVERY);
@@ -323,6 +403,7 @@ impl Term for DistributorDriver {
                 self.epoch,
                 Request::Take {
                     after: self.jobs_read,
+                    life: self.consumer,
                 },
             );
         }

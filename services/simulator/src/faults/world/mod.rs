@@ -9,7 +9,7 @@ mod trouble;
 use std::{collections::BTreeMap, time::Duration};
 
 use fastrand::Rng;
-use plimsoll_distributor::logic::Setting;
+use plimsoll_distributor::logic::{Repair, Setting};
 
 use self::host::Host;
 use super::{
@@ -89,7 +89,8 @@ impl<'a> World<'a> {
             digest: Digest::default(),
             setup,
         };
-        world.jetstream.skip_to(world.setup.last_seq);
+        // A later start lets a few jobs span two blocks.
+        (world.jetstream.jobs).repair(Repair::Advance(world.setup.last_seq + 1));
         for part in world.parts().collect::<Vec<_>>() {
             world.agenda.push(Duration::ZERO, Happening::Start(part));
         }
@@ -164,6 +165,7 @@ impl<'a> World<'a> {
         let unread = || {
             self.jetstream
                 .jobs
+                .messages
                 .keys()
                 .next()
                 .map(|seq| format!("the jobs stream still has message {seq}"))
@@ -176,7 +178,9 @@ impl<'a> World<'a> {
                 .next()
                 .map(|seq| format!("the bucket still has the record of job {seq}"))
         };
-        let open = self.checker.unfinished();
+        let is_closed = !self.jetstream.jobs.takes_submits(self.now);
+        let closed = is_closed.then(|| "the jobs stream takes no submits".into());
+        let open = self.checker.unfinished().or(closed);
         open.or_else(unread)
             .or_else(record)
             .or_else(|| self.parts().find_map(leftover))

@@ -176,7 +176,7 @@ impl World<'_> {
         at: Duration,
         answer: Result<Response, Failed>,
     ) {
-        if !matches!(call.request, Request::Ack(_) | Request::SaveKind(..)) {
+        if !matches!(call.request, Request::Ack { .. } | Request::SaveKind(..)) {
             let message = Message::Answer(call, answer);
             self.agenda
                 .push(at, Happening::Arrival(to, Some(life), message));

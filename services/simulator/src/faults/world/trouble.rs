@@ -11,6 +11,11 @@ use crate::faults::{
     plan::{Fault, Step},
 };
 
+/// A client whose submit finds no stream tries again after this long.
+const RESUBMIT: Duration = Duration::from_millis(100);
+/// And gives up at this time, so that a run with a stream that stays closed ends.
+const LAST_SUBMIT: Duration = Duration::from_secs(600);
+
 impl World<'_> {
     pub(super) fn take_step(&mut self, step: Step) {
         let now = self.now;
@@ -18,12 +23,27 @@ impl World<'_> {
             let leader = self.checker.leader(role).unwrap_or(Part(role, 0));
             return self.take_step(Step::Fault(leader, fault, length));
         }
-        self.trace.step(now, &step, self.jetstream.next_seq());
+        let stream = &mut self.jetstream.jobs;
+        match step {
+            Step::Submit(_) if !stream.takes_submits(now) => {
+                if now < LAST_SUBMIT {
+                    self.troubled_until = self.troubled_until.max(now + RESUBMIT);
+                    self.agenda.push(now + RESUBMIT, Happening::Step(step));
+                }
+                return;
+            }
+            // Nothing can tell of a loss of messages of which nothing is stored elsewhere.
+            Step::LoseTail(writes)
+                if self.jetstream.state.checkpoint.1.marked() <= stream.last_before(writes) =>
+            {
+                return;
+            }
+            _ => self.trace.step(now, &step, stream.last() + 1),
+        }
         match step {
             Step::Submit(payload) => {
                 self.tally.jobs += 1;
-                let seq = self.jetstream.submit(now, &payload);
-                self.checker.submitted(now, seq, &payload);
+                self.checker.submitted(now, stream.submit(now, &payload));
                 self.broadcast(Role::Distributor, now, Message::Submitted);
             }
             Step::Cancel(id) => {
@@ -41,6 +61,17 @@ impl World<'_> {
                 self.broadcast(Role::Distributor, now, Message::Set(setting));
             }
             Step::StrikeLeader(..) => {}
+            Step::LoseTail(writes) => {
+                self.tally.lost_tails += 1;
+                let after = stream.last_before(writes);
+                stream.lose(now, after);
+                self.checker.lost_tail(after);
+            }
+            Step::Forget => {
+                self.tally.forgettings += 1;
+                self.jetstream.forget();
+                self.checker.forgot_events();
+            }
             Step::AgeOut => {
                 self.jetstream.aged = self.jetstream.node_events.len();
                 self.checker.aged_out();

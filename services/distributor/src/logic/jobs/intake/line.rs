@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, VecDeque};
 
 use plimsoll_protocol::{Duplicate, FinalState, JobChange, JobId, Rejected};
 
-use super::{Arrival, Decision, FEW_IDS};
+use super::{Arrival, Decision, FEW_IDS, Message};
 use crate::logic::{
-    Actions, Asker, Submission,
+    Actions, Asker,
     jobs::{dependencies::Awaited, table::Table},
     model::Ending,
 };
@@ -42,7 +42,7 @@ pub(super) struct Line {
     asker: Asker,
     /// These come first, and then `unparsed`.
     parsed: VecDeque<Waiting<Arrival>>,
-    unparsed: VecDeque<Waiting<Submission>>,
+    unparsed: VecDeque<Waiting<Message>>,
     bytes: u64,
     parsed_bytes: u64,
     answers: BTreeMap<JobId, Answer>,
@@ -94,8 +94,8 @@ impl Line {
         self.budget = self.budget.saturating_sub(bytes.max(self.least_cost));
     }
 
-    pub(super) fn push(&mut self, turn: u64, message: Submission, id: Option<JobId>) {
-        let bytes = message.payload.len() as u64;
+    pub(super) fn push(&mut self, turn: u64, message: Message, id: Option<JobId>) {
+        let bytes = message.submission.payload.len() as u64;
         self.bytes += bytes;
         self.unparsed.push_back(Waiting {
             turn,
@@ -147,10 +147,7 @@ impl Line {
                 Err(rejection) => return Some(first.map(|_| *rejection)),
             };
             let own = arrival.may_be_known().then_some(&arrival.id);
-            for id in own
-                .into_iter()
-                .chain(arrival.job.after.iter().take(FEW_IDS))
-            {
+            for id in own.into_iter().chain(arrival.after().iter().take(FEW_IDS)) {
                 if table.find(id).is_none() && !self.answers.contains_key(id) {
                     self.look_up(id);
                 }
@@ -227,7 +224,7 @@ impl Line {
             return Err(unasked);
         }
         // Ids are asked in their order. From the end, an answer that is missing is found soonest.
-        for id in arrival.job.after.iter().rev() {
+        for id in arrival.after().iter().rev() {
             let ending = match table.find(id) {
                 // Only an earlier job can be waited for, so there are no cycles.
                 Some(other) if other < seq => {
@@ -270,7 +267,7 @@ impl Line {
         Ok(match (taken, unknown) {
             // The id's owner need not be durable yet. If this leader dies, the owner's message is
             // delivered again.
-            (Some(_), _) => Verdict::Refuse(JobChange::Duplicate(Duplicate::new(seq))),
+            (Some(_), _) => Verdict::Refuse(JobChange::Duplicate(duplicate(arrival))),
             (None, Some(id)) => {
                 let why = format!(
                     "`after`: no earlier job has the id {id}, or it is no longer remembered"
@@ -280,6 +277,12 @@ impl Line {
             (None, None) => Verdict::Admit(awaited),
         })
     }
+}
+
+fn duplicate(arrival: &Arrival) -> Duplicate {
+    let mut duplicate = Duplicate::new(arrival.seq);
+    duplicate.fingerprint = Some(arrival.job.fingerprint());
+    duplicate
 }
 
 enum Verdict {

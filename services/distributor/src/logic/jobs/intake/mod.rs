@@ -20,7 +20,7 @@ use serde_json::Value;
 use super::{dependencies::Awaited, table::Table};
 use crate::logic::{
     Action, Actions, Asker, Submission,
-    model::{Checked, Ending, ensure},
+    model::{Checked, Ending, Halt, ensure},
 };
 use line::Line;
 
@@ -43,6 +43,16 @@ const PAUSE: Duration = Duration::from_millis(5);
 /// otherwise fill the connection to NATS, ahead of each step of every other job.
 const LEAST_COST: u64 = 1024;
 
+/// A message on its way in.
+#[derive(Debug)]
+pub(crate) struct Message {
+    /// Its job's number, by which it goes from here on.
+    pub seq: Seq,
+    pub submission: Submission,
+    /// Set if it is read ahead of its turn, only to be ended so.
+    pub halt: Option<Halt>,
+}
+
 /// A valid message.
 #[derive(Debug)]
 pub(crate) struct Arrival {
@@ -52,6 +62,7 @@ pub(crate) struct Arrival {
     pub bytes: u32,
     again: bool,
     pub job: JobSpec,
+    pub halt: Option<Halt>,
 }
 
 /// What becomes of a message.
@@ -82,7 +93,9 @@ pub(crate) struct Intake {
     /// Set while `dependent` pauses.
     resumes: Option<Moment>,
     undecided: BTreeSet<Seq>,
-    /// The highest sequence that was ever read.
+    /// The messages that were read ahead of their turn, and whose turn has yet to come.
+    withdrawn: BTreeSet<Seq>,
+    /// The highest number that was read in its turn.
     latest: Seq,
     /// Numbers the messages in the order in which they were read.
     turns: u64,
@@ -94,11 +107,15 @@ impl Arrival {
         self.job.id.is_some() || self.again
     }
 
-    fn parse(message: &Submission, max_bytes: usize) -> Result<Self, Box<Decision>> {
-        let &Submission {
-            seq, time, again, ..
-        } = message;
-        let (payload, unnamed) = (&message.payload, || JobId::from_seq(seq));
+    /// The jobs that it waits for. One that is to end at once waits for none, known or not.
+    fn after(&self) -> &[JobId] {
+        self.halt.map_or(&self.job.after, |_| &[])
+    }
+
+    fn parse(message: &Message, max_bytes: usize) -> Result<Self, Box<Decision>> {
+        let (seq, halt, message) = (message.seq, message.halt, &message.submission);
+        let (time, again) = (message.time, message.again);
+        let (payload, unnamed) = (&message.payload, || JobId::from_seq(message.seq));
         let parsed = match payload.len() {
             bytes if bytes > max_bytes => {
                 let limit = Size(max_bytes as u64);
@@ -126,6 +143,7 @@ impl Arrival {
             bytes,
             again,
             job,
+            halt,
         })
     }
 }
@@ -146,6 +164,7 @@ impl Intake {
             dependent_ids: BTreeMap::new(),
             resumes: None,
             undecided: BTreeSet::new(),
+            withdrawn: BTreeSet::new(),
             latest: 0,
             turns: 0,
         }
@@ -159,7 +178,7 @@ impl Intake {
         self.named.bytes() + self.dependent.bytes()
     }
 
-    pub(super) fn latest(&self) -> Seq {
+    pub(crate) fn latest(&self) -> Seq {
         self.latest
     }
 
@@ -174,20 +193,32 @@ impl Intake {
         self.latest >= seq && self.undecided.first().is_none_or(|first| *first > seq)
     }
 
+    pub(crate) fn is_undecided(&self, seq: Seq) -> bool {
+        self.undecided.contains(&seq)
+    }
+
     /// Decides about a message at once, unless it has to wait in a line.
-    pub(super) fn receive(&mut self, mut message: Submission, table: &Table) -> Option<Decision> {
-        let seq = message.seq;
-        message.again |= seq <= self.latest;
-        self.latest = self.latest.max(seq);
+    pub(super) fn receive(&mut self, mut message: Message, table: &Table) -> Option<Decision> {
+        let (seq, mut was_withdrawn) = (message.seq, false);
+        if message.halt.is_none() {
+            message.submission.again |= seq <= self.latest;
+            self.latest = self.latest.max(seq);
+            while self.withdrawn.first().is_some_and(|first| *first <= seq) {
+                was_withdrawn = self.withdrawn.pop_first() == Some(seq);
+            }
+        } else if seq <= self.latest || !self.withdrawn.insert(seq) {
+            return None;
+        }
         // Its first copy will be answered, even if another leader's write has made it a job since.
         if self.undecided.contains(&seq) {
             return None;
         }
-        if table.get(seq).is_some() {
+        if was_withdrawn || table.get(seq).is_some() {
             return Some(Decision::Repeat(seq));
         }
-        let is_long = (LONG_MESSAGE..=self.max_job_bytes).contains(&message.payload.len());
-        let glance = is_long.then(|| serde_json::from_slice::<Glance>(&message.payload).ok());
+        let payload = &message.submission.payload;
+        let is_long = (LONG_MESSAGE..=self.max_job_bytes).contains(&payload.len());
+        let glance = is_long.then(|| serde_json::from_slice::<Glance>(payload).ok());
         let (id, is_dependent) = match glance.flatten() {
             Some(Glance { id, after }) if after.len() > FEW_IDS => (id, true),
             _ => match Arrival::parse(&message, self.max_job_bytes) {
@@ -288,9 +319,13 @@ impl Intake {
         }
     }
 
-    pub(crate) fn acknowledge(&mut self, seq: Seq, out: &mut Actions) {
-        self.undecided.remove(&seq);
-        out.push_back(Action::Ack { seq });
+    /// Lets the stream drop the message that has this number, and there the sequence `seq`.
+    pub(crate) fn acknowledge(&mut self, number: Seq, seq: Seq, out: &mut Actions) {
+        self.undecided.remove(&number);
+        out.push_back(match self.withdrawn.contains(&number) {
+            true => Action::Delete { seq },
+            false => Action::Ack { seq },
+        });
     }
 
     pub(super) fn check_invariants(&self) -> Checked {

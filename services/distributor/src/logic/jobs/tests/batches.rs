@@ -1,4 +1,4 @@
-//! `after_batch`, and the history of finished jobs by which it is judged.
+//! `after_batch`, and the logs by which it is judged.
 
 use super::*;
 
@@ -13,21 +13,26 @@ fn dependant() -> Value {
 }
 
 impl Fixture {
-    /// Reads one round, in which the events have the positions 1, 2 and so on.
-    pub(super) fn read_history(&mut self, events: &[Arc<JobEvent>], first_event: u64) {
-        self.jobs.on_history(HistoryInput::Begin);
-        for (event, position) in events.iter().cloned().zip(1..) {
-            self.jobs.on_history(HistoryInput::Event(position, event));
-        }
-        self.jobs.on_history(HistoryInput::End { first_event });
+    fn store_logs(&mut self) {
+        self.jobs.logs_mut().store();
         self.run();
+        assert!(self.jobs.logs().is_stored());
+    }
+
+    /// The next leader, whose queue is empty.
+    fn successor(mut self) -> Self {
+        self.store_logs();
+        Self {
+            pages: self.pages,
+            last_seq: self.last_seq,
+            ..Self::new()
+        }
     }
 }
 
 #[test]
 fn a_job_waits_for_the_earlier_members_of_a_batch_and_fails_if_there_are_none() {
     let mut f = Fixture::with([dependant(), member("x"), dependant(), member("y")]);
-    f.read_history(&[], 1);
     assert_eq!(f.failures(), "1: no earlier job is known in the batch b");
     assert_eq!(f.state(3), &State::Held);
     f.end(2, Succeeded);
@@ -38,7 +43,6 @@ fn a_job_waits_for_the_earlier_members_of_a_batch_and_fails_if_there_are_none() 
 fn a_failed_member_is_replaced_only_by_the_same_work_submitted_after_its_end() {
     let failures = |work: &str, submitted_after: bool| {
         let mut f = Fixture::with([member("x")]);
-        f.read_history(&[], 1);
         if !submitted_after {
             f.submit(member(work));
         }
@@ -48,6 +52,7 @@ fn a_failed_member_is_replaced_only_by_the_same_work_submitted_after_its_end() {
         }
         f.submit(dependant());
         f.end(2, Succeeded);
+        f.run();
         (f.failures(), f.state(3) == &State::Queued)
     };
     assert_eq!(failures("x", true), (String::new(), true));
@@ -57,28 +62,62 @@ fn a_failed_member_is_replaced_only_by_the_same_work_submitted_after_its_end() {
 
 #[test]
 fn a_batch_is_not_judged_until_a_member_that_ended_unseen_has_been_read() {
-    let failed = Fixture::with([member("x")]).end(1, Failed);
+    let mut other = Fixture::with([member("x")]);
+    other.end(1, Failed);
     let mut f = Fixture::with([member("x"), dependant()]);
-    f.jobs.on_history(HistoryInput::Begin);
+    f.pages = other.successor().pages;
     f.jobs.untrack(1);
     f.jobs.remove(1, false);
-    f.jobs.on_history(HistoryInput::End { first_event: 1 });
     f.flush();
-    assert!(f.jobs.wants_history(), "the round began too early");
     assert_eq!(f.failures(), "");
-    f.read_history(&[failed], 1);
+    f.run();
     assert_eq!(f.failures(), format!("2: {J1_FAILED}"));
 }
 
 #[test]
-fn the_history_keeps_what_the_stream_has_dropped_only_while_a_job_waits_for_it() {
-    let mut f = Fixture::with([member("x"), member("y"), dependant(), json!({})]);
-    let events = [f.end(1, Failed), f.end(4, Succeeded)];
-    f.read_history(&events, 100);
-    f.jobs.on_history(HistoryInput::Unused);
-    assert_eq!(f.jobs.history().unwrap().jobs().len(), 1);
-    f.end(2, Succeeded);
-    assert_eq!(f.failures(), format!("3: {J1_FAILED}"));
-    f.jobs.on_history(HistoryInput::Unused);
-    assert!(f.jobs.history().is_none());
+fn a_failure_counts_after_its_page_has_expired_and_a_success_does_no_harm() {
+    let failures = |state| {
+        let mut f = Fixture::with([member("x"), member("y")]);
+        f.end(1, state);
+        f.store_logs();
+        f.end(2, Succeeded);
+        let mut f = f.successor();
+        f.expired = 1;
+        f.submit(dependant());
+        f.run();
+        assert_eq!(f.jobs.logs().get("b").unwrap().forgotten.jobs, 1);
+        f.failures()
+    };
+    assert_eq!(failures(Succeeded), "");
+    assert!(failures(Failed).contains("no longer remembered did not succeed"));
+}
+
+#[test]
+fn a_renewal_keeps_the_failure_of_a_batch_that_is_still_open() {
+    let mut f = Fixture::with([member("x"), member("y")]);
+    f.end(1, Failed);
+    f.store_logs();
+    f.jobs.review_logs(f.now, true);
+    f.store_logs();
+    assert_eq!(f.pages[1].earlier.failures, 1);
+}
+
+#[test]
+fn what_a_leader_without_logs_has_finished_is_imported_before_any_verdict() {
+    let failed = Fixture::with([member("x")]).end(1, Failed);
+    let mut f = Fixture::new();
+    f.jobs.logs_mut().set_imports(true);
+    f.deliver(2, dependant());
+    f.run();
+    assert_eq!(f.failures(), "");
+    let end = HistoryInput::End { first_event: 1 };
+    for input in [HistoryInput::Begin, HistoryInput::Event(1, failed), end] {
+        f.jobs.on_history(input);
+    }
+    f.run();
+    assert_eq!(f.failures(), format!("2: {J1_FAILED}"));
+    f.store_logs();
+    assert!(f.pages.len() == 1 && !f.jobs.logs().are_complete());
+    f.store_logs();
+    assert!(f.jobs.logs().are_complete());
 }

@@ -61,10 +61,18 @@ fn an_unreadable_record_of_a_later_release_still_holds_its_dependants() {
     f.inherit(1, &json!({"v": LEVEL + 1, "id": "a", "stage": stage}));
     f.submit(json!({"after": ["a"]}));
     f.submit(json!({"after_batch": "b"}));
-    f.read_history(&[], 1);
     f.run();
     assert_eq!(f.state(1), &State::Unreadable);
     assert_eq!([f.state(2), f.state(3)], [&State::Held; 2]);
     assert_eq!(f.failures(), "");
     assert_eq!(f.record(2)["v"], LEVEL, "this release can read it again");
+}
+
+#[test]
+fn a_failure_is_needed_until_the_jobs_that_waited_for_it_have_ended() {
+    let mut f = Fixture::with([json!({}), json!({"after": ["j1"]})]);
+    f.end(1, Failed);
+    assert!(f.jobs.is_failing_others(1));
+    f.end(2, Failed);
+    assert!(!f.jobs.is_failing_others(1) && !f.jobs.is_failing_others(2));
 }

@@ -8,13 +8,13 @@ mod states;
 use std::{collections::BTreeMap, iter, mem, time::Duration};
 
 use plimsoll_protocol::{
-    FinalState::{Cancelled, Failed, Succeeded},
+    FinalState::{self, Cancelled, Failed, Succeeded},
     JobChange, Timestamp,
 };
 use serde_json::{Value, json};
 
 use super::*;
-use crate::logic::{Action, Asker, model::KindName};
+use crate::logic::{Action, Asker, Submission, model::KindName};
 
 const CLASS: ClassId = ClassId(1);
 
@@ -27,6 +27,9 @@ struct Fixture {
     level: u32,
     /// The `finished` events in the stream.
     endings: BTreeMap<JobId, Ending>,
+    /// The one batch's log, of which so many pages have expired.
+    pages: Vec<BatchPage>,
+    expired: usize,
     decisions: Vec<String>,
 }
 
@@ -44,6 +47,8 @@ impl Fixture {
             last_seq: 0,
             level: FIRST_LEVEL,
             endings: BTreeMap::new(),
+            pages: Vec::new(),
+            expired: 0,
             decisions: Vec::new(),
         }
     }
@@ -61,15 +66,23 @@ impl Fixture {
         self.deliver(self.last_seq, job);
     }
 
-    fn deliver(&mut self, seq: Seq, mut job: Value) {
+    fn deliver(&mut self, seq: Seq, job: Value) {
+        self.receive(seq, job, None);
+    }
+
+    fn receive(&mut self, seq: Seq, mut job: Value, halt: Option<Halt>) {
         job["command"] = json!(["true"]);
-        let message = Submission {
+        let submission = Submission {
             seq,
             time: time(),
             payload: job.to_string().into(),
             again: false,
         };
-        if let Some(decision) = self.jobs.receive(message) {
+        if let Some(decision) = self.jobs.receive(Message {
+            seq,
+            submission,
+            halt,
+        }) {
             self.apply(decision);
         }
     }
@@ -123,6 +136,7 @@ impl Fixture {
         }
         self.jobs.look_up_outcomes(&mut self.out);
         self.jobs.judge_batches();
+        self.jobs.logs_mut().flush(&mut self.out);
         while self.jobs.pop_released().is_some() {}
         self.jobs.check_invariants().unwrap();
     }
@@ -144,12 +158,28 @@ impl Fixture {
 
     fn answer(&mut self) {
         for action in self.out.drain(..) {
-            let Action::ReadEvent(query) = action else {
-                continue;
+            let query = match action {
+                Action::ReadEvent(query) => query,
+                Action::AppendToLog { batch, entries } => {
+                    self.pages
+                        .extend(BatchPage::after(self.pages.last(), entries));
+                    self.jobs.logs_mut().on_appended(batch, Ok(()));
+                    continue;
+                }
+                Action::ReadLog { batch, after } => {
+                    let index = self.expired.max(after as usize);
+                    let page = self
+                        .pages
+                        .get(index)
+                        .map(|page| (index as u64 + 1, page.clone()));
+                    self.jobs.on_log_read(batch, Ok(page));
+                    continue;
+                }
+                _ => continue,
             };
             let (id, ending) = (&query.id, self.endings.get(&query.id).copied());
             match query.asker {
-                Asker::Dependencies => self.jobs.on_outcome(id, ending.map(|e| e.state)),
+                Asker::Dependencies => self.jobs.on_outcome(id, ending),
                 asker => self.jobs.intake_mut().on_looked_up(asker, id, ending),
             }
         }

@@ -17,8 +17,10 @@ fn purge(only: Option<Seq>, below: u64) -> Purge {
 
 impl Fixture {
     fn forget(&mut self, seq: Seq) {
-        self.journal.discard(NOW, seq);
+        self.journal.discard(seq);
         self.journal.remove(seq);
+        self.journal.begin_round();
+        self.journal.end_round(NOW, |_| false);
     }
 
     fn sweep(&mut self, second: u64) -> Vec<Chore> {
@@ -36,6 +38,22 @@ fn a_purge_stops_below_the_oldest_live_record_and_is_repeated_until_it_succeeds(
         f.journal.on_purged(NOW, wanted, result);
     }
     assert_eq!(f.sweep(60), []);
+}
+
+#[test]
+fn a_purge_spares_a_record_that_no_round_has_covered_or_that_is_still_needed() {
+    let mut f = bucket(3, &[]);
+    (1..=2).for_each(|seq| f.journal.discard(seq));
+    f.journal.begin_round();
+    f.journal.discard(3);
+    (1..=3).for_each(|seq| drop(f.journal.remove(seq)));
+    assert_eq!(f.sweep(0), []);
+    f.journal.end_round(NOW, |seq| seq == 2);
+    assert_eq!(f.sweep(0), [Chore::Purge(purge(None, 12))]);
+    f.journal.on_purged(NOW, purge(None, 12), Ok(()));
+    f.journal.begin_round();
+    f.journal.end_round(NOW, |_| false);
+    assert_eq!(f.sweep(0), [Chore::Purge(purge(None, 14))]);
 }
 
 #[test]
