@@ -62,7 +62,8 @@ pub fn locate() -> Result<PathBuf, Error> {
     recent(if debian::is_this_machine() {
         from_debian(DEFAULT_SUITE)?
     } else {
-        cached(&cache_folder()?, release::VERSION, release::fetch)?
+        let build = release::Build::for_this_machine().map_err(Error::Fetch)?;
+        cached(&cache_folder()?, build.version, |work| build.fetch(work))?
     })
 }
 
