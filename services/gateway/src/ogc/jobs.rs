@@ -8,7 +8,7 @@ use axum::{
     http::StatusCode,
     response::Response,
 };
-use plimsoll_client::ErrorKind;
+use plimsoll_client::{Client, ErrorKind};
 use plimsoll_protocol::{
     JobId,
     api::{self, Job, JobState, JobSummary, ListRequest},
@@ -37,6 +37,8 @@ const STATUSES: [(api::State, &str); 6] = [
 const MAX_QUERIES: usize = 100;
 /// The first list in a while has to wait for the distributor to read its history.
 const LISTING: Duration = Duration::from_secs(20);
+/// Longer than it takes to publish an outcome.
+const PUBLISHING: Duration = Duration::from_secs(1);
 
 /// A job that a call of one of this gateway's services made.
 pub(super) struct Call<'a> {
@@ -54,10 +56,16 @@ impl<'a> Call<'a> {
         let id: JobId = id.parse().map_err(|_| unknown())?;
         let service = Ticket::service(&id).and_then(|name| gateway.services.get(name));
         let service = service.ok_or_else(unknown)?;
-        let job = match gateway.client()?.job(&id).await {
+        let job = match with_meta(gateway.client()?, &id).await {
             Err(error) if error.kind() == ErrorKind::NotFound => return Err(unknown()),
             other => other?,
         };
+        // Without its fields, nobody can tell whose job it is.
+        if let JobState::Queued(queued) = &job.state
+            && queued.about.kind.is_none()
+        {
+            return Err(Problem::unavailable(&queued.waiting));
+        }
         Ok(Self {
             ticket: Ticket::read(job.meta.as_ref()).ok_or_else(unknown)?,
             service,
@@ -73,6 +81,18 @@ impl<'a> Call<'a> {
         }
         let summary = JobSummary::of(self.job).expect("only a rejected job has no summary");
         describe(base, self.service, &summary)
+    }
+}
+
+/// An older distributor leaves out a job's `meta` from its end until its outcome is published.
+async fn with_meta(client: &Client, id: &JobId) -> Result<Job, plimsoll_client::Error> {
+    let job = client.job(id).await?;
+    if job.meta.is_some() || job.has_ended() {
+        return Ok(job);
+    }
+    match timeout(PUBLISHING, client.wait(id)).await {
+        Ok(ended) => ended,
+        Err(_) => client.job(id).await,
     }
 }
 

@@ -1,10 +1,10 @@
 //! Jobs that outlive their call, their node and their gateway.
 
 use plimsoll_protocol::FinalState;
-use plimsoll_tests::Cluster;
+use plimsoll_tests::{Cluster, Web};
 use serde_json::{Value, json};
 
-use super::{start, with_latched};
+use super::{EXAMPLES, start, with_latched};
 
 #[tokio::test]
 async fn a_second_gateway_has_the_result_after_the_node_and_the_first_are_killed() {
@@ -35,6 +35,33 @@ async fn a_second_gateway_has_the_result_after_the_node_and_the_first_are_killed
     assert_eq!(result.json(), json!({"stdout": other}));
     let done = cluster.finished(&id.parse().unwrap()).await;
     assert_eq!((done.kind.as_str(), done.attempts), ("latched", 2));
+}
+
+#[tokio::test]
+async fn an_acknowledged_job_is_known_to_every_gateway_at_every_moment() {
+    let (cluster, first) = start(1, &[]).await;
+    let second = cluster.add_gateway("second", EXAMPLES, &[]).await;
+    let follow = async |web: &Web, method, rest, last: &[u16]| {
+        for _ in 0..40 {
+            let id = first.start("factor", json!({"inputs": {"n": 4}})).await;
+            let path = format!("/jobs/{id}{rest}");
+            loop {
+                let answer = web.send(method, &path, &[], String::new()).await;
+                assert!(!answer.text().contains("no-such-job"), "{answer:?}");
+                assert!(answer.status < 500, "{answer:?}");
+                if last.contains(&answer.status) || answer.text().contains("successful") {
+                    break;
+                }
+            }
+        }
+    };
+    tokio::join!(
+        follow(&first, "GET", "", &[]),
+        follow(&second, "GET", "", &[]),
+        follow(&second, "GET", "/results", &[200]),
+        follow(&second, "GET", "/results/stdout", &[200]),
+        follow(&second, "DELETE", "", &[200, 409]),
+    );
 }
 
 #[tokio::test]
