@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context as _, Result, ensure};
+use encoding_rs::UTF_8;
 use plimsoll_bus::Settings;
 use serde::Deserialize;
 
@@ -51,9 +52,9 @@ struct Context {
 impl Flags {
     /// The name of the context that applies.
     pub(crate) fn name(&self) -> Option<String> {
-        let selected = || fs::read_to_string(folder()?.join("context.txt")).ok();
+        let selected = || fs::read(folder()?.join("context.txt")).ok();
         let given = self.context.clone().and_then(set);
-        let name = given.or_else(|| set(selected()?.trim().into()));
+        let name = given.or_else(|| set(UTF_8.decode(&selected()?).0.trim().into()));
         name.filter(|_| !self.no_context)
     }
 
@@ -83,8 +84,15 @@ fn read(name: &str) -> Result<Context> {
             .join(format!("context/{name}.json")),
     };
     let json = fs::read(&path).with_context(|| path.display().to_string())?;
+    let (json, encoding, is_malformed) = UTF_8.decode(&json);
+    ensure!(
+        !is_malformed,
+        "{} is not {}",
+        path.display(),
+        encoding.name()
+    );
     // The parser's own words could quote a secret.
-    serde_json::from_slice(&json).map_err(|error| {
+    serde_json::from_str(&json).map_err(|error| {
         anyhow::anyhow!("{} has a mistake in line {}", path.display(), error.line())
     })
 }

@@ -83,10 +83,11 @@ pub(crate) struct Access {
 impl Access {
     pub(crate) fn new(args: &Args) -> Result<Self, String> {
         let token = match &args.http_token_file {
-            Some(path) => Some(
-                fs::read_to_string(path)
-                    .map_err(|cause| format!("cannot read {}: {cause}", path.display()))?,
-            ),
+            Some(path) => {
+                let bytes = fs::read(path)
+                    .map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
+                Some(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+            }
             None => env::var_os(TOKEN_VARIABLE).map(|token| token.to_string_lossy().into()),
         };
         let token = token.map(|text| text.trim_start_matches('\u{feff}').trim().to_owned());

@@ -46,6 +46,7 @@ mod servers;
 mod stalls;
 mod stored;
 mod strays;
+mod text_files;
 mod trouble;
 mod upgrade;
 mod variables;

@@ -1,12 +1,14 @@
 //! Reading the caller's files, where `-` is stdin.
 
 use std::{
+    borrow::Cow,
     fs::File,
     io::{self, Read},
     path::Path,
 };
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, bail, ensure};
+use encoding_rs::UTF_8;
 use plimsoll_protocol::{JobId, Size};
 
 /// A list is checked whole before anything is submitted, so it must fit in memory.
@@ -41,24 +43,24 @@ pub(super) fn text(path: &Path) -> anyhow::Result<String> {
     decode(read(path)?).with_context(|| name(path))
 }
 
-/// A list can be hundreds of megabytes, so plain UTF-8 is not copied.
 pub(super) fn decode(bytes: impl Into<Vec<u8>>) -> anyhow::Result<String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = rest.as_chunks();
-        let units: Vec<_> = pairs.iter().copied().map(unit).collect();
-        let text = String::from_utf16(&units).ok().filter(|_| odd.is_empty());
-        text.context("not valid UTF-16: save it as UTF-8")
-    };
     let bytes = bytes.into();
-    let mut text = match &bytes[..] {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            let line = valid.split(|b| *b == b'\n').count();
-            anyhow!("line {line} is not UTF-8: convert the file, with iconv for example")
-        })?,
-    };
+    let (text, encoding, is_malformed) = UTF_8.decode(&bytes);
+    let text = with_plain_lines(match text {
+        Cow::Owned(text) => text,
+        // These are the same bytes, and a list can be too large to copy.
+        Cow::Borrowed(_) => String::from_utf8(bytes)?,
+    });
+    if is_malformed {
+        let before = text.split(char::REPLACEMENT_CHARACTER).next();
+        let line = before.unwrap_or_default().split('\n').count();
+        let encoding = encoding.name();
+        bail!("line {line} is not {encoding}: convert the file, with iconv for example");
+    }
+    Ok(text)
+}
+
+fn with_plain_lines(mut text: String) -> String {
     if text.contains('\r') {
         let line_end = if text.contains('\n') { "\r\n" } else { "\r" };
         text = text.replace(line_end, "\n");
@@ -69,7 +71,7 @@ pub(super) fn decode(bytes: impl Into<Vec<u8>>) -> anyhow::Result<String> {
             .trim_start_matches('\u{feff}')
             .replace("\n\u{feff}", "\n");
     }
-    Ok(text)
+    text
 }
 
 /// The lines that are not blank, with their numbers.

@@ -68,16 +68,18 @@ struct OutputEntry {
 }
 
 pub(crate) fn parse(bytes: &[u8]) -> Result<Catalog, Mistake> {
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    read(bytes).map_err(|(at, message)| Mistake {
-        line: 1 + bytes.iter().take(at).filter(|b| **b == b'\n').count(),
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    let catalog = match text.find(char::REPLACEMENT_CHARACTER) {
+        Some(at) if is_malformed => Err((at, "save the file as UTF-8".into())),
+        _ => read(&text),
+    };
+    catalog.map_err(|(at, message)| Mistake {
+        line: 1 + text.bytes().take(at).filter(|b| *b == b'\n').count(),
         message,
     })
 }
 
-fn read(bytes: &[u8]) -> Result<Catalog, Fault> {
-    let text = str::from_utf8(bytes)
-        .map_err(|cause| (cause.valid_up_to(), "save the file as UTF-8".into()))?;
+fn read(text: &str) -> Result<Catalog, Fault> {
     let file: File = toml::from_str(text).map_err(|cause| {
         let at = cause.span().map_or(0, |span| span.start);
         // Text that is copied from a page often has a space or a quote that only looks right.

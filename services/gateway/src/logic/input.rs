@@ -3,9 +3,10 @@
 use std::cmp::Ordering;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use regex::Regex;
-use serde::{Deserialize, Deserializer, Serialize, de};
+use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value, json};
+
+use super::{format::Encoding, pattern::Pattern};
 
 /// Below this, a number written as `5.0` or `1e3` is exactly the whole number that it seems.
 const EXACT_FLOATS: f64 = (1u64 << 53) as f64;
@@ -25,7 +26,7 @@ pub(super) enum Type {
 pub(crate) enum Given {
     /// Kept as text, so that a long number loses no digit.
     Json(String),
-    /// What a link led to, or what was given in base64.
+    /// What a link led to, or what was given with an `encoding`.
     Bytes(Vec<u8>),
 }
 
@@ -40,8 +41,7 @@ pub(crate) struct Input {
     maximum: Option<Number>,
     #[serde(rename = "enum")]
     choices: Option<Vec<Value>>,
-    #[serde(default, deserialize_with = "pattern")]
-    pattern: Option<Regex>,
+    pattern: Option<Pattern>,
     max_length: Option<usize>,
     #[serde(default)]
     leading_dash: bool,
@@ -52,17 +52,25 @@ pub(crate) struct Input {
     pub(super) file: Option<String>,
 }
 
-fn pattern<'de, D: Deserializer<'de>>(text: D) -> Result<Option<Regex>, D::Error> {
-    let whole = format!("^(?:{})$", String::deserialize(text)?);
-    Regex::new(&whole).map(Some).map_err(de::Error::custom)
-}
-
 impl Input {
+    /// A JSON value that a caller gave with an `encoding`.
+    pub(crate) fn decode(&self, json: &str, encoding: &str) -> Result<Given, String> {
+        match (Encoding::named(encoding), self.of) {
+            (Some(Encoding::Base64), _) => base64(json).map(Given::Bytes),
+            (Some(Encoding::Utf8), Type::Binary) => {
+                let text: String = serde_json::from_str(json).or(Err("must be a string"))?;
+                Ok(Given::Bytes(text.into()))
+            }
+            (Some(Encoding::Utf8), _) => Ok(Given::Json(json.into())),
+            _ => Err("must have the `encoding` base64 or utf-8".into()),
+        }
+    }
+
     /// The bytes for the program, or the end of a sentence that begins with the input's name.
     pub(super) fn accept(&self, given: Given) -> Result<Vec<u8>, String> {
         let text = match (self.of, given) {
             (Type::Binary, Given::Bytes(bytes)) => return Ok(bytes),
-            (Type::Binary, Given::Json(json)) => return Given::base64(&json),
+            (Type::Binary, Given::Json(json)) => return base64(&json),
             (_, Given::Bytes(bytes)) => String::from_utf8(bytes).or(Err("must be UTF-8"))?,
             (Type::String, Given::Json(json)) => {
                 serde_json::from_str(&json).or(Err("must be a string"))?
@@ -189,7 +197,7 @@ impl Input {
             "minimum": self.minimum,
             "maximum": self.maximum,
             "enum": self.choices,
-            "pattern": self.pattern.as_ref().map(Regex::as_str),
+            "pattern": self.pattern.as_ref().map(Pattern::to_string),
             "maxLength": self.max_length,
         });
         if let Value::Object(fields) = &mut schema {
@@ -199,14 +207,12 @@ impl Input {
     }
 }
 
-impl Given {
-    /// Decodes a JSON string, which may be wrapped as the `base64` command wraps it.
-    pub(crate) fn base64(json: &str) -> Result<Vec<u8>, String> {
-        let mut text: String = serde_json::from_str(json).or(Err("must be a string of base64"))?;
-        text.retain(|c| !c.is_ascii_whitespace());
-        let bytes = STANDARD.decode(text);
-        bytes.map_err(|cause| format!("must be base64: {cause}"))
-    }
+/// Decodes a JSON string, which may be wrapped as the `base64` command wraps it.
+fn base64(json: &str) -> Result<Vec<u8>, String> {
+    let mut text: String = serde_json::from_str(json).or(Err("must be a string of base64"))?;
+    text.retain(|c| !c.is_ascii_whitespace());
+    let bytes = STANDARD.decode(text);
+    bytes.map_err(|cause| format!("must be base64: {cause}"))
 }
 
 /// Exact for whole numbers, which a float could not tell apart near a large limit.

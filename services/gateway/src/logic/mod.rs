@@ -2,7 +2,9 @@
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod file;
+mod format;
 mod input;
+mod pattern;
 mod service;
 mod template;
 #[cfg(test)]
@@ -12,7 +14,8 @@ mod ticket;
 use std::collections::BTreeMap;
 
 pub(crate) use file::parse;
-pub(crate) use input::Given;
+pub(crate) use format::Format;
+pub(crate) use input::{Given, Input};
 pub(crate) use service::{BadInput, Order, Output, Service};
 pub(crate) use ticket::{Form, Mode, Ticket};
 

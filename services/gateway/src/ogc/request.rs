@@ -13,7 +13,7 @@ use super::{body::Allowance, references::resolve};
 use crate::{
     Gateway,
     access::text,
-    logic::{BadInput, Form, Given, Mode, Order, Service, Ticket},
+    logic::{BadInput, Form, Format, Given, Input, Mode, Order, Service, Ticket},
     problem::Problem,
 };
 
@@ -35,18 +35,34 @@ struct Execute<'a> {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Wanted {
+    format: Option<Format>,
     #[serde(default, rename = "transmissionMode")]
     mode: Mode,
 }
 
 /// An input that is an object: a link, or a value with its format.
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Wrapped<'a> {
     href: Option<String>,
     #[serde(borrow)]
     value: Option<&'a RawValue>,
     encoding: Option<String>,
+    // The standard's other fields describe the bytes, and do not change them.
+    #[serde(default, rename = "mediaType")]
+    _media_type: IgnoredAny,
+    #[serde(default, rename = "schema")]
+    _schema: IgnoredAny,
+    #[serde(default, rename = "rel")]
+    _relation: IgnoredAny,
+    #[serde(default, rename = "type")]
+    _type: IgnoredAny,
+    #[serde(default, rename = "hreflang")]
+    _language: IgnoredAny,
+    #[serde(default, rename = "title")]
+    _title: IgnoredAny,
 }
 
 /// The `Prefer` header of RFC 7240. What is not understood is ignored, as it asks.
@@ -95,15 +111,11 @@ pub(super) async fn read(
     allowance.expect(body.size_hint().lower())?;
     let body = allowance.read(body.into_data_stream()).await?;
     let request = parse(&body)?;
-    if let Some(name) = (request.outputs.keys()).find(|n| !service.outputs.contains_key(*n)) {
-        let known: Vec<_> = service.outputs.keys().collect();
-        let detail = format!("the output `{name}` is unknown: the outputs are {known:?}");
-        return Err(Problem::bad_request(detail));
-    }
+    check_outputs(service, &request)?;
     let mut given = BTreeMap::new();
     for (name, json) in request.inputs {
-        service.input(&name)?;
-        let value = match unwrap(json).map_err(|rule| BadInput::new(&name, rule))? {
+        let source = unwrap(service.input(&name)?, json);
+        let value = match source.map_err(|rule| BadInput::new(&name, rule))? {
             Source::Here(value) => value,
             Source::Link(href) => {
                 let bytes = resolve(gateway, base, &href, allowance).await;
@@ -115,6 +127,21 @@ pub(super) async fn read(
     let outputs = request.outputs.into_iter().map(|(n, w)| (n, w.mode));
     let ticket = Ticket::new(request.response, outputs.collect());
     Ok((service.order(given)?, ticket))
+}
+
+fn check_outputs(service: &Service, request: &Execute) -> Result<(), Problem> {
+    for (name, wanted) in &request.outputs {
+        let checked = match (service.outputs.get(name), &wanted.format) {
+            (Some(output), Some(format)) => format.check(output, request.response, wanted.mode),
+            (Some(_), None) => Ok(()),
+            (None, _) => {
+                let known: Vec<_> = service.outputs.keys().collect();
+                Err(format!("is unknown: the outputs are {known:?}"))
+            }
+        };
+        checked.map_err(|rule| Problem::bad_request(format!("the output `{name}` {rule}")))?;
+    }
+    Ok(())
 }
 
 fn parse(body: &[u8]) -> Result<Execute<'_>, Problem> {
@@ -137,19 +164,23 @@ enum Source {
     Link(String),
 }
 
-fn unwrap(json: &RawValue) -> Result<Source, String> {
+fn unwrap(input: &Input, json: &RawValue) -> Result<Source, String> {
     let plain = |json: &RawValue| Ok(Source::Here(Given::Json(json.get().into())));
     if !json.get().starts_with('{') {
         return plain(json);
     }
     let rule = "must be a plain value, or an object with either `value` or `href`";
-    let wrapped: Wrapped = serde_json::from_str(json.get()).or(Err(rule))?;
-    match (wrapped.href, wrapped.value, wrapped.encoding.as_deref()) {
-        (Some(href), None, _) => Ok(Source::Link(href)),
-        (None, Some(value), Some("base64")) => {
-            Given::base64(value.get()).map(|bytes| Source::Here(Given::Bytes(bytes)))
+    let wrapped: Wrapped =
+        serde_json::from_str(json.get()).map_err(|cause| format!("{rule}: {cause}"))?;
+    match (wrapped.href, wrapped.value, wrapped.encoding) {
+        (Some(href), None, None) => Ok(Source::Link(href)),
+        (Some(_), None, Some(_)) => {
+            Err("is a link, which is read as it is: leave out `encoding`".into())
         }
-        (None, Some(value), _) => plain(value),
+        (None, Some(value), Some(encoding)) => {
+            input.decode(value.get(), &encoding).map(Source::Here)
+        }
+        (None, Some(value), None) => plain(value),
         _ => Err(rule.into()),
     }
 }

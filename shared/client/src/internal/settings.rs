@@ -230,7 +230,11 @@ impl Settings {
 }
 
 fn read(flag: &'static str, path: &Path) -> Result<String, Error> {
-    std::fs::read_to_string(path).map_err(|error| unusable(flag, path, error))
+    let bytes = std::fs::read(path).map_err(|error| unusable(flag, path, error))?;
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into()),
+        _ => Err(unusable(flag, path, "it is not text")),
+    }
 }
 
 fn unusable(flag: &'static str, path: &Path, cause: impl ToString) -> Error {

@@ -3,6 +3,7 @@
 mod access;
 mod dashboard;
 mod files;
+mod formats;
 mod inputs;
 mod jobs;
 mod limits;

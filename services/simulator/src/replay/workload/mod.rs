@@ -91,8 +91,9 @@ impl Record {
 impl Workload {
     /// Tells the format by the content, since traces go by any name.
     pub(super) fn parse(file: &[u8]) -> Result<Self, Unreadable> {
-        let text = decode(file);
-        match text.trim_start_matches('\u{feff}') {
+        // A byte that is not text can garble only a name.
+        let (text, ..) = encoding_rs::UTF_8.decode(file);
+        match &*text {
             text if text.trim().is_empty() => Err(Unreadable::Empty),
             text if text.trim_start().starts_with('{') => {
                 Self::complete(&wfformat::read(text)?, wfformat::FIELDS)
@@ -139,15 +140,4 @@ impl Workload {
             filled_in: incomplete.count(),
         })
     }
-}
-
-/// Spreadsheets save tab-separated text as UTF-16. Any other encoding can garble only a name.
-fn decode(file: &[u8]) -> String {
-    let unit = match file {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(file).into_owned(),
-    };
-    let units: Vec<u16> = file.as_chunks().0.iter().copied().map(unit).collect();
-    String::from_utf16_lossy(&units)
 }
