@@ -77,7 +77,7 @@ fn folder() -> Option<PathBuf> {
 }
 
 fn read(name: &str) -> Result<Context> {
-    let path = match name.ends_with(".json") && Path::new(name).is_file() {
+    let path = match name.to_ascii_lowercase().ends_with(".json") && Path::new(name).is_file() {
         true => name.into(),
         false => folder()
             .context("HOME is not set")?

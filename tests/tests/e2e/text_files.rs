@@ -58,4 +58,10 @@ async fn so_may_a_context_and_the_key_that_it_names() {
         let ended = Process::spawn(nodes).wait().await;
         ended.code(1).says(&nobody.to_string());
     }
+    let shouted = home.path().join("WORK.JSON");
+    fs::rename(nats.join("context/work.json"), &shouted).unwrap();
+    let mut nodes = plimsoll();
+    nodes.args(["nodes", "--context"]).arg(shouted);
+    let ended = Process::spawn(nodes).wait().await;
+    ended.code(1).says(&nobody.to_string());
 }

@@ -24,7 +24,7 @@ pub enum Unreadable {
     #[error("it lists no jobs")]
     Empty,
     #[error(
-        "it has no column {}; a Nextflow trace needs `process` or `name`, `realtime`, `%cpu` and `peak_rss` in `trace.fields`",
+        "it has no column {}; a Nextflow trace needs `process` or `name`, `realtime`, `%cpu` and `peak_rss` in `trace.fields`, and WfFormat begins with `{{`",
         .0.join(", no ")
     )]
     Columns(Vec<&'static str>),
@@ -33,7 +33,7 @@ pub enum Unreadable {
     #[error("line {line}: {cause}")]
     Line { line: u64, cause: String },
     #[error("it is not WfFormat 1.5: {0}")]
-    Json(#[from] serde_json::Error),
+    Json(serde_json::Error),
     #[error("task {id:?} {cause}")]
     Task { id: String, cause: String },
 }

@@ -50,7 +50,9 @@ impl Executed {
 }
 
 pub(super) fn read(text: &str) -> Result<Vec<Record>, Unreadable> {
-    let workflow = serde_json::from_str::<File>(text)?.workflow;
+    let workflow = serde_json::from_str::<File>(text)
+        .map_err(Unreadable::Json)?
+        .workflow;
     let (tasks, executed) = (workflow.specification.tasks, workflow.execution.tasks);
     let executed: BTreeMap<_, _> = executed.iter().map(|task| (&task.id, task)).collect();
     let fault = |task: &Specified, cause: &str| Unreadable::Task {
