@@ -97,14 +97,20 @@ pub enum JobState {
 pub struct Queued {
     /// A sentence that says why.
     pub waiting: String,
+    /// The same for programs, if it waits for a node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<super::WaitReason>,
     #[serde(flatten)]
     pub about: About,
 }
 
 impl Queued {
     pub fn new(waiting: String) -> Self {
-        let about = About::default();
-        Self { waiting, about }
+        Self {
+            waiting,
+            reason: None,
+            about: About::default(),
+        }
     }
 }
 

@@ -65,6 +65,32 @@ async fn an_acknowledged_job_is_known_to_every_gateway_at_every_moment() {
 }
 
 #[tokio::test]
+async fn a_job_in_the_submit_buffer_is_accepted_and_can_be_dismissed() {
+    let cluster = Cluster::builder()
+        .nodes(0)
+        .flags("distributor", &["--max-queued", "1"]);
+    let cluster = cluster.start().await;
+    let web = cluster.add_gateway("gateway", EXAMPLES, &[]).await;
+    let request = json!({"inputs": {"n": 4}});
+    let first = web.start("factor", request.clone()).await;
+    web.until_job_is(&first, "accepted").await;
+    for _ in 0..10 {
+        web.start("factor", request.clone()).await;
+    }
+    let path = format!("/jobs/{}", web.start("factor", request).await);
+    web.get(&path)
+        .await
+        .is(200)
+        .says("accepted")
+        .says("enter the queue");
+    let results = web.get(&format!("{path}/results")).await;
+    results.is(404).says("/result-not-ready");
+    let dismissed = web.send("DELETE", &path, &[], String::new()).await;
+    dismissed.is(200).says("dismissed");
+    web.get(&path).await.is(200).says("dismissed");
+}
+
+#[tokio::test]
 async fn only_the_jobs_of_its_services_are_shown_and_cancelled() {
     let (cluster, web) = start(0, &[]).await;
     let ours = web.start("factor", json!({"inputs": {"n": 4}})).await;

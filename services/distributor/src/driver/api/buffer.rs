@@ -87,6 +87,24 @@ impl Api {
         }
     }
 
+    /// The job that names itself `id`, and when it was accepted, once it has been read ahead.
+    pub(super) async fn buffered(
+        &self,
+        id: &JobId,
+    ) -> Result<Option<(JobSpec, Timestamp)>, ApiError> {
+        let mut buffer = self.buffer.lock().await;
+        if !buffer.ids.contains_key(id) {
+            self.read_ahead(&mut buffer, Seq::MAX).await?;
+        }
+        let Some(&seq) = buffer.ids.get(id) else {
+            return Ok(None);
+        };
+        drop(buffer);
+        let message = self.read(submits::read_from(&self.bus, seq)).await?;
+        let job = message.and_then(|m| Some((JobSpec::parse(&m.payload).ok()?, m.time)));
+        Ok(job.filter(|(job, _)| job.id.as_ref() == Some(id)))
+    }
+
     /// Returns whether there is more to do at once.
     async fn end_overdue(&self) -> Result<bool, ApiError> {
         let buffer = &mut *self.buffer.lock().await;

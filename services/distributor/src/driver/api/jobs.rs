@@ -35,7 +35,7 @@ pub(super) enum Place {
 impl Api {
     pub(super) async fn get(&self, request: JobRequest) -> Result<Job, ApiError> {
         let place = self.find(&request.id).await?;
-        let mut job = answer(request.id, place)?;
+        let mut job = self.answer(request.id, place).await?;
         if request.history && !matches!(job.state, JobState::Rejected(_)) {
             job.history = self.attempts(&job).await?;
         }
@@ -51,7 +51,26 @@ impl Api {
                 .map_or(DEFAULT_WAIT, |limit| limit.0)
                 .min(LONGEST_WAIT);
         let place = self.find_ended(&id, until).await?;
-        answer(id, place)
+        self.answer(id, place).await
+    }
+
+    async fn answer(&self, id: JobId, place: Place) -> Result<Job, ApiError> {
+        let why = "it is accepted, and waits its turn to enter the queue";
+        let (mut queued, mut meta) = (Queued::new(why.into()), None);
+        match place {
+            Place::Known(job) => return Ok(job),
+            Place::Unread { surely: true } => {}
+            Place::Unread { surely: false } => {
+                let (job, submitted) = self.buffered(&id).await?.ok_or_else(behind)?;
+                let about = &mut queued.about;
+                (about.command, about.submitted) = (Some(job.command.summary()), Some(submitted));
+                about.fingerprint = Some(job.fingerprint());
+                (about.kind, about.batch, meta) = (job.kind, job.batch, job.meta);
+            }
+        }
+        let mut job = Job::new(id, JobState::Queued(queued));
+        job.meta = meta;
+        Ok(job)
     }
 
     async fn find_ended(&self, id: &JobId, until: Instant) -> Result<Place, ApiError> {
@@ -148,17 +167,6 @@ impl Api {
             stream = self.read(self.bus.extent(Store::Jobs)).await?;
         }
         Ok(false)
-    }
-}
-
-fn answer(id: JobId, place: Place) -> Result<Job, ApiError> {
-    match place {
-        Place::Known(job) => Ok(job),
-        Place::Unread { surely: true } => {
-            let why = "it is accepted, and waits its turn to enter the queue";
-            Ok(Job::new(id, JobState::Queued(Queued::new(why.into()))))
-        }
-        Place::Unread { surely: false } => Err(behind()),
     }
 }
 

@@ -67,13 +67,16 @@ pub fn describe(d: &Distributor, id: &JobId, stored: Option<&Record>) -> Option<
             JobState::Running(running)
         }
         None => {
-            let mut queued = Queued::new(why_waiting(d, seq, job, body.map(|body| &*body.job)));
+            let mut queued = why_waiting(d, seq, job, body.map(|body| &*body.job));
             queued.about = about;
             JobState::Queued(queued)
         }
     };
     let mut answer = api::Job::new(id.clone(), state);
-    answer.meta = body.and_then(|body| body.job.meta.clone());
+    answer.meta = match body {
+        Some(body) => body.job.meta.clone(),
+        None => job.outcome().and_then(|event| event.meta.clone()),
+    };
     Some(answer)
 }
 
@@ -87,13 +90,18 @@ pub(super) fn running(d: &Distributor, job: &Job) -> Option<Running> {
     (allocation.phase.has_started()).then(|| Running::new(to.node.clone(), to.number))
 }
 
-fn why_waiting(d: &Distributor, seq: Seq, job: &Job, spec: Option<&JobSpec>) -> String {
-    match (job.state(), job.assignee(), job.class()) {
+fn why_waiting(d: &Distributor, seq: Seq, job: &Job, spec: Option<&JobSpec>) -> Queued {
+    Queued::new(match (job.state(), job.assignee(), job.class()) {
         (State::Unreadable, ..) => {
             "its record is from a later release: upgrade the distributor".into()
         }
         (State::Held, ..) => why_held(d, seq, spec),
-        (State::Queued, _, Some(class)) => d.scheduler.explain(class, seq, &d.facts()).to_string(),
+        (State::Queued, _, Some(class)) => {
+            let why = d.scheduler.explain(class, seq, &d.facts());
+            let mut queued = Queued::new(why.to_string());
+            queued.reason = Some(why.reason());
+            return queued;
+        }
         (State::Orphaned(orphan), ..) => {
             let (node, seconds) = (
                 &orphan.assignee.node,
@@ -105,7 +113,7 @@ fn why_waiting(d: &Distributor, seq: Seq, job: &Job, spec: Option<&JobSpec>) -> 
         }
         (_, Some(to), _) => format!("it is about to start on {}", to.node),
         _ => "its record is being read or written".into(),
-    }
+    })
 }
 
 /// Why a held job waits. Without its fields, less can be said.
