@@ -124,17 +124,28 @@ fn fill(
     Ok(job)
 }
 
-/// One shell command for each line that is no comment.
-pub(super) fn commands(flags: &JobFlags, text: &str) -> anyhow::Result<List> {
+/// The lines that are no comment, with their numbers.
+pub(super) fn command_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    input::lines(text).filter(|(_, line)| !line.trim_start().starts_with('#'))
+}
+
+/// One job for each command, which `shell` runs, or else the node's `sh`.
+pub(super) fn commands(flags: &JobFlags, shell: Option<&str>, text: &str) -> anyhow::Result<List> {
     let template = flags.job(Command::shell(""))?;
     let job = |number: usize, line| {
         let mut job = template.clone();
-        job.command = Command::shell(line);
+        job.command = match shell {
+            Some(shell) => Command::argv([shell, "-c", line]),
+            None => Command::shell(line),
+        };
         flags.name(&mut job, &number.to_string())?;
         Ok(job)
     };
-    let lines = input::lines(text).filter(|(_, line)| !line.trim_start().starts_with('#'));
-    checked("line", lines.map(|(n, line)| (n, job(n, line)))).collect()
+    checked(
+        "line",
+        command_lines(text).map(|(n, line)| (n, job(n, line))),
+    )
+    .collect()
 }
 
 /// JSON jobs, one after another or in an array. The flags give what a job leaves out.

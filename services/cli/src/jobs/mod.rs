@@ -1,7 +1,9 @@
 //! The commands that submit and follow jobs.
 
+mod bashisms;
 mod batch;
 pub(crate) mod cancel;
+mod delay;
 pub(crate) mod fetch;
 mod files;
 mod flags;

@@ -46,18 +46,6 @@ pub(super) fn describe(job: &Job) -> String {
     })
 }
 
-/// Why it has not started, if it is queued.
-pub(super) fn waits(job: &Job) -> Option<String> {
-    let JobState::Queued(queued) = &job.state else {
-        return None;
-    };
-    Some(format!(
-        "{} waits: {}",
-        job.id,
-        show::plain(&queued.waiting)
-    ))
-}
-
 /// What follows a final state: where, and why.
 pub(crate) fn details(done: &Finished) -> String {
     let place = done.node.as_ref().map(|node| format!(" on {node}"));

@@ -18,11 +18,16 @@ use plimsoll_protocol::{
 };
 use tokio::time::sleep;
 
-use super::{fetch, files::LOCAL, flags::JobFlags, identity::Work, outcome, relay::Relay, upload};
+use super::{
+    delay::Delays, fetch, files::LOCAL, flags::JobFlags, identity::Work, outcome, relay::Relay,
+    upload,
+};
 use crate::{connect, show, signals};
 
 /// After this long without progress, a user wonders why.
 const QUIET: Duration = Duration::from_secs(3);
+/// Between looks at a long job, of which a script may run thousands at once.
+const SELDOM: Duration = Duration::from_secs(60);
 /// No output is stored sooner, so a shorter job costs no query for it.
 const SHORT: Duration = Duration::from_millis(50);
 
@@ -111,16 +116,27 @@ async fn follow(relays: &mut [Relay]) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Says once why the job has not started, but only on a terminal: in a script, stderr is the job's.
+/// In a script stderr is the job's, so there it tells only of a wait that will not end by itself.
 async fn explain_waiting(client: &Client, id: &JobId) -> std::convert::Infallible {
+    let mut delays = Delays::of([id].into_iter());
+    let next = io::stderr().is_terminal().then_some(id);
     sleep(QUIET).await;
-    if io::stderr().is_terminal() {
-        match client.job(id).await {
-            Ok(job) => outcome::waits(&job).into_iter().for_each(show::remark),
-            Err(error) => show::remark(format!("{id} is stored, and waits: {error}")),
-        }
+    if next.is_some()
+        && let Err(error) = client.job(id).await
+    {
+        show::remark(format!("{id} is stored, and waits: {error}"));
     }
-    std::future::pending().await
+    // A job that runs may yet lose the only node that suits it.
+    let mut pause = QUIET;
+    loop {
+        delays
+            .news(client, next)
+            .await
+            .into_iter()
+            .for_each(show::remark);
+        sleep(pause).await;
+        pause = (pause * 2).min(SELDOM);
+    }
 }
 
 async fn cancel(client: &Client, id: &JobId, confirm: bool) -> io::Result<bool> {

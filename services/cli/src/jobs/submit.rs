@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use clap::builder::NonEmptyStringValueParser;
 use plimsoll_bus::Settings;
 use plimsoll_client::Client;
 use plimsoll_protocol::{JobSpec, MAX_JOB_BYTES, Size};
@@ -16,7 +17,9 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{
+    bashisms::Bashisms,
     batch,
+    delay::Delays,
     flags::JobFlags,
     identity::{Repeats, Work},
     input,
@@ -53,6 +56,10 @@ pub(crate) struct Args {
     /// Submit each line as a shell command
     #[arg(long, group = "many", value_name = "FILE", conflicts_with = "command")]
     commands: Option<PathBuf>,
+    /// The shell that runs the lines of --commands, such as bash. By default the node's sh
+    #[arg(long, value_name = "PROGRAM", requires = "commands")]
+    #[arg(conflicts_with_all = ["command", "file"], value_parser = NonEmptyStringValueParser::new())]
+    shell: Option<String>,
     /// Submit a job for each line, which takes the place of `{}` or else comes last
     #[arg(long, group = "many", value_name = "FILE")]
     each_line: Option<PathBuf>,
@@ -87,7 +94,18 @@ impl Args {
         if let Some(path) = &self.file {
             read(path, &|text| many::file(flags, text))
         } else if let Some(path) = &self.commands {
-            read(path, &|text| many::commands(flags, &text))
+            read(path, &|text| {
+                let jobs = many::commands(flags, self.shell.as_deref(), &text)?;
+                let mut found = Bashisms::default();
+                if self.shell.is_none() {
+                    let lines = many::command_lines(&text).zip(jobs.iter());
+                    lines.for_each(|((number, _), job)| found.add(number, &job));
+                }
+                found
+                    .warning("line", "give `--shell bash`")
+                    .inspect(|w| show::remark(w));
+                Ok(jobs)
+            })
         } else if let Some(path) = &self.each_line {
             read(path, &|text| {
                 if let Some((n, _)) = input::lines(&text).find(|(_, line)| line.trim() != *line) {
@@ -123,6 +141,7 @@ struct Survey {
     /// The number of the first job that is over the default limit.
     too_large: Option<usize>,
     needs_batch: bool,
+    bashisms: Bashisms,
     dependencies: batch::Dependencies,
     files: upload::Files,
 }
@@ -137,6 +156,7 @@ impl Survey {
             survey.needs_batch |= job.batch.is_none();
             survey.dependencies.add(&job);
             survey.files.add(&job);
+            survey.bashisms.add(number, &job);
         }
         survey
     }
@@ -151,6 +171,11 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
         show::remark(format!(
             "job {number} is over {limit}, which by default is rejected"
         ));
+    }
+    if args.commands.is_none()
+        && let Some(warning) = survey.bashisms.warning("job", "run it with `bash -c`")
+    {
+        show::remark(warning);
     }
     if jobs.is_empty() {
         show::remark("the input has no jobs");
@@ -255,6 +280,7 @@ pub(super) async fn send(
     };
     let results = Results::new(client, format, order);
     let known = wait::Known {
+        delays: Delays::of(works.keys()),
         works,
         ..Default::default()
     };

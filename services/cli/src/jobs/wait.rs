@@ -8,9 +8,10 @@ use plimsoll_protocol::{
     Command, JobId,
     api::{Job, JobState, ListRequest, State},
 };
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 
 use super::{
+    delay::Delays,
     identity::Work,
     input, outcome,
     progress::Progress,
@@ -71,6 +72,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
         waiter.add(id.clone());
         waiter.remaining() > before
     });
+    known.delays = Delays::of(ids.iter());
     let format = match (args.json, args.print, args.batch) {
         (true, ..) => Format::Json,
         (_, true, _) => Format::Output,
@@ -89,6 +91,7 @@ pub(super) struct Known {
     /// The jobs of the batch whose results are gone, and how many more of those succeeded.
     pub forgotten: Vec<(JobId, State)>,
     pub unlisted: u64,
+    pub delays: Delays,
 }
 
 pub(super) async fn follow(
@@ -109,15 +112,14 @@ pub(super) async fn follow(
     let mut with_leftovers = 0;
     // A batch in which something can be run again.
     let mut batch = None;
-    let (mut news, mut explained) = (Instant::now(), false);
+    let (mut news, mut delays) = (Instant::now(), known.delays);
     loop {
         let ended = tokio::select! {
             ended = waiter.next() => ended,
             () = progress.keep_showing() => continue,
-            () = sleep_until(news + QUIET), if !explained => {
-                if let Some(why) = why_it_waits(client, waiter.oldest()).await {
+            () = sleep_until(news + QUIET) => {
+                for why in delays.news(client, waiter.oldest()).await {
                     progress.suspend(|| show::remark(why));
-                    explained = true;
                 }
                 news = Instant::now();
                 continue;
@@ -183,11 +185,6 @@ pub(super) async fn follow(
     }
     let lacks_output = forgotten > 0 && results.prints();
     Ok(ExitCode::from(u8::from(failed > 0 || lacks_output)))
-}
-
-async fn why_it_waits(client: &Client, id: Option<&JobId>) -> Option<String> {
-    let job = timeout(Duration::from_secs(1), client.job(id?)).await;
-    outcome::waits(&job.ok()?.ok()?)
 }
 
 fn give_up(progress: Progress, signal: u8) -> ExitCode {

@@ -116,7 +116,7 @@ proptest! {
         prop_assert_eq!(each, json!(expected).to_string());
 
         let expected = json!(items).to_string();
-        prop_assert_eq!(&jobs_in(&save(&items, &saving), |text| commands(&flags, text)), &expected);
+        prop_assert_eq!(&jobs_in(&save(&items, &saving), |text| commands(&flags, None, text)), &expected);
         let jobs: Vec<_> = items.iter().map(|item| json!({"command": item})).collect();
         let one_a_line: Vec<_> = jobs.iter().map(Value::to_string).collect();
         let array = format!("{:#}", json!(jobs)).lines().map(String::from).collect();
