@@ -21,7 +21,8 @@ async fn run_says_why_no_node_will_take_its_job_also_in_a_script() {
 #[tokio::test]
 async fn a_job_that_runs_for_long_does_not_hide_one_that_cannot_start() {
     let cluster = Cluster::start(1).await;
-    let long = json!({"id": "a", "command": cluster.latch("latch").command()});
+    let latch = cluster.latch("latch");
+    let long = json!({"id": "a", "command": latch.command()});
     let stuck = json!({"id": "stuck", "command": "true", "requires": {"zone": "eats"}});
     let file = cluster.path("jobs");
     std::fs::write(&file, format!("{long}\n{stuck}")).unwrap();
