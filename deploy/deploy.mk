@@ -29,7 +29,6 @@ test-newest-nats:
 	PLIMSOLL_NATS_SUITE=sid cargo test --locked -p plimsoll-tests --test e2e
 
 # Half an hour of faults. It runs copies, so that the tree can be rebuilt meanwhile.
-# No files: their buffers move a service's memory by several MiB, which would hide a slow leak.
 soak:
 	cargo build --locked --bin plimsoll
 	mkdir -p "$(TARGET)/soak"
@@ -37,5 +36,5 @@ soak:
 		sed -n 's/.*"executable":"\([^"]*\/containers-[^"]*\)".*/\1/p') && \
 		install "$$tests" "$(TARGET)/soak/containers"
 	install "$(TARGET)/debug/plimsoll" "$(TARGET)/soak/"
-	PLIMSOLL_BIN="$(TARGET)/soak/plimsoll" CHAOS_SECONDS=1800 CHAOS_FAULTS=130 CHAOS_FILE_USERS=0 \
+	PLIMSOLL_BIN="$(TARGET)/soak/plimsoll" CHAOS_SECONDS=1800 CHAOS_FAULTS=130 \
 		"$(TARGET)/soak/containers" chaos --nocapture

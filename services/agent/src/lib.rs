@@ -14,7 +14,7 @@ pub mod warden;
 
 use std::{collections::BTreeMap, io, path::PathBuf, pin::pin};
 
-use plimsoll_bus::{Bus, Role, Settings};
+use plimsoll_bus::{Bus, Role, Settings, allocator};
 use plimsoll_protocol::{Incarnation, NodeName, Size};
 use plimsoll_wire::{LEVEL, Offer};
 use tracing::{info, warn};
@@ -72,6 +72,8 @@ pub async fn run(
     args: Args,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
+    allocator::return_large_buffers();
+    allocator::share_one_heap();
     let host_name =
         || NodeName::from_host_name(&rustix::system::uname().nodename().to_string_lossy());
     let name = args.name.clone().unwrap_or_else(host_name);

@@ -2,6 +2,7 @@
 //!
 //! What the client needs too is in `plimsoll_client::internal`. Services take it from here.
 
+pub mod allocator;
 pub mod clock;
 mod connection;
 pub mod lease;

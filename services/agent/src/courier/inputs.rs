@@ -121,7 +121,7 @@ impl Inputs<'_> {
             let source = source.to_owned();
             let answer = self
                 .line
-                .ask(self.attempt, Transfer::Input { source, after }, &[]);
+                .ask(self.attempt, Transfer::Input { source, after }, Vec::new());
             let answer = answer.await.map_err(Failure::Refused)?;
             let (Receipt::Chunk { file, after: next }, chunk) = answer else {
                 return Err(refused("the store of files is gone"));

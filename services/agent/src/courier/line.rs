@@ -80,14 +80,16 @@ impl Line {
         &self,
         attempt: AttemptId,
         transfer: Transfer,
-        bytes: &[u8],
+        bytes: Vec<u8>,
     ) -> Result<(Receipt, Bytes), Refusal> {
         let request = DepotRequest {
             v: WIRE_VERSION,
             attempt,
             transfer,
         };
-        let message = Bytes::from(pack(&request, bytes));
+        let message = Bytes::from(pack(&request, &bytes));
+        // The wait may be long, and one copy is enough.
+        drop(bytes);
         let (failures, cause) = watch::channel("no answer".to_owned());
         tokio::select! {
             settled = self.repeat(message, failures) => settled,

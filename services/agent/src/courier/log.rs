@@ -57,7 +57,7 @@ impl Log {
                 offset,
                 after,
             };
-            (sent, after, pieces) = match self.line.ask(attempt, transfer, &bytes).await {
+            (sent, after, pieces) = match self.line.ask(attempt, transfer, bytes).await {
                 Ok((Receipt::Stored { .. }, _)) if end == start + BLOCK => (end, 0, 0),
                 Ok((Receipt::Stored { after }, _)) => (end, after, pieces + 1),
                 Ok(_) if offset > start => (start, 0, 0),

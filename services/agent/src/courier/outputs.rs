@@ -77,7 +77,7 @@ async fn upload(
             offset,
             after,
         };
-        match line.ask(attempt, transfer, &chunk).await {
+        match line.ask(attempt, transfer, chunk).await {
             Ok((Receipt::Stored { .. }, _)) if end == size => return Ok(Ok(size)),
             Ok((Receipt::Stored { after: next }, _)) => (offset, after) = (end, next),
             Ok(_) if offset > 0 => (digest, offset, after) = (Digest::default(), 0, 0),

@@ -100,7 +100,8 @@ impl Capture {
             let (middle, end) = self.kept.end.as_slices();
             self.write(&[&self.kept.start, middle, end].concat(), limit);
         }
-        let (mut buffer, mut left) = ([0; KEPT_OUTPUT], LARGEST_PIPE);
+        // Not on the stack, whose pages each worker would keep for good.
+        let (mut buffer, mut left) = (vec![0; KEPT_OUTPUT], LARGEST_PIPE);
         while left > 0 {
             match self.read(&mut buffer) {
                 Some(0) => self.pipe = None,

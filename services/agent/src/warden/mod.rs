@@ -28,6 +28,7 @@ mod workers;
 
 use std::{collections::BTreeMap, io, process::ExitCode};
 
+use plimsoll_bus::allocator;
 use plimsoll_protocol::Incarnation;
 use plimsoll_wire::AttemptId;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -98,6 +99,7 @@ fn run(setup: Setup) -> io::Result<()> {
     rustix::process::setsid()?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     rustix::thread::set_name(c"plimsoll-warden")?;
+    allocator::share_one_heap();
     close_inherited_descriptors()?;
     if let Some(mark) = Mark::of(&setup.incarnation) {
         mark.take_on(0);

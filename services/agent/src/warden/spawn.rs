@@ -137,7 +137,8 @@ pub(super) fn spawn(plan: &Plan, startup: &Startup) -> io::Result<()> {
         argv: argv.chain([std::ptr::null()]).map(Cell::new).collect(),
         env: env.chain([std::ptr::null()]).map(Cell::new).collect(),
     };
-    let mut stack = std::mem::MaybeUninit::<[u128; STACK_BYTES / 16]>::uninit();
+    // Not on this thread's stack, where probes would touch every page, for good.
+    let mut stack = Box::<[u128; STACK_BYTES / 16]>::new_uninit();
     let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PARENT_SETTID | libc::SIGCHLD;
     startup.began.get_or_init(plimsoll_bus::clock::now);
     // SAFETY: this thread is suspended until the child execs or exits, so the stack and the

@@ -74,10 +74,20 @@ impl Connection {
     /// The payload and sequence of a subject's first message at or after `seq`, without the cost of
     /// JSON. Any replica answers, so `None` proves nothing: ask [`Connection::read_matching`] then.
     pub async fn peek(&self, store: Store, subject: &str, seq: u64) -> Option<(Bytes, u64)> {
+        let query = json!({"seq": seq, "next_by_subj": subject});
+        self.get_direct(store, query).await
+    }
+
+    /// The same for a subject's last message, as far as that replica knows.
+    pub async fn peek_last(&self, store: Store, subject: &str) -> Option<(Bytes, u64)> {
+        self.get_direct(store, json!({ "last_by_subj": subject }))
+            .await
+    }
+
+    async fn get_direct(&self, store: Store, query: serde_json::Value) -> Option<(Bytes, u64)> {
         self.is_connected().then_some(())?;
         let api = self.api_subject(&format!("DIRECT.GET.{}", store.stream(self.namespace())));
-        let query = json!({"seq": seq, "next_by_subj": subject}).to_string();
-        let reply = self.exchange(api, Request::new().payload(query.into()));
+        let reply = self.exchange(api, Request::new().payload(query.to_string().into()));
         let reply = reply.await.ok().filter(|reply| reply.status.is_none())?;
         let seq = reply.headers?.get_last(NATS_SEQUENCE)?.as_str().parse();
         Some((reply.payload, seq.ok()?))

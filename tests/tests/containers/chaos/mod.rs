@@ -1,7 +1,7 @@
 //! The highly available cluster under a steady flow of jobs and one fault after another.
 //!
 //! `CHAOS_FAULTS` and `CHAOS_SECONDS` set the least number of faults and the least length.
-//! `CHAOS_SEED` repeats an order of faults. `CHAOS_FILE_USERS` users also send files through jobs.
+//! `CHAOS_SEED` repeats an order of faults.
 
 mod faults;
 mod files;
@@ -35,6 +35,7 @@ const LEASE: Duration = Duration::from_secs(6);
 /// In a run this long the first of each part is never killed, so that a leak would show in it.
 const SOAK: Duration = Duration::from_secs(600);
 const FAULTS_PER_READING: u64 = 6;
+const FILE_USERS: u64 = 2;
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().expect(name))
@@ -77,7 +78,7 @@ async fn no_fault_loses_a_job_finishes_one_twice_or_overlaps_an_exclusive_one() 
     let overhear = outcomes.take_until(faults_end());
     let overhear = overhear.map(|message| serde_json::from_slice(&message.payload).unwrap());
     let carry = async {
-        let carrying = files::carry_until(&servers, setting("CHAOS_FILE_USERS", 2), &over);
+        let carrying = files::carry_until(&servers, FILE_USERS, &over);
         match select(pin!(carrying), pin!(faults_end())).await {
             Either::Left((ids, _)) => ids,
             Either::Right(((), rest)) => within("the last jobs with files", rest).await,

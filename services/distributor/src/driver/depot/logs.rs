@@ -60,12 +60,14 @@ fn parse(message: &Message) -> Result<LogRequest, ApiError> {
 pub(super) async fn serve(depot: Arc<Depot>, mut requests: Subscriber) {
     let (mut tasks, turns) = (JoinSet::new(), Arc::new(Semaphore::new(MAX_READING)));
     let failure = |error| encode(&json!({ "error": error }));
-    while let Some(message) = requests.next().await {
+    while let Some(mut message) = requests.next().await {
         while tasks.try_join_next().is_some() {}
         let request = match tasks.len() < MAX_READERS {
             true => parse(&message),
             false => Err(unavailable(format!("{MAX_READERS} logs are being read"))),
         };
+        // It is a slice of the connection's read buffer, all of which it would keep while it waits.
+        message.payload = Bytes::new();
         match request {
             Err(error) => drop(depot.bus.reply(&message, failure(error))),
             Ok(request) => {
@@ -145,7 +147,9 @@ impl Depot {
     ) -> Result<LogPiece, ApiError> {
         let until = Instant::now() + asked.timeout.unwrap_or_default().0.min(LONGEST_WAIT);
         // Most of a long log is read here, without a look at its job.
-        if let Some(attempt) = asked.log.as_deref().and_then(attempt_of) {
+        if let Some(attempt) = asked.log.as_deref().and_then(attempt_of)
+            && asked.offset.is_multiple_of(BLOCK)
+        {
             let _turn = turns.acquire().await;
             if let Some(block) = self.full_block(attempt, asked.stream, asked.offset).await {
                 return Ok(piece(asked.log.clone(), asked.offset, block));
@@ -296,12 +300,12 @@ impl Depot {
         Ok(piece(log, offset, data.unwrap_or_default()))
     }
 
-    /// A full block never changes, so any replica may give it.
+    /// From an offset to the end of its block, if that is full. It then never changes, so any
+    /// replica may give it, and as it is. The leader's answer is base64, which takes thrice the memory.
     async fn full_block(&self, attempt: AttemptId, stream: Stream, offset: u64) -> Option<Vec<u8>> {
-        offset.is_multiple_of(BLOCK).then_some(())?;
         let subject = self.subject(attempt, stream, offset / BLOCK);
-        let (bytes, _) = self.bus.peek(Store::Logs, &subject, 1).await?;
-        (bytes.len() == PIECE_BYTES).then(|| bytes.into())
+        let (bytes, _) = self.bus.peek_last(Store::Logs, &subject).await?;
+        (bytes.len() == PIECE_BYTES).then(|| bytes[(offset % BLOCK) as usize..].into())
     }
 
     /// From an offset to the end of its block. `None` if the store has nothing up to that offset.
@@ -311,6 +315,9 @@ impl Depot {
         stream: Stream,
         offset: u64,
     ) -> Result<Option<Vec<u8>>, StoreError> {
+        if let Some(rest) = self.full_block(attempt, stream, offset).await {
+            return Ok(Some(rest));
+        }
         let (subject, within) = (
             self.subject(attempt, stream, offset / BLOCK),
             offset % BLOCK,

@@ -14,7 +14,7 @@ use std::{
 };
 
 use async_nats::SubscribeError;
-use plimsoll_bus::{Bus, Error, Store, StoreError};
+use plimsoll_bus::{Bus, Error, Store, StoreError, allocator};
 use plimsoll_wire::{Seq, subjects::Channel};
 use tokio::{
     runtime,
@@ -57,8 +57,11 @@ fn start_thread() -> io::Result<(runtime::Handle, oneshot::Sender<()>)> {
 
 impl Site {
     pub(crate) async fn connect(first: &Bus) -> Result<Self, Error> {
+        allocator::return_large_buffers();
         let no_thread = |cause| Error::Settings(format!("cannot start a thread: {cause}"));
         let (thread, alive) = start_thread().map_err(no_thread)?;
+        // A replay of records that hold output can take ten megabytes, for a moment.
+        thread.spawn(allocator::return_free_pages());
         let first = first.clone();
         let bus = thread.spawn(async move {
             loop {

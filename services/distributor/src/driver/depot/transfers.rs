@@ -48,7 +48,7 @@ pub(super) fn refused(why: impl Into<String>) -> Declined {
 pub(super) async fn serve(depot: Arc<Depot>, mut requests: Messages) {
     let mut tasks = JoinSet::new();
     let mut busy = HashMap::<NodeName, usize>::new();
-    while let Some(message) = requests.next().await {
+    while let Some(mut message) = requests.next().await {
         while let Some(Ok(node)) = tasks.try_join_next() {
             if let Some(count) = busy.remove(&node).filter(|count| *count > 1) {
                 busy.insert(node, count - 1);
@@ -62,6 +62,8 @@ pub(super) async fn serve(depot: Arc<Depot>, mut requests: Messages) {
             continue;
         }
         *busy.entry(node.clone()).or_default() += 1;
+        // It is a slice of the connection's read buffer, which is twice the size of a piece.
+        message.payload = Bytes::copy_from_slice(&message.payload);
         let depot = depot.clone();
         tasks.spawn(async move {
             let done = depot.run_transfer(&node, &message.payload).await;
