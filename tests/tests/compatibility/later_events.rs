@@ -40,6 +40,10 @@ async fn after_a_rollback(build: &'static Build) -> Cluster {
     let rejected = cluster.job_event("the rejection", |event| event.settles() == Some(seq));
     rejected.await;
     cluster.terminate("distributor").await.code(0);
+    // Every leader signs the bucket.
+    let signature = json!({"v": 1, "epoch": 1}).to_string().into();
+    let signed = (cluster.nats()).request("$KV.PLIMSOLL_QUEUE.epoch", signature);
+    signed.await.unwrap();
     let news = json!({"v": 1, "time": "2030-01-01T00:00:00Z", "id": "later", "type": "mixed"});
     publish(&cluster, &news).await;
     publish(&cluster, &later_failure("later", seq)).await;

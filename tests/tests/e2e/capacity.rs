@@ -144,10 +144,10 @@ async fn the_streams_and_buckets_stay_small_while_jobs_pass_one_that_never_runs(
         cluster.submit(job).await;
     }
     until("the finished jobs to be swept away", async || {
-        // The stuck job and the leader's epoch; the kinds and the two leases.
+        // The stuck job and the leader's epoch; the kinds, the two leases and the checkpoint.
         state(&cluster, Store::Jobs).await.messages == 0
             && state(&cluster, Store::Queue).await.messages == 2
-            && state(&cluster, Store::State).await.messages <= 8 + 2
+            && state(&cluster, Store::State).await.messages <= 8 + 3
     })
     .await;
     let events = state(&cluster, Store::JobEvents).await;

@@ -13,6 +13,7 @@ mod explain;
 mod job;
 mod launch;
 mod lines;
+mod oom;
 mod places;
 mod program;
 mod reaper;

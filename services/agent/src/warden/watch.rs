@@ -30,6 +30,7 @@ use super::{
     job::{Job, SHORT},
     launch::Launcher,
     lines::Lines,
+    oom::OomKills,
     reaper::{self, UNKILLABLE},
     scratch::{self, Scratches},
     spawn::Startup,
@@ -82,8 +83,7 @@ pub(super) struct Watch {
     /// When each owner that is no job's was first seen.
     unclaimed: HashMap<Pid, Moment>,
     cgroups: Cgroups,
-    /// The kernel's count at the last two samples, the older first.
-    oom_kills: [u64; 2],
+    oom_kills: OomKills,
     /// Until when short jobs are taken to be following each other.
     churn_until: Moment,
     flushed: Moment,
@@ -140,7 +140,7 @@ impl Watch {
             census: Census::new(),
             abandoned: HashSet::new(),
             unclaimed: HashMap::new(),
-            oom_kills: [cgroups.oom_kills(); 2],
+            oom_kills: OomKills::new(cgroups.oom_kills()),
             cgroups,
             churn_until: Moment::ZERO,
             flushed: Moment::ZERO,
@@ -374,7 +374,7 @@ impl Watch {
         if !self.variables.suit(reading.sample.total) {
             self.variables = Arc::new(self.variables.on_node_of(reading.sample.total));
         }
-        self.oom_kills = [self.oom_kills[1], reading.oom_kills];
+        self.oom_kills.note(clock::now(), reading.oom_kills);
         self.lines
             .push(&Notice::Event(Event::Sampled(reading.sample)));
     }

@@ -116,8 +116,11 @@ impl Watch {
         // A shell passes on its child's SIGKILL as a code.
         let killed =
             exit.signal == Some(libc::SIGKILL) || exit.exit_code == Some(128 + libc::SIGKILL);
-        if exit.end == End::ByItself && killed && self.cgroups.oom_kills() > self.oom_kills[0] {
-            exit.end = End::OutOfMemory;
+        if exit.end == End::ByItself && killed {
+            self.oom_kills.note(now, self.cgroups.oom_kills());
+            if self.oom_kills.explain_a_death(now, job.ordered) {
+                exit.end = End::OutOfMemory;
+            }
         }
         // What a killed process had no chance to remove.
         let mut made = job.last_look.unwrap_or_default();
