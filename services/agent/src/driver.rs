@@ -77,7 +77,8 @@ pub async fn drive(
                     }
                     host.send(command);
                 }
-                Action::Heartbeat(message) => {
+                Action::Heartbeat(mut message) => {
+                    message.troubles = bus.troubles().list(name.as_str());
                     // Even an idle node gets lease renewals, so a long silence means that the
                     // connection is bad.
                     bus.expecting();

@@ -15,7 +15,7 @@ use plimsoll_protocol::{
     api::{ApiError, ErrorCode, NodesRequest},
 };
 use plimsoll_wire::{
-    Epoch,
+    Epoch, Heartbeat,
     subjects::{self, Channel},
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -215,8 +215,11 @@ impl Driver<'_> {
     fn on_heartbeat(&mut self, message: &Message) {
         let now = clock::now();
         if message.payload.len() <= MAX_HEARTBEAT_BYTES
-            && let Some((node, beat)) = self.decode(now, message)
+            && let Some((node, mut beat)) = self.decode::<Heartbeat>(now, message)
         {
+            if let Some(trouble) = beat.troubles.pop() {
+                self.bus.tell_for(&node, trouble);
+            }
             self.logic.handle(now, Input::Heartbeat(node, beat));
         }
     }

@@ -6,7 +6,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use async_nats::SubscribeError;
 use futures_util::StreamExt;
-use plimsoll_protocol::api::{Trouble, Troubles};
+use plimsoll_protocol::{
+    NodeName,
+    api::{Trouble, Troubles},
+};
 use tokio::time::{Instant, interval};
 
 use crate::{Bus, Service};
@@ -16,9 +19,15 @@ const TELL_EVERY: Duration = Duration::from_millis(500);
 const STALE: Duration = Duration::from_secs(2);
 /// So many fit the smallest message.
 const MAX_LISTED: usize = 32;
+/// No agent's own words are longer.
+const MAX_NODE_BYTES: usize = 1000;
 
 /// What each process has told last, and when.
 pub(crate) type Told = BTreeMap<String, (Instant, Vec<Trouble>)>;
+
+fn encode(list: Vec<Trouble>) -> Vec<u8> {
+    serde_json::to_vec(&Troubles::new(list)).expect("it is plain data")
+}
 
 impl Bus {
     /// Every service's troubles, those that are not mended first.
@@ -31,14 +40,32 @@ impl Bus {
         all
     }
 
+    /// Passes on a node's trouble. Nodes cannot crowd out the services, or speak for them.
+    pub fn tell_for(&self, node: &NodeName, mut trouble: Trouble) {
+        trouble.process = format!("node {node}");
+        let mut told = self.told();
+        told.retain(|_, (at, _)| at.elapsed() < STALE);
+        let has_room = told.len() < MAX_LISTED / 4 || told.contains_key(&trouble.process);
+        if has_room && trouble.what.len() + trouble.cause.len() <= MAX_NODE_BYTES {
+            told.insert(
+                trouble.process.clone(),
+                (Instant::now(), vec![trouble.clone()]),
+            );
+            self.publish_lossy(self.troubles_subject(), encode(vec![trouble]));
+        }
+    }
+
+    fn troubles_subject(&self) -> String {
+        format!("{}.monitor.troubles", self.namespace())
+    }
+
     /// Tells, listens, and answers the query `troubles`, for as long as it is polled.
     pub(crate) async fn share_troubles(self, service: Service) -> Result<(), SubscribeError> {
         let (client, namespace) = (self.client(), self.namespace());
-        let subject = format!("{namespace}.monitor.troubles");
+        let subject = self.troubles_subject();
         let mut news = client.subscribe(subject.clone()).await?;
         let query = namespace.api("troubles");
         let mut queries = client.queue_subscribe(query, "services".into()).await?;
-        let encode = |list| serde_json::to_vec(&Troubles::new(list)).expect("it is plain data");
         let note = |list: Vec<Trouble>| {
             if let Some(process) = list.first().map(|trouble| trouble.process.clone()) {
                 self.told().insert(process, (Instant::now(), list));

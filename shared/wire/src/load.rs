@@ -1,6 +1,6 @@
 //! What a node tells the monitor: that it lives, what it offers, and what is in use.
 
-use plimsoll_protocol::{Incarnation, Labels, Resource};
+use plimsoll_protocol::{Incarnation, Labels, Resource, api::Trouble};
 use serde::{Deserialize, Serialize};
 
 use crate::{AttemptId, Resources, Watermarks, bounded};
@@ -33,6 +33,9 @@ pub struct Heartbeat {
     /// The last heartbeat: the agent is exiting, and its jobs' processes are gone.
     #[serde(default)]
     pub goodbye: bool,
+    /// The agent's requests that keep failing. The drivers pass them on; no logic reads them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub troubles: Vec<Trouble>,
 }
 
 /// The monitor's refusal of an agent whose name a live agent already has.

@@ -65,6 +65,21 @@ async fn one_write_that_keeps_failing_is_logged_once_and_shows_everywhere_while_
 }
 
 #[tokio::test]
+async fn a_node_whose_output_cannot_be_stored_says_so_through_the_monitor() {
+    let cluster = Cluster::start(1).await;
+    let latch = cluster.latch("latch");
+    let command = format!("{}; seq 100000", latch.command());
+    let id = cluster.submit(json!({"command": command})).await;
+    latch.reached(1).await;
+    cluster.terminate("distributor").await;
+    latch.open();
+    until_doctor(&cluster, 1, "node n1, for").await;
+    cluster.restart("distributor");
+    assert_eq!(cluster.finished(&id).await.state, FinalState::Succeeded);
+    until_doctor(&cluster, 0, "NATS does all").await;
+}
+
+#[tokio::test]
 async fn storage_that_others_have_used_up_is_named_although_nobody_can_lead() {
     let cluster = account("max_file: 40MB").nodes(1).start().await;
     let other = stream::Config {

@@ -112,6 +112,7 @@ impl Agent {
     pub(super) fn heartbeat(&mut self, goodbye: bool) {
         self.beat += 1;
         self.actions.push_back(Action::Heartbeat(Heartbeat {
+            troubles: Vec::new(),
             v: WIRE_VERSION,
             incarnation: self.incarnation.clone(),
             beat: self.beat,

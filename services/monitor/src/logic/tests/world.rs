@@ -70,6 +70,7 @@ impl World {
         let agent = Pretend {
             node: incarnation[..incarnation.len() - 1].parse().unwrap(),
             beat: Heartbeat {
+                troubles: Vec::new(),
                 v: WIRE_VERSION,
                 incarnation: incarnation.parse().unwrap(),
                 beat: 0,
