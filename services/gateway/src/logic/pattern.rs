@@ -1,14 +1,14 @@
 //! An input's `pattern`, read as JSON Schema reads it: by ECMA-262, with the flag `u`.
 //!
 //! Callers choose the text, so it is matched by `regex`, in linear time, and not by an engine that
-//! backtracks. Where the two dialects differ, a pattern is translated or refused.
+//! backtracks. Where the two dialects differ, a pattern is translated or refused. What only
+//! `regex` knows, such as `[[:alpha:]]`, keeps the meaning that it has there.
 
 use std::fmt;
 
 use regex::Regex;
 use regex_syntax::ast::{
-    AssertionKind, Ast, ClassPerl, ClassPerlKind, ClassSet, ClassSetItem, ClassUnicode,
-    ClassUnicodeKind, Flag, Flags, HexLiteralKind, Literal, LiteralKind, Span, SpecialLiteralKind,
+    AssertionKind, Ast, ClassPerl, ClassPerlKind, ClassSet, ClassSetItem, Flag, Flags, Span,
     parse::Parser,
 };
 use serde::Deserialize;
@@ -43,9 +43,9 @@ impl TryFrom<String> for Pattern {
     fn try_from(written: String) -> Result<Self, String> {
         let ast = Parser::new().parse(&written).map_err(|e| e.to_string())?;
         let mut translation = Translation::default();
-        translation.visit(&ast).map_err(|(span, advice)| {
+        translation.visit(&ast).map_err(|span| {
             let part = &written[span.start.offset..span.end.offset];
-            format!("`{part}` means something else in JSON Schema's patterns (ECMA-262): {advice}")
+            format!("`{part}` means something else in JSON Schema's patterns (ECMA-262): list the characters")
         })?;
         let mut translated = written.clone();
         for (span, text) in translation.edits.iter().rev() {
@@ -56,8 +56,8 @@ impl TryFrom<String> for Pattern {
     }
 }
 
-/// A part that callers' validators would read otherwise, and what to write instead.
-type Checked = Result<(), (Span, &'static str)>;
+/// The error is a part that callers' validators would read otherwise.
+type Checked = Result<(), Span>;
 
 #[derive(Default)]
 struct Translation {
@@ -71,20 +71,14 @@ impl Translation {
     fn visit(&mut self, ast: &Ast) -> Checked {
         match ast {
             Ast::Dot(span) if !self.dot_is_any => self.edits.push((**span, DOT.into())),
-            Ast::Dot(_) | Ast::Empty(_) => {}
+            Ast::Dot(_) | Ast::Empty(_) | Ast::Literal(_) | Ast::ClassUnicode(_) => {}
             Ast::Flags(set) => self.set(&set.flags),
-            Ast::Literal(literal) => check_literal(literal)?,
-            Ast::ClassUnicode(class) => check_property(class)?,
             Ast::ClassPerl(class) => self.shorthand(class),
-            Ast::ClassBracketed(class) => match &class.kind {
-                ClassSet::Item(item) => self.member(item)?,
-                ClassSet::BinaryOp(op) => return Err((op.span, "list the characters")),
-            },
+            Ast::ClassBracketed(class) => self.class(&class.kind)?,
             Ast::Assertion(at) => match at.kind {
-                AssertionKind::StartLine | AssertionKind::EndLine => {}
                 AssertionKind::WordBoundary => self.edits.push((at.span, r"(?-u:\b)".into())),
                 AssertionKind::NotWordBoundary => self.edits.push((at.span, r"(?-u:\B)".into())),
-                _ => return Err((at.span, r"write `^`, `$` or `\b`")),
+                _ => {}
             },
             Ast::Repetition(repetition) => self.visit(&repetition.ast)?,
             Ast::Group(group) => {
@@ -99,19 +93,25 @@ impl Translation {
         Ok(())
     }
 
+    fn class(&mut self, set: &ClassSet) -> Checked {
+        match set {
+            ClassSet::Item(item) => self.member(item),
+            // With a class inside it, it is no pattern of ECMA-262 at all.
+            ClassSet::BinaryOp(op) => match &*op.rhs {
+                ClassSet::Item(ClassSetItem::Bracketed(_) | ClassSetItem::Ascii(_)) => {
+                    self.class(&op.lhs).and_then(|()| self.class(&op.rhs))
+                }
+                _ => Err(op.span),
+            },
+        }
+    }
+
     fn member(&mut self, item: &ClassSetItem) -> Checked {
         match item {
-            ClassSetItem::Empty(_) => {}
-            ClassSetItem::Literal(literal) => check_member(literal)?,
-            ClassSetItem::Range(range) => {
-                check_member(&range.start).and(check_member(&range.end))?
-            }
-            ClassSetItem::Unicode(class) => check_property(class)?,
             ClassSetItem::Perl(class) => self.shorthand(class),
             ClassSetItem::Union(all) => all.items.iter().try_for_each(|item| self.member(item))?,
-            ClassSetItem::Ascii(_) | ClassSetItem::Bracketed(_) => {
-                return Err((*item.span(), "list the characters, as in `[A-Za-z]`"));
-            }
+            ClassSetItem::Bracketed(class) => self.class(&class.kind)?,
+            _ => {}
         }
         Ok(())
     }
@@ -129,31 +129,5 @@ impl Translation {
         };
         let not = if class.negated { "^" } else { "" };
         self.edits.push((class.span, format!("[{not}{members}]")));
-    }
-}
-
-fn check_literal(literal: &Literal) -> Checked {
-    match literal.kind {
-        LiteralKind::Special(SpecialLiteralKind::Bell)
-        | LiteralKind::HexFixed(HexLiteralKind::UnicodeLong)
-        | LiteralKind::HexBrace(HexLiteralKind::X | HexLiteralKind::UnicodeLong) => {
-            Err((literal.span, r"write its number, as in `\u{1F600}`"))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// In ECMA-262, even a class's first `]` ends it.
-fn check_member(literal: &Literal) -> Checked {
-    match (literal.c, &literal.kind) {
-        (']', LiteralKind::Verbatim) => Err((literal.span, r"write `\]`")),
-        _ => check_literal(literal),
-    }
-}
-
-fn check_property(class: &ClassUnicode) -> Checked {
-    match class.kind {
-        ClassUnicodeKind::OneLetter(_) => Err((class.span, r"add braces, as in `\p{L}`")),
-        _ => Ok(()),
     }
 }

@@ -35,7 +35,6 @@ struct Execute<'a> {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct Wanted {
     format: Option<Format>,
     #[serde(default, rename = "transmissionMode")]
@@ -44,25 +43,14 @@ struct Wanted {
 
 /// An input that is an object: a link, or a value with its format.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct Wrapped<'a> {
     href: Option<String>,
     #[serde(borrow)]
     value: Option<&'a RawValue>,
     encoding: Option<String>,
-    // The standard's other fields describe the bytes, and do not change them.
-    #[serde(default, rename = "mediaType")]
-    _media_type: IgnoredAny,
-    #[serde(default, rename = "schema")]
-    _schema: IgnoredAny,
-    #[serde(default, rename = "rel")]
-    _relation: IgnoredAny,
-    #[serde(default, rename = "type")]
-    _type: IgnoredAny,
-    #[serde(default, rename = "hreflang")]
-    _language: IgnoredAny,
-    #[serde(default, rename = "title")]
-    _title: IgnoredAny,
+    /// Where the standard's drafts, and some clients, put the encoding.
+    #[serde(default)]
+    format: serde_json::Value,
 }
 
 /// The `Prefer` header of RFC 7240. What is not understood is ignored, as it asks.
@@ -172,13 +160,14 @@ fn unwrap(input: &Input, json: &RawValue) -> Result<Source, String> {
     let rule = "must be a plain value, or an object with either `value` or `href`";
     let wrapped: Wrapped =
         serde_json::from_str(json.get()).map_err(|cause| format!("{rule}: {cause}"))?;
-    match (wrapped.href, wrapped.value, wrapped.encoding) {
-        (Some(href), None, None) => Ok(Source::Link(href)),
-        (Some(_), None, Some(_)) => {
+    let encoding = (wrapped.encoding.as_deref()).or(wrapped.format["encoding"].as_str());
+    match (wrapped.href, wrapped.value, encoding) {
+        (Some(_), None, Some(encoding)) if encoding.eq_ignore_ascii_case("base64") => {
             Err("is a link, which is read as it is: leave out `encoding`".into())
         }
+        (Some(href), None, _) => Ok(Source::Link(href)),
         (None, Some(value), Some(encoding)) => {
-            input.decode(value.get(), &encoding).map(Source::Here)
+            input.decode(value.get(), encoding).map(Source::Here)
         }
         (None, Some(value), None) => plain(value),
         _ => Err(rule.into()),

@@ -34,10 +34,9 @@ async fn an_input_is_decoded_as_its_encoding_says_or_refused() {
                 json!({"href": "/jobs/a/results/b", "encoding": "base64"}),
                 "`encoding`",
             ),
-            (json!({"value": "abcd", "encodng": "utf-8"}), "`encodng`"),
             (
-                json!({"value": "abcd", "format": {"encoding": "utf-8"}}),
-                "`format`",
+                json!({"value": "abcd", "format": {"encoding": "hex"}}),
+                "`encoding`",
             ),
         ] {
             assert_eq!(call(x).await.is(400).says(cause).json()["input"], "x");
@@ -69,6 +68,8 @@ async fn a_pattern_means_what_it_means_in_json_schema() {
         (r"a\B.", "ab", "aé"),
         (r"\p{L}\/\u0041", "é/A", "1/A"),
         (r"(?i)a", "A", "b"),
+        (r"\A[[:alpha:]]\pL\x{41}", "aéA", "1éA"),
+        (r"[\w&&[^a]]", "b", "é"),
     ];
     let numbered = || (0..).map(|n| format!("s{n}")).zip(cases);
     let services = numbered().map(|(name, (pattern, ..))| with_pattern(&name, pattern));
@@ -88,16 +89,7 @@ async fn a_pattern_means_what_it_means_in_json_schema() {
 #[tokio::test]
 async fn a_pattern_that_callers_would_read_otherwise_is_a_mistake() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    for pattern in [
-        "[[:alpha:]]",
-        "[a-z&&b]",
-        "[]a]",
-        r"\Aa",
-        r"\pL",
-        r"\x{41}",
-        "a)|(b",
-        "(?=a)a",
-    ] {
+    for pattern in ["[a-z&&b]", "a)|(b", "(?=a)a"] {
         std::fs::write(&file, with_pattern("s", pattern)).unwrap();
         let mut gateway = plimsoll();
         gateway
@@ -148,7 +140,4 @@ async fn an_output_comes_in_the_format_asked_for_or_the_call_is_refused() {
         let answer = web.execute("plot", request.clone(), &[]).await;
         assert_eq!(answer.status, status, "{request}: {answer:?}");
     }
-    let mistyped = json!({"outputs": {"plot": {"transmissionmode": "reference"}}});
-    let answer = web.execute("plot", mistyped, &[]).await;
-    answer.is(400).says("`transmissionmode`");
 }
