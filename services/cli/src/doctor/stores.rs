@@ -11,25 +11,28 @@ use super::{Finding, Level};
 /// The share of a store above which submits or uploads are about to fail.
 pub(super) const NEARLY_FULL: f64 = 0.9;
 
-/// A client may not look at the buckets.
+/// A client may not look at the distributor's own stores.
 pub(super) async fn visible(bus: &Bus) -> Vec<Store> {
     let is_service = super::permissions::is_service(bus).await;
-    let is_bucket = |store: &Store| matches!(store, Store::Queue | Store::State);
+    let is_private = |store: &Store| matches!(store, Store::Queue | Store::State | Store::Batches);
     let stores = Store::ALL
         .into_iter()
-        .filter(|store| is_service || !is_bucket(store));
+        .filter(|store| is_service || !is_private(store));
     stores.collect()
 }
 
 pub(super) async fn check(bus: &Bus) -> Vec<Finding> {
     let stores = visible(bus).await.into_iter();
-    let findings = join_all(stores.map(|store| examine(bus, store))).await;
+    let mut findings = join_all(stores.map(|store| examine(bus, store))).await;
     let is_missing = |f: &Finding| f.level == Level::Fail && f.message.ends_with("does not exist");
     if findings.iter().all(is_missing) {
         let message = format!("the namespace {} has no streams", bus.namespace());
         let advice = "check --namespace, or start `plimsoll monitor` and `plimsoll distributor`, and read their logs";
         return vec![Finding::fail(message, advice)];
     }
+    // The first release has none. A later one makes it again, and `flow` says so.
+    let batches = Store::Batches.stream(bus.namespace());
+    findings.retain(|finding| !(is_missing(finding) && finding.message.starts_with(&batches)));
     findings
 }
 

@@ -88,7 +88,10 @@ fn summary(snapshot: &Snapshot, stale: Option<Duration>) -> Line {
     }
     let (status, ended) = (&snapshot.status, snapshot.counters.finished);
     if let Some(trouble) = status.troubles.iter().find(|trouble| !trouble.mended) {
-        return line(true, format!("{}: try `plimsoll doctor`", trouble.what));
+        return line(
+            true,
+            format!("{}: try `plimsoll doctor`", show::plain(&trouble.what)),
+        );
     }
     let rate = snapshot
         .rate
