@@ -14,7 +14,7 @@ use plimsoll_client::internal::Connection;
 use plimsoll_protocol::api::{ApiError, ErrorCode};
 use serde_json::json;
 
-use crate::{Error, Role, Settings, troubles::Told};
+use crate::{Error, Role, Settings, stores::Sighting, troubles::Told};
 
 /// The client's [`Connection`], with what only the services do. Clones share it.
 #[derive(Clone)]
@@ -23,8 +23,8 @@ pub struct Bus(Connection, Arc<Known>);
 #[derive(Default)]
 struct Known {
     told: Mutex<Told>,
-    /// When each store was created, as this term first saw it.
-    created: Mutex<HashMap<String, String>>,
+    /// Each store's stream, as this term knows it.
+    sightings: Mutex<HashMap<String, Sighting>>,
 }
 
 impl Deref for Bus {
@@ -60,8 +60,8 @@ impl Bus {
         self.1.told.lock().expect("no holder panics")
     }
 
-    pub(crate) fn created(&self) -> MutexGuard<'_, HashMap<String, String>> {
-        self.1.created.lock().expect("no holder panics")
+    pub(crate) fn sightings(&self) -> MutexGuard<'_, HashMap<String, Sighting>> {
+        self.1.sightings.lock().expect("no holder panics")
     }
 
     /// Publishes without waiting, and says whether the message was taken. While disconnected it is

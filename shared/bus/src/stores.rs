@@ -12,10 +12,13 @@ use plimsoll_protocol::{Namespace, Seconds, Size};
 use serde_json::Value;
 
 pub use account::{Account, AccountLimits};
+pub(crate) use loss::Sighting;
 
 use crate::{STORE_FORMAT, Store};
 
 const FORMAT_KEY: &str = "plimsoll.format";
+/// Tells a stream from an earlier one of its name. The first release's streams have none.
+const ID_KEY: &str = "plimsoll.id";
 
 /// A small file is two messages. Each costs the server memory, and a sweep some time.
 const MAX_FILE_MESSAGES: i64 = 2_000_000;

@@ -200,6 +200,13 @@ impl Site {
         unplugged.await.unwrap();
     }
 
+    pub(crate) fn log(&self, name: &str) -> String {
+        let log = Command::new("docker")
+            .args(["logs", &self.host(name)])
+            .output();
+        String::from_utf8_lossy(&log.unwrap().stderr).into()
+    }
+
     pub(crate) async fn is_running(&self, name: &str) -> bool {
         self.containers[name].is_running().await.unwrap()
     }

@@ -1,7 +1,7 @@
 //! When NATS stops doing what it is asked, that is said; and what is deleted is made again.
 
 use async_nats::jetstream::{self, Context, consumer::pull, stream};
-use plimsoll_bus::Store;
+use plimsoll_bus::{Bus, Role, Settings, Store};
 use plimsoll_protocol::{FinalState, JobId};
 use plimsoll_tests::{Cluster, until, until_some};
 use serde_json::json;
@@ -230,6 +230,45 @@ async fn no_job_is_lost_with(stores: &[Store]) {
         assert_eq!((done.state, done.attempts), (FinalState::Succeeded, 1));
     }
     assert_eq!(latch.runs().len(), ids.len());
+}
+
+#[tokio::test]
+async fn a_store_that_nats_dates_anew_is_not_taken_for_a_new_one() {
+    let cluster = Cluster::start(0).await;
+    let bus = Bus::connect(
+        &Settings::new(cluster.url(), cluster.namespace()),
+        Role::Service,
+    )
+    .await
+    .unwrap();
+    let is_replaced = async || {
+        until_some("an answer", async || {
+            bus.is_replaced(Store::Logs).await.ok()
+        })
+        .await
+    };
+    let logs = async || {
+        until_some("the stream", async || {
+            jetstream(&cluster).get_stream("PLIMSOLL_LOGS").await.ok()
+        })
+        .await
+    };
+    assert!(!is_replaced().await);
+    // An update stores the time of the last restart as that of the stream's creation.
+    for age in [1, 2] {
+        let mut config = logs().await.cached_info().config.clone();
+        config.max_age *= age;
+        jetstream(&cluster).update_stream(config).await.unwrap();
+        cluster.restart("nats");
+        assert!(!is_replaced().await);
+    }
+    logs().await;
+    jetstream(&cluster)
+        .delete_stream("PLIMSOLL_LOGS")
+        .await
+        .unwrap();
+    logs().await;
+    assert!(is_replaced().await);
 }
 
 #[tokio::test]

@@ -115,7 +115,7 @@ impl Bus {
             }
         };
         info!(epoch, "{} is now the active {service}", self.name());
-        self.created().clear();
+        self.sightings().clear();
         let (publish, watched) = watch::channel(lease.clone());
         let bus = self.clone();
         let renewing = tokio::spawn(async move {

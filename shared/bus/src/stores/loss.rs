@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use futures_util::future::select_all;
 use plimsoll_client::internal::StreamInfo;
+use plimsoll_protocol::Timestamp;
 use serde_json::json;
 
+use super::ID_KEY;
 use crate::{Bus, Store, StoreError};
 
 const LOOK_EVERY: Duration = Duration::from_secs(2);
@@ -23,6 +25,38 @@ fn consequence(store: Store) -> &'static str {
     }
 }
 
+/// What tells a stream from another of its name.
+#[derive(Clone)]
+pub(crate) struct Sighting {
+    id: Option<String>,
+    created: String,
+    /// When it was last seen, by NATS's clock.
+    time: Option<Timestamp>,
+}
+
+impl Sighting {
+    fn of(info: StreamInfo) -> Self {
+        Self {
+            id: info.config["metadata"][ID_KEY].as_str().map(String::from),
+            created: info.created,
+            time: info.ts,
+        }
+    }
+
+    /// Whether `now` shows the same stream.
+    ///
+    /// A stream that is made from a copy of the settings has the old id. And `created` differs between
+    /// replicas and changes with restarts, so it counts only if it is after the last look.
+    fn recognise(&mut self, now: Self) -> bool {
+        let is_younger = now.created != self.created && now.created.parse().ok() >= self.time;
+        let is_same = now.id == self.id && !is_younger;
+        if is_same {
+            self.time = self.time.max(now.time);
+        }
+        is_same
+    }
+}
+
 impl Bus {
     /// Whether a store is missing, or is another than when this term first looked at it.
     pub async fn is_replaced(&self, store: Store) -> Result<bool, StoreError> {
@@ -31,8 +65,9 @@ impl Bus {
             .api::<StreamInfo>(&format!("STREAM.INFO.{name}"), json!({}))
             .await;
         match info.and_then(StreamInfo::if_current) {
-            Ok(StreamInfo { created, .. }) => {
-                Ok(*self.created().entry(name).or_insert(created.clone()) != created)
+            Ok(info) => {
+                let (now, mut all) = (Sighting::of(info), self.sightings());
+                Ok(!all.entry(name).or_insert(now.clone()).recognise(now))
             }
             Err(StoreError::Missing) => Ok(true),
             Err(error) => Err(error),

@@ -9,7 +9,7 @@ use plimsoll_protocol::Size;
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
-use super::{FORMAT_KEY, StoreSettings, batches_age, default_size, defaults, smallest};
+use super::{FORMAT_KEY, ID_KEY, StoreSettings, batches_age, default_size, defaults, smallest};
 use crate::{Bus, Error, STORE_FORMAT, Service, Store, StoreError};
 
 const RETRY: Duration = Duration::from_millis(250);
@@ -118,7 +118,7 @@ impl Bus {
             Ok(Described { config, state }) => (config, state.bytes),
             Err(StoreError::Missing) => {
                 let Described { config, state } = self.create(store, settings).await?;
-                if (was_there || self.created().contains_key(&stream)) && state.bytes == 0 {
+                if (was_there || self.sightings().contains_key(&stream)) && state.bytes == 0 {
                     self.report_loss(store);
                 }
                 return Ok(config);
@@ -151,6 +151,7 @@ impl Bus {
         let replicas = account.tier.or(replicas).unwrap_or(1);
         let mut config = json!(defaults(store, self.namespace()));
         config["num_replicas"] = replicas.into();
+        config["metadata"][ID_KEY] = format!("{:016x}", fastrand::u64(..)).into();
         // A full bucket would refuse the leases, so it has a size only where it must.
         if store != Store::State || account.limits.max_bytes_required {
             config["max_bytes"] = account.size_for(store, replicas).into();

@@ -1,5 +1,6 @@
 //! Which messages a stream contains, according to its leader.
 
+use plimsoll_protocol::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -16,6 +17,8 @@ pub struct Extent {
 #[derive(Debug, Deserialize)]
 pub struct StreamInfo {
     pub created: String,
+    /// When it answered.
+    pub ts: Option<Timestamp>,
     #[serde(default)]
     pub config: serde_json::Value,
     pub state: Extent,

@@ -124,6 +124,10 @@ async fn no_fault_loses_a_job_finishes_one_twice_or_overlaps_an_exclusive_one() 
     assert_eq!(history.violations(), [""; 0]);
     for name in site.names() {
         assert!(site.is_running(name).await, "{name} exited");
+        let (log, losses) = (site.log(name), ["was missing", "was deleted"]);
+        let mut lines = log.lines().filter(|line| !line.contains("consumer"));
+        let claim = lines.find(|line| losses.iter().any(|loss| line.contains(loss)));
+        assert_eq!(claim, None, "{name} took a store for lost");
     }
     until("every node to be back", async || has_all_nodes(&nats).await).await;
     assert!(
