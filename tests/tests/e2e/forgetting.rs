@@ -114,11 +114,49 @@ async fn other_work_under_an_old_id_is_an_error_and_the_same_work_is_not() {
 
     // A job that still waits under the id is neither waited for nor cancelled.
     typed("submit --id y --requires a=b true").await.code(0);
-    typed("run -n --id y false")
-        .await
-        .code(125)
-        .says("the work differs");
+    for (line, code) in [
+        ("run -n --id y false", 125),
+        ("submit --wait --id y false", 1),
+    ] {
+        typed(line).await.code(code).says("the work differs");
+    }
     let is_queued =
         async || cluster.query("job.get", json!({"id": "y"})).await["state"] == "queued";
     until("y to wait", is_queued).await;
+}
+
+#[tokio::test]
+async fn a_full_queue_hides_neither_other_work_under_an_old_id_nor_why_a_batch_waits() {
+    let cluster = Cluster::builder().flags("distributor", &["--max-queued", "1"]);
+    let cluster = cluster.start().await;
+    let typed = async |line: &str| cluster.cli(&Vec::from_iter(line.split(' '))).await;
+    typed("submit --id queued true").await.code(0);
+    typed("submit --id buffered --batch b true").await.code(0);
+    for id in ["queued", "buffered"] {
+        typed(&format!("submit --id {id} true")).await.code(0);
+        let other = typed(&format!("submit --id {id} false")).await;
+        other.code(1).says("the work differs");
+    }
+    let many = typed("submit --array 1-100 --id n{} echo {}").await;
+    many.code(0).says("ids went unchecked");
+    let wait = Process::spawn(cluster.command(&["wait", "--batch", "b"]));
+    wait.until_it_says("--max-queued").await;
+}
+
+#[tokio::test]
+async fn stdout_that_has_made_way_is_no_success() {
+    let cluster = Cluster::builder().flags("distributor", &["--logs-size", "2MiB"]);
+    let cluster = cluster.nodes(1).start().await;
+    let typed = async |line: &str| cluster.cli(&Vec::from_iter(line.split(' '))).await;
+    // Of the first job nothing is left, and of the second its end.
+    for id in ["all", "start"] {
+        let line = format!("submit --wait --id {id} head -c 3M /dev/zero");
+        typed(&line).await.code(0);
+    }
+    for id in ["all", "start"] {
+        let printed = typed(&format!("wait --print {id}")).await;
+        printed.code(1).says("--logs-size");
+        let run = typed(&format!("run -n --id {id} head -c 3M /dev/zero")).await;
+        run.code(125).says("--logs-size");
+    }
 }

@@ -76,6 +76,8 @@ async fn what_a_shell_could_not_run_either_names_the_cure() {
             "build it for",
         ),
         (json!({"command": ["/etc"]}), "is a folder"),
+        (json!({"command": ["./mine"]}), "--input"),
+        (json!({"command": ["echo a | wc"]}), "sh -c"),
         (json!({"command": [&long]}), "separate words"),
         (json!({"command": ["echo", &long]}), "on stdin"),
         (json!({"command": "true", "env": {"A": &long}}), "on stdin"),

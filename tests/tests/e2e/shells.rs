@@ -19,6 +19,8 @@ async fn the_named_shell_runs_each_line_however_long() {
     assert!(!ended.says("2 of 3").stderr.contains("dash"));
 
     submit(&cluster, &bash, "--file", "").await.code(2);
+    let with_option = submit(&cluster, &["--shell", "bash -e"], "--commands", "true").await;
+    with_option.code(2).says("only the program");
     cluster
         .cli(&["submit", "--shell", "bash", "true"])
         .await

@@ -47,8 +47,18 @@ pub(super) fn explain(launch: &Launch, step: Step, cause: &io::Error) -> String 
             name.len()
         ),
         (_, libc::ENOENT) if !name.contains('/') => {
-            return format!("{program:?} was not found in the job's PATH");
+            let is_line = name.contains(' ');
+            let advice = if is_line {
+                ": a shell's line needs `sh -c`"
+            } else {
+                ""
+            };
+            return format!("{program:?} was not found in the job's PATH{advice}");
         }
+        (_, libc::ENOENT) if !name.starts_with('/') && launch.cwd.is_none() => format!(
+            "{cause}: a job starts in an empty folder, so bring the program with --input, or use a \
+             shared folder with --here"
+        ),
         (_, libc::EISDIR) => "it is a folder: name a program in it".into(),
         (_, libc::ENOEXEC) => format!(
             "{cause}: it is neither a script nor a program for this node's {}: build it for that, \

@@ -1,8 +1,9 @@
-//! Getting many jobs ready to go out together.
+//! Getting many jobs ready to go out together, and finding them again.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
     hash::{BuildHasher, RandomState},
+    pin::pin,
     time::{Duration, SystemTime},
 };
 
@@ -11,9 +12,11 @@ use futures_util::{StreamExt, stream};
 use plimsoll_client::{Client, ErrorKind};
 use plimsoll_protocol::{
     JobId, JobSpec, Timestamp,
-    api::{JobState, ListRequest},
+    api::{JobState, JobSummary, ListRequest},
 };
 use tokio::time::timeout;
+
+use crate::show;
 
 /// Jobs can be submitted while no distributor runs, so a check of them is soon given up.
 const CHECK: Duration = Duration::from_secs(3);
@@ -24,6 +27,20 @@ pub(super) fn new_name() -> String {
     let now = Timestamp::from(SystemTime::now()).to_string();
     let day = now[5..10].replace('-', "");
     format!("b{day}-{:08x}", RandomState::new().hash_one(&now) as u32)
+}
+
+/// A batch's jobs, each by its latest run. Says why, if that takes long.
+pub(super) async fn members(client: &Client, name: &str) -> anyhow::Result<Vec<JobSummary>> {
+    let mut members = pin!(client.batch(name));
+    if let Ok(members) = timeout(CHECK, &mut members).await {
+        return Ok(members?);
+    }
+    let mut request = ListRequest::default();
+    (request.batch, request.limit) = (Some(name.into()), Some(1));
+    if client.jobs(&request).await?.behind {
+        show::remark("waiting for jobs to enter the queue, which is busy or at --max-queued");
+    }
+    Ok(members.await?)
 }
 
 /// How many jobs each batch has had with each digest.

@@ -16,7 +16,7 @@ use plimsoll_client::Client;
 use plimsoll_protocol::{FinalState, JobId, OutputFile, Size, api::JobState, check_file_name};
 use serde_json::json;
 
-use super::{input, outcome};
+use super::{batch, input, outcome};
 use crate::{connect, show};
 
 const AT_ONCE: usize = 8;
@@ -54,7 +54,11 @@ pub(crate) struct Args {
 pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCode> {
     let client = connect::client(connect).await?;
     let mut ids: Vec<_> = match &args.batch {
-        Some(name) => (client.batch(name).await?.into_iter().map(|job| job.id)).collect(),
+        Some(name) => (batch::members(&client, name)
+            .await?
+            .into_iter()
+            .map(|job| job.id))
+        .collect(),
         None => input::ids(args.ids.clone())?,
     };
     let mut seen = std::collections::HashSet::new();

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{anyhow, bail};
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, future::join_all, stream};
 use plimsoll_client::{Client, Duplicates, ErrorKind};
 use plimsoll_protocol::{
     JobId, JobSpec,
@@ -86,6 +86,8 @@ pub(super) struct Repeats {
     /// Ids with their fingerprints: the hashes of those that were sent, and all that were heard of.
     sent: Vec<u64>,
     heard: Vec<(JobId, String)>,
+    /// The first that were sent, to be asked for if the distributor has yet to read them.
+    sample: Vec<(JobId, Work)>,
 }
 
 impl Repeats {
@@ -94,12 +96,16 @@ impl Repeats {
             events: client.duplicates().await?,
             sent: Vec::new(),
             heard: Vec::new(),
+            sample: Vec::new(),
         })
     }
 
     pub(super) fn sent(&mut self, id: &JobId, work: Work) {
         if id.seq().is_none() {
             self.sent.push(hash((id, work.fingerprint)));
+            if self.sample.len() < CHECKS_AT_ONCE {
+                self.sample.push((id.clone(), work));
+            }
         }
     }
 
@@ -111,8 +117,7 @@ impl Repeats {
         std::future::pending().await
     }
 
-    /// Remarks on the same jobs submitted again, and fails for other work under an old id. It knows
-    /// only of the jobs that the distributor has read.
+    /// Remarks on the same jobs submitted again, and fails for other work under an old id.
     pub(super) async fn check(mut self, client: &Client) -> anyhow::Result<()> {
         if self.sent.is_empty() {
             return Ok(());
@@ -120,10 +125,13 @@ impl Repeats {
         // A list is answered once the jobs that were accepted before it have been read.
         let mut request = ListRequest::default();
         (request.state, request.limit) = (Some(State::Queued), Some(1));
-        tokio::select! {
+        let list = tokio::select! {
             biased;
             never = self.hear() => match never {},
-            _ = timeout(CHECK, client.jobs(&request)) => {}
+            list = timeout(CHECK, client.jobs(&request)) => list,
+        };
+        if matches!(list, Ok(Ok(page)) if page.behind) {
+            self.check_sample(client).await?;
         }
         self.sent.sort_unstable();
         let is_ours =
@@ -141,7 +149,7 @@ impl Repeats {
         }
         if let Some((id, _)) = ours.first().filter(|_| ours.len() > others.1) {
             show::remark(format!(
-                "{} had been submitted before, such as {id}: each runs once, and stays in its first batch",
+                "{} had been submitted before, such as {id}: each runs once, with its first batch and settings",
                 show::count((ours.len() - others.1) as u64, "job")
             ));
         }
@@ -150,5 +158,27 @@ impl Repeats {
             (Some(job), 1) => Err(taken(&job)),
             (Some(job), count) => bail!("{count} jobs will not run. For one, {}", taken(&job)),
         }
+    }
+
+    async fn check_sample(&self, client: &Client) -> anyhow::Result<()> {
+        let asked = self
+            .sample
+            .iter()
+            .map(|(id, _)| timeout(CHECK, client.job(id)));
+        let mut unchecked = self.sent.len();
+        for (job, (_, work)) in join_all(asked).await.into_iter().zip(&self.sample) {
+            if let Ok(Ok(job)) = job {
+                work.check(&job)?;
+                unchecked -= 1;
+            }
+        }
+        if unchecked > 0 {
+            show::remark(format!(
+                "the queue is busy or full, so {} went unchecked: a job whose id is taken will \
+                 not run, and --wait would tell",
+                show::count(unchecked as u64, "id")
+            ));
+        }
+        Ok(())
     }
 }

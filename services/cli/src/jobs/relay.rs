@@ -24,6 +24,7 @@ pub(super) struct Relay {
     passed: Run,
     /// A later attempt's output, while it is no longer than what has been passed on.
     repeat: Option<Run>,
+    has_gap: bool,
 }
 
 /// The start of an attempt's output.
@@ -40,11 +41,15 @@ impl Run {
     }
 }
 
-/// Says so if output was not kept.
-pub(super) fn remark_on_loss(id: &JobId, stream: Stream, expected: u64, piece: &LogPiece) {
+/// Says so if output was not kept. Returns whether stdout was forgotten, as opposed to cut off at
+/// its limit.
+pub(super) fn remark_on_loss(id: &JobId, stream: Stream, expected: u64, piece: &LogPiece) -> bool {
     if piece.offset > expected {
         let gone = Size(piece.offset - expected);
-        show::remark(format!("{gone} of the {stream} of {id} has expired"));
+        show::remark(format!(
+            "{gone} of the {stream} of {id} has expired, or made way for newer output: see \
+             --logs-age and --logs-size"
+        ));
     }
     if piece.missing > 0 {
         let (kept, whole) = (Size(piece.next), Size(piece.next + piece.missing));
@@ -53,6 +58,7 @@ pub(super) fn remark_on_loss(id: &JobId, stream: Stream, expected: u64, piece: &
              --logs-size), and `plimsoll job --json {id}` has its end"
         ));
     }
+    stream == Stream::Stdout && (piece.offset > expected || piece.next == 0 && piece.missing > 0)
 }
 
 impl Relay {
@@ -72,6 +78,7 @@ impl Relay {
             log: None,
             passed: Run::default(),
             repeat: None,
+            has_gap: false,
         }
     }
 
@@ -98,21 +105,21 @@ impl Relay {
         }
     }
 
-    /// Passes on the rest, without a query if the job's result has it all.
-    pub(super) async fn finish(mut self, done: &Finished) -> anyhow::Result<()> {
+    /// Passes on the rest, without a query if the job's result has it all. Returns whether some
+    /// stdout was forgotten before it could be passed on.
+    pub(super) async fn finish(mut self, done: &Finished) -> anyhow::Result<bool> {
         let output = match self.stream {
             Stream::Stdout => &done.stdout,
             Stream::Stderr => &done.stderr,
         };
         let reported = done.exit_code.or(done.signal).is_some();
         if !reported || output.truncated || self.passed.length > 0 {
-            return self.run().await;
-        }
-        if !output.data.is_empty() {
+            self.run().await?;
+        } else if !output.data.is_empty() {
             self.to.write_all(&output.data).await?;
             self.to.flush().await?;
         }
-        Ok(())
+        Ok(self.has_gap)
     }
 
     /// A job that runs again mostly prints the same again, which a pipe must not get twice. A
@@ -140,7 +147,7 @@ impl Relay {
                 return Vec::new();
             }
         }
-        remark_on_loss(&self.id, self.stream, self.passed.length, &piece);
+        self.has_gap |= remark_on_loss(&self.id, self.stream, self.passed.length, &piece);
         let news = &piece.data.0[skip..];
         self.passed.digest.update(news);
         self.passed.length = piece.next;

@@ -13,7 +13,7 @@ use plimsoll_protocol::{
 };
 
 use super::{
-    files,
+    batch, files,
     submit::{self, Following},
     upload,
 };
@@ -54,7 +54,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCode> {
     let client = connect::client(connect).await?;
-    let batch = client.batch(&args.batch).await?;
+    let batch = batch::members(&client, &args.batch).await?;
     let failed = batch
         .iter()
         .filter(|job| job.state.has_ended() && job.state != State::Succeeded);

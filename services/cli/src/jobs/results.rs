@@ -41,6 +41,8 @@ pub(super) struct Results<'a> {
     order: Option<VecDeque<JobId>>,
     early: HashMap<JobId, Early>,
     kept: usize,
+    /// Whether some stdout was forgotten before it could be printed.
+    has_gap: bool,
 }
 
 fn weight(job: &Job) -> usize {
@@ -60,11 +62,16 @@ impl<'a> Results<'a> {
             order,
             early,
             kept: 0,
+            has_gap: false,
         }
     }
 
     pub(super) fn prints(&self) -> bool {
         self.format != Format::Nothing
+    }
+
+    pub(super) fn has_gap(&self) -> bool {
+        self.has_gap
     }
 
     /// A job's output may end in the middle of a line, which a bar would then overwrite.
@@ -113,7 +120,7 @@ impl<'a> Results<'a> {
         Some((order.pop_front()?, early))
     }
 
-    async fn print(&self, job: &Job, progress: &Progress) -> anyhow::Result<()> {
+    async fn print(&mut self, job: &Job, progress: &Progress) -> anyhow::Result<()> {
         match (self.format, &job.state) {
             (Format::State, _) => {
                 progress.print(|| show::line(format!("{} {}", job.id, outcome::state(job))))?
@@ -134,7 +141,7 @@ impl<'a> Results<'a> {
     }
 
     async fn print_whole(
-        &self,
+        &mut self,
         id: &JobId,
         stream: Stream,
         progress: &Progress,
@@ -142,7 +149,7 @@ impl<'a> Results<'a> {
         let (mut logs, mut printed) = (self.client.logs(id, stream).follow(), 0);
         while let Some(piece) = logs.next().await? {
             progress.suspend(|| {
-                remark_on_loss(id, stream, printed, &piece);
+                self.has_gap |= remark_on_loss(id, stream, printed, &piece);
                 write(stream, &piece.data.0)
             })?;
             printed = piece.next;

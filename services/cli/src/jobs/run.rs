@@ -169,8 +169,9 @@ async fn report(
         explain();
         return Ok(outcome::OTHER_FAILURE);
     };
+    let mut has_gap = false;
     for relay in relays {
-        relay.finish(done).await?;
+        has_gap |= relay.finish(done).await?;
     }
     let mut all_saved = true;
     for file in &done.outputs {
@@ -210,5 +211,8 @@ async fn report(
     if !by_itself || done.reason.is_some() || done.exit_code.is_none() {
         explain();
     }
-    Ok(outcome::exit_code(done))
+    Ok(match outcome::exit_code(done) {
+        0 if has_gap => outcome::OTHER_FAILURE,
+        code => code,
+    })
 }

@@ -9,7 +9,6 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use clap::builder::NonEmptyStringValueParser;
 use plimsoll_bus::Settings;
 use plimsoll_client::Client;
 use plimsoll_protocol::{JobSpec, MAX_JOB_BYTES, Size};
@@ -58,7 +57,7 @@ pub(crate) struct Args {
     commands: Option<PathBuf>,
     /// The shell that runs the lines of --commands, such as bash. By default the node's sh
     #[arg(long, value_name = "PROGRAM", requires = "commands")]
-    #[arg(conflicts_with_all = ["command", "file"], value_parser = NonEmptyStringValueParser::new())]
+    #[arg(conflicts_with_all = ["command", "file"], value_parser = program)]
     shell: Option<String>,
     /// Submit a job for each line, which takes the place of `{}` or else comes last
     #[arg(long, group = "many", value_name = "FILE")]
@@ -83,6 +82,13 @@ pub(super) struct Following {
     /// Print a JSON object a line: each id, or with --wait or --print each result
     #[arg(long)]
     json: bool,
+}
+
+fn program(name: &str) -> Result<String, &'static str> {
+    match name.is_empty() || name.contains(" -") {
+        true => Err("name only the program: a line can set options, as in `set -o pipefail; …`"),
+        false => Ok(name.into()),
+    }
 }
 
 impl Args {
@@ -273,6 +279,10 @@ pub(super) async fn send(
     let Some(waiter) = waiter else {
         return repeats.check(client).await.map(|()| ExitCode::SUCCESS);
     };
+    // Or this would wait for another job, only to say that it is another.
+    if total == 1 {
+        repeats.check(client).await?;
+    }
     let format = match (json, print) {
         (true, _) => Format::Json,
         (false, true) => Format::Output,

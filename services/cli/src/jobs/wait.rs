@@ -11,6 +11,7 @@ use plimsoll_protocol::{
 use tokio::time::{Instant, sleep_until};
 
 use super::{
+    batch,
     delay::Delays,
     identity::Work,
     input, outcome,
@@ -58,7 +59,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
     if let Some(name) = &args.batch {
         let mut request = ListRequest::default();
         (request.batch, request.limit) = (Some(name.clone()), Some(1));
-        for job in client.batch(name).await? {
+        for job in batch::members(&client, name).await? {
             match job.forgotten {
                 true => known.forgotten.push((job.id, job.state)),
                 false => ids.push(job.id),
@@ -183,7 +184,7 @@ pub(super) async fn follow(
             show::count(forgotten as u64, "job")
         ));
     }
-    let lacks_output = forgotten > 0 && results.prints();
+    let lacks_output = forgotten > 0 && results.prints() || results.has_gap();
     Ok(ExitCode::from(u8::from(failed > 0 || lacks_output)))
 }
 

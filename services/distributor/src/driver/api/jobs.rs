@@ -55,7 +55,8 @@ impl Api {
     }
 
     async fn answer(&self, id: JobId, place: Place) -> Result<Job, ApiError> {
-        let why = "it is accepted, and waits its turn to enter the queue";
+        let why = "it is accepted, and waits its turn to enter the queue, which is busy or at \
+                   --max-queued";
         let (mut queued, mut meta) = (Queued::new(why.into()), None);
         match place {
             Place::Known(job) => return Ok(job),
