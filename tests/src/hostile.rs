@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use async_nats::Client;
+use async_nats::{Client, Request};
 use futures_util::{StreamExt, stream};
 use plimsoll_protocol::Namespace;
 use serde_json::{Value, json};
@@ -87,9 +87,13 @@ impl Hostility {
                     let sent = nats.publish_with_reply(subject.clone(), reply, wait);
                     sent.await.unwrap();
                 }
-                // Queries are taken on in their order, so this one tells that the waits have been.
-                let status =
-                    async || ask(nats, Namespace::default().api("status"), "{}".into()).await;
+                // A client's queries start in their order, so this one tells that the waits have.
+                let status = async || {
+                    let request = Request::new().inbox(format!("{inbox}.last"));
+                    nats.send_request(Namespace::default().api("status"), request)
+                        .await
+                        .ok()
+                };
                 until_some("an answer to `status`", status).await;
             }
             Self::LongSearch => {

@@ -105,6 +105,11 @@ impl Connection {
         self.read(store, json!({ "last_by_subj": subject })).await
     }
 
+    /// The message with a sequence, also from the leader.
+    pub async fn read_at(&self, store: Store, seq: u64) -> Result<Option<Record>, StoreError> {
+        self.read(store, json!({ "seq": seq })).await
+    }
+
     /// The first message at or after a sequence, also from the leader.
     pub async fn read_from(&self, store: Store, seq: u64) -> Result<Option<Record>, StoreError> {
         self.read_matching(store, ">", seq).await

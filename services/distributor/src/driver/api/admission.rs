@@ -43,11 +43,15 @@ pub(super) struct Pass {
     wait: Option<(u64, oneshot::Receiver<()>)>,
 }
 
+/// A client is known by its inbox: the reply subject without its last token.
+pub(super) fn client_of(message: &Message) -> &str {
+    let reply = message.reply.as_deref().unwrap_or_default();
+    reply.rsplit_once('.').map_or(reply, |(inbox, _)| inbox)
+}
+
 impl Admission {
-    /// A client is known by its inbox: the reply subject without its last token.
     pub(super) fn admit(&mut self, message: &Message, is_wait: bool) -> Option<Pass> {
-        let reply = message.reply.as_deref().unwrap_or_default();
-        let name = reply.rsplit_once('.').map_or(reply, |(inbox, _)| inbox);
+        let name = client_of(message);
         let of_client = self.clients.get(name).map_or(0, |client| client.queries);
         if !is_wait && (self.queries >= MAX_QUERIES || of_client >= MAX_OF_A_CLIENT) {
             return None;

@@ -13,7 +13,6 @@ use tokio::{
 };
 
 use super::{Api, unavailable};
-use crate::driver::submits;
 use crate::logic::views;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(30);
@@ -126,8 +125,8 @@ impl Api {
             return Ok(job.map(Place::Known));
         };
         // That message stays in the stream for as long as this time in office lasts.
-        let later = self.read(submits::read_from(&self.bus, seq)).await?;
-        let is_reused = later.is_some_and(|m| m.seq == seq && done.submitted < Some(m.time));
+        let later = self.read(self.bus.read_at(Store::Jobs, seq)).await?;
+        let is_reused = later.is_some_and(|m| done.submitted < Some(m.time));
         Ok(match is_reused {
             true => Some(Place::Unread { surely: true }),
             false => job.map(Place::Known),

@@ -7,6 +7,7 @@ mod details;
 mod history;
 mod jobs;
 mod kinds;
+mod lines;
 mod list;
 mod pages;
 
@@ -21,11 +22,14 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 use tokio::{
     sync::{Mutex, Notify, Semaphore, mpsc, oneshot},
-    task::JoinSet,
+    task::{JoinSet, yield_now},
 };
 
-use self::admission::Admission;
-use super::{Core, Visit, encode};
+use self::{
+    admission::{Admission, Pass},
+    lines::Lines,
+};
+use super::{Core, Visit, encode, ready};
 use crate::logic::views;
 use crate::logic::{Drain, Input, Setting};
 
@@ -66,38 +70,50 @@ pub(super) async fn answer(
     let (mut chores, mut queries) = (JoinSet::new(), JoinSet::new());
     chores.spawn(api.clone().keep_history(history_wanted));
     chores.spawn(api.clone().watch_buffer());
-    let mut admission = Admission::default();
-    loop {
-        let message = tokio::select! {
-            biased;
-            Some(Ok(pass)) = queries.join_next() => { admission.release(pass); continue }
-            Some(message) = requests.next() => message,
-            else => return,
-        };
+    let (mut admission, mut lines) = (Admission::default(), Lines::new());
+    let line_up = |lines: &mut Lines<Asked>, message: Message| {
         let query = message.subject.strip_prefix(&prefix).unwrap_or_default();
         if matches!(query, "nodes" | "job.logs" | "troubles") {
             // The monitor's, the depot's, and any service's.
         } else if message.payload.len() > MAX_REQUEST_BYTES {
             let error = bad_request(format!("it is longer than {MAX_REQUEST_BYTES} bytes"));
             api.bus.reply(&message, failure(&error));
-        } else if let Some(mut pass) = admission.admit(&message, query == "job.wait") {
-            let (query, api) = (query.to_owned(), api.clone());
-            let asked = Asked {
-                api,
-                message,
-                reply: None,
-            };
-            queries.spawn(async move {
-                let reply = pass.run(asked.api.dispatch(&query, &asked.message)).await;
-                let reply =
-                    reply.unwrap_or_else(|| Err(unavailable("too many waits are under way")));
-                asked.send(reply.unwrap_or_else(|error| failure(&error)));
-                pass
-            });
         } else {
-            let error = unavailable("too many queries are under way");
-            api.bus.reply(&message, failure(&error));
+            let client = admission::client_of(&message).into();
+            let (api, reply) = (api.clone(), None);
+            lines.add(
+                client,
+                Asked {
+                    api,
+                    message,
+                    reply,
+                },
+            );
         }
+    };
+    loop {
+        tokio::select! {
+            biased;
+            Some(Ok(pass)) = queries.join_next(), if lines.is_empty() => admission.release(pass),
+            Some(message) = requests.next(), if lines.is_empty() => line_up(&mut lines, message),
+            () = yield_now(), if !lines.is_empty() => {}
+            else => return,
+        }
+        while let Some(Ok(pass)) = queries.try_join_next() {
+            admission.release(pass);
+        }
+        while lines.has_room()
+            && let Some(Some(message)) = ready(requests.next())
+        {
+            line_up(&mut lines, message);
+        }
+        lines.take_round(|asked| {
+            let query = &asked.message.subject[prefix.len()..];
+            match admission.admit(&asked.message, query == "job.wait") {
+                Some(pass) => drop(queries.spawn(asked.answer(prefix.len(), pass))),
+                None => asked.send(failure(&unavailable("too many queries are under way"))),
+            }
+        });
     }
 }
 
@@ -109,6 +125,15 @@ struct Asked {
 }
 
 impl Asked {
+    /// The query's name begins at `start` in its subject.
+    async fn answer(self, start: usize, mut pass: Pass) -> Pass {
+        let query = &self.message.subject[start..];
+        let reply = pass.run(self.api.dispatch(query, &self.message)).await;
+        let reply = reply.unwrap_or_else(|| Err(unavailable("too many waits are under way")));
+        self.send(reply.unwrap_or_else(|error| failure(&error)));
+        pass
+    }
+
     fn send(mut self, reply: Bytes) {
         self.reply = Some(reply);
     }
