@@ -91,6 +91,8 @@ async fn jobs_that_get_the_sequences_of_finished_ones_get_their_own_results() {
     })
     .await;
     cluster.terminate("distributor").await;
+    // A crash could bring the purged records back, and their jobs with them.
+    cluster.terminate("nats").await;
 
     lose_the_tail(&cluster).await;
     let new = submit(&cluster, "new", 30).await;

@@ -20,6 +20,8 @@ const ROSTER_PATIENCE: Duration = Duration::from_secs(15);
 /// Reviews, one a second, in which the monitor answers and does not list a node, before it is given
 /// up. A monitor that finds no event of a dead node can never say that it has left.
 const UNLISTED_REVIEWS: u32 = 60;
+/// After so many such reviews, the monitor has heard from every node that runs.
+const FIRST_REVIEWS: u32 = 10;
 /// The drain of an absent node is forgotten this long after its last event, or sooner if there are
 /// more such nodes than this. A machine that is away for repair still comes back drained.
 const DRAIN_KEPT: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -82,6 +84,8 @@ pub(crate) struct Registry {
     all: BTreeMap<NodeName, Registration>,
     /// When this leader took office. A predecessor may have granted leases until then.
     since: Moment,
+    /// Those in which the monitor has answered.
+    reviews: u32,
 }
 
 impl Registry {
@@ -89,6 +93,7 @@ impl Registry {
         Self {
             all: BTreeMap::new(),
             since: now,
+            reviews: 0,
         }
     }
 
@@ -190,8 +195,14 @@ impl Registry {
         Absence { until, shutdown }
     }
 
+    /// Whether a node's absence means anything. If no event of it is left, only a monitor can tell.
+    pub(crate) fn can_tell_of(&self, name: &NodeName) -> bool {
+        self.reviews >= FIRST_REVIEWS || self.all.get(name).is_some_and(Registration::is_known)
+    }
+
     /// Counts a review against each present node. Returns those that have been unlisted too long.
     pub(super) fn count_unlisted(&mut self) -> Vec<NodeName> {
+        self.reviews = self.reviews.saturating_add(1);
         let present = self.all.iter_mut().filter(|(_, node)| node.present);
         let overdue = present.filter_map(|(name, node)| {
             node.unlisted += 1;

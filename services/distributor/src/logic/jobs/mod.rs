@@ -347,8 +347,13 @@ impl Jobs {
     }
 
     /// The orphans to be given up, and whether each had started.
-    pub(crate) fn overdue_orphans(&mut self, now: Moment) -> Vec<(AttemptId, bool)> {
-        let overdue = |seq: &Seq| self.table.get_mut(*seq)?.unorphan(|o| o.until <= now);
+    pub(crate) fn overdue_orphans(
+        &mut self,
+        now: Moment,
+        can_tell: impl Fn(&NodeName) -> bool,
+    ) -> Vec<(AttemptId, bool)> {
+        let is_overdue = |o: &job::Orphan| o.until <= now && can_tell(&o.assignee.node);
+        let overdue = |seq: &Seq| self.table.get_mut(*seq)?.unorphan(is_overdue);
         self.timed.iter().filter_map(overdue).collect()
     }
 

@@ -150,7 +150,8 @@ pub(super) fn orphan(d: &mut Distributor, to: &Assignee, started: bool) {
 }
 
 pub(crate) fn give_up_on_orphans(d: &mut Distributor) {
-    for (attempt, started) in d.jobs.overdue_orphans(d.now) {
+    let can_tell = |node: &NodeName| d.cluster.registry().can_tell_of(node);
+    for (attempt, started) in d.jobs.overdue_orphans(d.now, can_tell) {
         give_up(d, attempt, started);
     }
 }

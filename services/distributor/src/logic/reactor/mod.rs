@@ -24,9 +24,11 @@ use super::{
 };
 
 /// Gives a message its number, and hands it to intake. With `halt`, it comes ahead of its turn.
-pub(super) fn receive(d: &mut Distributor, submission: Submission, halt: Option<Halt>) {
+pub(super) fn receive(d: &mut Distributor, mut submission: Submission, halt: Option<Halt>) {
     let time = submission.time;
     let seq = d.numbering.checkpoint().number(submission.seq, time);
+    // Another leader may have ended it ahead of its turn, without a delivery.
+    submission.again |= seq <= d.numbering.checkpoint().marked();
     d.numbering.saw(seq, Some(time));
     let message = Message {
         seq,

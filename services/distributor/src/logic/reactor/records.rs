@@ -55,6 +55,8 @@ pub(crate) fn carry_out(d: &mut Distributor, effect: Effect) {
     match effect {
         Effect::Ack(number) => {
             let seq = d.numbering.checkpoint().sequence(number);
+            // If the stream has gone back, `seq` is another message's. If not, this one comes again.
+            let seq = d.numbering.may_take().then_some(seq);
             d.jobs.intake_mut().acknowledge(number, seq, &mut d.actions);
         }
         Effect::Start(name, session, attempt) => placing::send_start(d, &name, session, attempt),

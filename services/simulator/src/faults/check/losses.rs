@@ -99,6 +99,7 @@ impl Checker {
     pub(super) fn renumber(&mut self, checkpoint: &Checkpoint) {
         let unnumbered = self.stories.range(UNNUMBERED..);
         let moves: Vec<_> = unnumbered
+            .filter(|(_, story)| !story.is_lost)
             .map(|(key, story)| (*key, checkpoint.number(key % UNNUMBERED, story.time)))
             .filter(|(key, number)| key % UNNUMBERED != *number)
             .collect();

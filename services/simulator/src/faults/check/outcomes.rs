@@ -248,8 +248,10 @@ impl Checker {
             trace::event(first)
         );
         if stored {
+            // A write from before the loss may land after the job has ended under its other id.
+            let before = story.answer.replace(event.clone());
             require!(
-                story.answer.replace(event.clone()).is_none(),
+                before.is_none_or(|before| story.is_displaced && before.id != event.id),
                 ONE_OUTCOME,
                 "{} was stored twice",
                 told()

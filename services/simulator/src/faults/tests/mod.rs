@@ -19,6 +19,14 @@ fn three_hundred_seeds_keep_every_invariant() {
     assert!(summary.tally.settings > 0);
 }
 
+/// Each shows a fault that fewer than one seed in 2,000 does. A change to the plans makes them ordinary.
+#[test]
+fn rare_seeds_keep_every_invariant() {
+    for seed in [13580, 17247, 24402, 32354, 42997] {
+        assert_eq!(simulate_all(seed, 1).failures, []);
+    }
+}
+
 #[test]
 fn a_seed_always_gives_the_same_digest() {
     assert_eq!(simulate_all(7, 5), simulate_all(7, 5));

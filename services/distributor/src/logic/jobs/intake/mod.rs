@@ -319,13 +319,13 @@ impl Intake {
         }
     }
 
-    /// Lets the stream drop the message that has this number, and there the sequence `seq`.
-    pub(crate) fn acknowledge(&mut self, number: Seq, seq: Seq, out: &mut Actions) {
+    /// Lets the stream drop the message that has this number, if its sequence there is certain.
+    pub(crate) fn acknowledge(&mut self, number: Seq, seq: Option<Seq>, out: &mut Actions) {
         self.undecided.remove(&number);
-        out.push_back(match self.withdrawn.contains(&number) {
+        out.extend(seq.map(|seq| match self.withdrawn.contains(&number) {
             true => Action::Delete { seq },
             false => Action::Ack { seq },
-        });
+        }));
     }
 
     pub(super) fn check_invariants(&self) -> Checked {

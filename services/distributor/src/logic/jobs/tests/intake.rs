@@ -68,7 +68,7 @@ fn a_bad_message_is_rejected_and_counts_as_taken_in_only_once_acknowledged() {
     let expected = "1 rejected, 2 rejected, 4 admitted, 3 rejected";
     assert_eq!(f.decided(), expected);
     assert!(!f.jobs.intake().has_taken_in(1));
-    f.jobs.intake_mut().acknowledge(1, 1, &mut f.out);
+    f.jobs.intake_mut().acknowledge(1, Some(1), &mut f.out);
     assert!(matches!(f.out.pop_front(), Some(Action::Ack { seq: 1 })));
     assert!(f.jobs.intake().has_taken_in(1));
 }
@@ -184,7 +184,7 @@ fn a_withdrawn_message_waits_for_nobody_and_makes_no_second_job_in_its_turn() {
     f.run();
     assert_eq!(f.decided(), "2 admitted");
     assert!(!f.jobs.intake().has_taken_in(1));
-    f.jobs.intake_mut().acknowledge(2, 2, &mut f.out);
+    f.jobs.intake_mut().acknowledge(2, Some(2), &mut f.out);
     assert!(matches!(f.out.pop_back(), Some(Action::Delete { seq: 2 })));
     f.end(2, Cancelled);
     f.endings.clear();

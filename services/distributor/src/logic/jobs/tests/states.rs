@@ -63,8 +63,9 @@ fn an_orphan_is_reclaimed_only_by_its_own_incarnation_and_else_given_up_on_time(
     assert!(matches!(f.state(1), State::Assigned(_)));
 
     f.jobs.orphan(1, true, at(20));
-    assert_eq!(f.jobs.overdue_orphans(at(19)), []);
-    assert_eq!(f.jobs.overdue_orphans(at(20)), [(attempt, true)]);
+    assert_eq!(f.jobs.overdue_orphans(at(19), |_| true), []);
+    assert_eq!(f.jobs.overdue_orphans(at(20), |_| false), []);
+    assert_eq!(f.jobs.overdue_orphans(at(20), |_| true), [(attempt, true)]);
 }
 
 #[test]
