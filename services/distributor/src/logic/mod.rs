@@ -105,7 +105,11 @@ impl Distributor {
         match input {
             Input::Wall(wall) => self.wall = (now, wall),
             Input::Submitted(message) => reactor::receive(self, message, None),
-            Input::NewReader => self.numbering.on_new_reader(),
+            Input::NewReader => {
+                // They name sequences, which may be other messages' by now.
+                out.retain(|action| !matches!(action, Action::Ack { .. } | Action::Delete { .. }));
+                self.numbering.on_new_reader();
+            }
             Input::Withdraw(message, halt) if self.numbering.is_sound() => {
                 reactor::receive(self, message, Some(halt));
             }
