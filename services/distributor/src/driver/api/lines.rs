@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 /// A longer line is a flood.
 const FLOOD: usize = 256;
 /// How much of a flood is started in one round. Each step of any other work waits for that much.
-const RATION: usize = 8;
+const RATION: usize = 4;
 /// In all lines. Past this, queries are left in their subscription.
 const MOST: usize = 65_536;
 

@@ -1,6 +1,6 @@
 //! The rules on leaders and on node events.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, mem, time::Duration};
 
 use plimsoll_protocol::{Incarnation, NodeChange, NodeEvent, NodeState, Resource};
 use plimsoll_wire::{Resources, Session};
@@ -29,6 +29,8 @@ pub(super) struct Node {
     /// As the stream has it.
     present: Option<Incarnation>,
     overloaded: Vec<Resource>,
+    /// The overloads that ended with a `left`.
+    cut_short: Vec<Resource>,
 }
 
 impl Node {
@@ -101,14 +103,15 @@ impl Checker {
         }
     }
 
-    pub(super) fn node_changed(&mut self, event: &NodeEvent) -> Verdict {
+    pub(super) fn node_changed(&mut self, epoch: u64, event: &NodeEvent) -> Verdict {
+        let is_deposed = self.leaders[Role::Monitor as usize].is_some_and(|l| l.epoch > epoch);
         let (name, what) = (&event.node, event.event_type());
         let healthy = !self.is_suspect(node_index(name));
         let node = &mut self.nodes[node_index(name)];
         let current = node.present.as_ref() == Some(&event.incarnation);
         let in_order = match &event.change {
             NodeChange::Joined(_) => {
-                node.overloaded.clear();
+                node.cut_short.append(&mut node.overloaded);
                 node.present.replace(event.incarnation.clone()).is_none()
             }
             NodeChange::Left(_) => {
@@ -130,10 +133,10 @@ impl Checker {
                     == 1
             }
             NodeChange::Recovered(pressure) => {
-                node.overloaded
-                    .extract_if(.., |r| *r == pressure.resource)
-                    .count()
-                    == 1
+                // Or about such an overload. NATS 2.10 cannot guard a write by another subject.
+                let is_late = mem::take(&mut node.cut_short).contains(&pressure.resource);
+                let ended = node.overloaded.extract_if(.., |r| *r == pressure.resource);
+                ended.count() == 1 || is_late && is_deposed
             }
             NodeChange::Changed(change) if change.state == NodeState::Resting => {
                 require!(

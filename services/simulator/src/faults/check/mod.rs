@@ -22,7 +22,7 @@ use self::{
 };
 use super::{
     jetstream::{Request, Response},
-    message::{Deed, Message, Part},
+    message::{Call, Deed, Message, Part},
     plan::Setup,
 };
 
@@ -143,7 +143,7 @@ impl Checker {
     pub(super) fn served(
         &mut self,
         now: Duration,
-        request: &Request,
+        Call { epoch, request }: &Call,
         response: &Response,
     ) -> Verdict {
         if self.blind {
@@ -179,7 +179,9 @@ impl Checker {
                 );
                 Ok(())
             }),
-            (Request::StoreNodeEvent(write), _) if stored => self.node_changed(&write.event),
+            (Request::StoreNodeEvent(write), _) if stored => {
+                self.node_changed(*epoch, &write.event)
+            }
             _ => Ok(()),
         }
     }

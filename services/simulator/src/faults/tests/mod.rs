@@ -22,7 +22,7 @@ fn three_hundred_seeds_keep_every_invariant() {
 /// Each shows a fault that fewer than one seed in 2,000 does. A change to the plans makes them ordinary.
 #[test]
 fn rare_seeds_keep_every_invariant() {
-    for seed in [13580, 17247, 24402, 32354, 33014, 42997] {
+    for seed in [13580, 17247, 24402, 32354, 33014, 42997, 63527] {
         assert_eq!(simulate_all(seed, 1).failures, []);
     }
 }

@@ -136,7 +136,7 @@ impl World<'_> {
         if outage.is_none_or(|(applies, _)| applies) {
             let served = self.jetstream.serve(request);
             self.trace.served(now, part, request, &served);
-            self.checker.served(now, request, &served)?;
+            self.checker.served(now, &call, &served)?;
             let stored = matches!(served, Response::Stored(_));
             self.tally.late_writes += u64::from(stored && now > until);
             if stored && matches!(request, Request::StoreNodeEvent(_)) {
