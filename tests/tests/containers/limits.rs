@@ -4,6 +4,7 @@ use plimsoll_client::{Client, Options};
 use plimsoll_protocol::{FinishReason, Finished, JobId, api::JobState};
 use plimsoll_tests::{PATIENCE, until, until_some, within};
 use serde_json::{Value, json};
+use testcontainers::bollard::models::{Mount, MountType};
 
 use crate::site::{Site, ask};
 
@@ -23,6 +24,12 @@ async fn start() -> (Site, async_nats::Client, Client) {
         (host.memory, host.memory_swap) = (Some(512 << 20), Some(512 << 20));
         host.nano_cpus = Some(1_000_000_000);
         host.shm_size = Some(1 << 30);
+        // The container's own files may be on FUSE, where one without a name is unseen.
+        host.mounts.get_or_insert_default().push(Mount {
+            typ: Some(MountType::VOLUME),
+            target: Some("/data".into()),
+            ..Mount::default()
+        });
     })
     .await;
     let nats = site.connect(&["nats"]).await;
