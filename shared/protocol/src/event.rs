@@ -46,6 +46,7 @@ words! {
         Retry = "retry",
         Drain = "drain",
         Shutdown = "shutdown",
+        WorkerLeft = "worker_left",
     }
 }
 

@@ -153,6 +153,16 @@ pub struct JobSpec {
     /// Up to 1 KiB of the caller's JSON, echoed in the job's events.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub meta: Option<Value>,
+    /// `command` is a worker, which stays for the next job.
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
+    pub warm: bool,
+    /// Someone is waiting, so ordinary jobs give way to it. If unset, only a call is urgent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub urgent: Option<bool>,
 }
 
 /// Why a message is not a job. The text names the field and the cause.
@@ -193,6 +203,8 @@ impl JobSpec {
             after: Vec::new(),
             after_batch: None,
             meta: None,
+            warm: false,
+            urgent: None,
         }
     }
 
@@ -322,11 +334,17 @@ impl JobSpec {
         self.work.clone().unwrap_or_else(|| {
             let input = (&self.stdin, &self.stdin_file, &self.inputs);
             let work = (&self.command, &self.cwd, &self.env, input, &self.outputs);
-            format!(
-                "{:016x}",
-                fnv(&serde_json::to_vec(&work).unwrap_or_default())
-            )
+            self.hash_of(&work)
         })
+    }
+
+    /// A job that sets no later field has the hash that the first release gave it.
+    fn hash_of(&self, work: &impl Serialize) -> String {
+        let mut json = serde_json::to_vec(work).unwrap_or_default();
+        if self.warm {
+            json.extend(b"warm");
+        }
+        format!("{:016x}", fnv(&json))
     }
 
     /// A hash of [`Self::work_name`]. Every release gives the same.
@@ -340,8 +358,7 @@ impl JobSpec {
         let sources: Vec<_> = self.sources().map(content_of).collect();
         let input = (&self.stdin, self.inputs.keys().collect::<Vec<_>>(), sources);
         let work = (&self.command, &self.cwd, &self.env, input, &self.outputs);
-        let json = serde_json::to_vec(&work).unwrap_or_default();
-        format!("{:016x}", fnv(&json))
+        self.hash_of(&work)
     }
 
     /// `exclusive`, with its default applied.

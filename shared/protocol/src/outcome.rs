@@ -40,6 +40,7 @@ words! {
         CannotStart = "cannot_start",
         InputFailed = "input_failed",
         OutputFailed = "output_failed",
+        WorkerFailed = "worker_failed",
     }
 }
 
@@ -68,7 +69,7 @@ impl Usage {
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct Finished {
-    /// The sequence of the message that submitted the job.
+    /// The sequence of the message that submitted the job; 0 for a call.
     pub seq: u64,
     pub kind: String,
     /// The name that the first release gave the job's kind, where that differs from `kind`. Caps,

@@ -97,10 +97,22 @@ impl Output {
     }
 }
 
+/// A longer output is given as base64 if escaping would add over a half, so that it fits a message.
+const ALWAYS_TEXT: usize = 64 << 10;
+
+fn is_compact(text: &&str) -> bool {
+    let added = |byte| match byte {
+        b'\n' | b'\r' | b'\t' | b'"' | b'\\' => 1,
+        ..b' ' => 5,
+        _ => 0,
+    };
+    text.len() <= ALWAYS_TEXT || text.bytes().map(added).sum::<usize>() <= text.len() / 2
+}
+
 impl Serialize for Output {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut map = serializer.serialize_map(Some(3))?;
-        match self.text() {
+        match self.text().filter(is_compact) {
             Some(text) => map.serialize_entry("text", text)?,
             None => map.serialize_entry("base64", &STANDARD.encode(&self.data))?,
         }

@@ -129,6 +129,10 @@ pub fn all() -> BTreeMap<String, Value> {
         query::<KindsRequest, Kinds>("kinds"),
         query::<ForgetKind, ForgetKind>("kinds.forget"),
         query::<Cap, Cap>("kinds.cap"),
+        query::<JobSpec, Job>("call"),
+        query::<JobRequest, Job>("call.get"),
+        query::<WorkersRequest, Workers>("workers"),
+        query::<KeepWorkers, KeptWorkers>("workers.keep"),
     ];
     messages
         .into_iter()

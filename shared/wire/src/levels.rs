@@ -9,10 +9,28 @@ use plimsoll_protocol::{Finished, JobSpec};
 pub const FIRST_LEVEL: u32 = 1;
 
 /// The level of this release. It rises with each release that adds a job field or an order.
-pub const LEVEL: u32 = 1;
+pub const LEVEL: u32 = 2;
+
+/// The level that brought workers, calls and urgent jobs.
+pub const WARM_LEVEL: u32 = 2;
 
 /// Every field of `JobSpec` and `Needs` that the first release did not have.
-const ADDED_FIELDS: &[AddedField] = &[];
+const ADDED_FIELDS: &[AddedField] = &[
+    AddedField {
+        name: "warm",
+        level: WARM_LEVEL,
+        node_acts_on_it: true,
+        is_set: |job| job.warm,
+    },
+    // An older agent runs it correctly, though its other jobs do not give way. A gateway sets this
+    // field unasked, so its jobs must not wait for the agents to be upgraded.
+    AddedField {
+        name: "urgent",
+        level: WARM_LEVEL,
+        node_acts_on_it: false,
+        is_set: |job| job.urgent.is_some(),
+    },
+];
 
 struct AddedField {
     /// As in JSON: `warm`, or `needs.gpus`.

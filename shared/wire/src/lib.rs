@@ -14,7 +14,7 @@ mod roster;
 pub mod subjects;
 
 pub use eviction::{Consumer, victims};
-pub use levels::{FIRST_LEVEL, LEVEL, Levels, attach_job};
+pub use levels::{FIRST_LEVEL, LEVEL, Levels, WARM_LEVEL, attach_job};
 pub use link::{
     Assignment, AttemptId, Cause, ClassId, Ended, Epoch, Estimate, FromNode, InventoryItem, Launch,
     LeaseGrant, Measured, Order, Report, ReturnReason, Seq, Session, StopReason, ToNode,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Trouble;
+use super::{NodeWorkers, Trouble};
 use crate::{Labels, NodeName, NodeState, Size, extensible::fields};
 
 /// The reply of `status`.
@@ -75,6 +75,9 @@ pub struct Node {
     /// Known once the monitor has heard the node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub watermarks: Option<Watermarks>,
+    /// Set once it has started a worker.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workers: Option<NodeWorkers>,
 }
 
 fields! {
@@ -98,6 +101,7 @@ impl Node {
             disk: Capacity::default(),
             labels: Labels::new(),
             watermarks: None,
+            workers: None,
         }
     }
 }

@@ -8,7 +8,12 @@ use crate::{
     Timestamp, extensible::fields,
 };
 
-/// The request of `job.get`.
+/// A call's `deadline`, unless it has one.
+pub const CALL_DEADLINE: std::time::Duration = std::time::Duration::from_secs(60);
+/// The name in a call's `outputs` of a stdout that is too long for its reply.
+pub const STDOUT_FILE: &str = "stdout";
+
+/// The request of `job.get`, and of `call.get`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
@@ -59,7 +64,7 @@ fields! {
     }
 }
 
-/// The reply of `job.get`, `job.wait`, and `job.cancel` by id.
+/// The reply of `job.get`, `job.wait`, `call`, `call.get`, and `job.cancel` by id.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]

@@ -6,6 +6,7 @@ mod list;
 mod logs;
 mod metrics;
 mod trouble;
+mod worker;
 
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +17,7 @@ pub use list::*;
 pub use logs::*;
 pub use metrics::*;
 pub use trouble::*;
+pub use worker::*;
 
 words! {
     /// What went wrong with a query. After `unavailable`, ask again.
@@ -34,6 +36,9 @@ words! {
 pub struct ApiError {
     pub code: ErrorCode,
     pub message: String,
+    /// With `unavailable`: a call was refused since too many wait. Asking again at once will not help.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub busy: bool,
 }
 
 impl ApiError {
@@ -41,6 +46,7 @@ impl ApiError {
         Self {
             code,
             message: message.into(),
+            busy: false,
         }
     }
 }
