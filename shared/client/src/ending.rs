@@ -10,7 +10,7 @@ use plimsoll_protocol::{
 };
 use tokio::time::sleep;
 
-use crate::{Client, Error, request::ANSWER};
+use crate::{Client, Error, finished, request::ANSWER};
 
 /// An event can be lost unnoticed, so the job is also asked about, ever less often.
 const CHECKS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(4));
@@ -40,7 +40,7 @@ impl Ending {
         let (client, request) = (&self.client, &self.request);
         let heard = async {
             let event = self.finished.next().await?;
-            Job::from_event(serde_json::from_slice(&event.payload).ok()?)
+            finished::read(&event.payload)
         };
         let asked = async {
             let mut pause = CHECKS.0;

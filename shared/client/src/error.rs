@@ -1,4 +1,4 @@
-//! Why a call failed.
+//! Why a method failed.
 
 /// The kind is for programs. The text is for people, and says what to do next.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -17,13 +17,13 @@ pub enum ErrorKind {
     Unavailable,
     /// A job was sent, and may or may not have been accepted.
     Unconfirmed,
-    /// The cluster refused a job, as it does when its queue is full.
+    /// The cluster refused a job, as it does when its queue is full or too many calls wait.
     Refused,
     /// The job or the request is at fault.
     Invalid,
     /// No such job, node or kind is known.
     NotFound,
-    /// A reply that this release does not understand.
+    /// A reply that this release does not understand, or a query that the cluster is too old for.
     Unexpected,
 }
 

@@ -11,14 +11,16 @@
 //! # }
 //! ```
 //!
-//! Calls need a tokio runtime. Those that wait or follow outlast any outage; the others try for
+//! Its methods need a tokio runtime. Those that wait or follow outlast any outage; the others try for
 //! [`Options::patience`].
 
+mod call;
 mod duplicates;
 mod ending;
 mod error;
 mod events;
 mod files;
+mod finished;
 #[doc(hidden)]
 pub mod internal;
 mod lists;
@@ -28,6 +30,7 @@ mod queries;
 mod request;
 mod submit;
 mod waiter;
+mod workers;
 
 use std::{fmt, time::Duration};
 

@@ -149,7 +149,12 @@ pub(crate) fn interpret<T: DeserializeOwned>(reply: &[u8]) -> Result<T, Error> {
     };
     let kind = match error.code {
         ErrorCode::NotFound => ErrorKind::NotFound,
+        ErrorCode::BadRequest if error.message.starts_with("there is no query") => {
+            let message = format!("the distributor is too old, and must be upgraded: {error}");
+            return Err(Error::new(ErrorKind::Unexpected, message));
+        }
         ErrorCode::BadRequest => ErrorKind::Invalid,
+        ErrorCode::Unavailable if error.busy => ErrorKind::Refused,
         ErrorCode::Unavailable => ErrorKind::Unavailable,
         _ => ErrorKind::Unexpected,
     };

@@ -12,7 +12,9 @@ use crate::{Client, Error, ErrorKind};
 /// A query whose reply takes longer is taken as lost, and is asked again.
 pub(crate) const ANSWER: Duration = Duration::from_secs(3);
 /// Between tries: doubling from the first, so that a blip is short and an outage is quiet.
-const PAUSES: (Duration, Duration) = (Duration::from_millis(20), Duration::from_millis(500));
+pub(crate) const PAUSES: (Duration, Duration) =
+    (Duration::from_millis(20), Duration::from_millis(500));
+const SILENT: &str = "it may be down, or these credentials may not be a client's";
 
 impl Client {
     /// Fails as `Unavailable` if nobody can have acted on the request, else as `Unconfirmed`.
@@ -23,31 +25,44 @@ impl Client {
         limit: Duration,
         responder: &str,
     ) -> Result<Bytes, Error> {
-        let (namespace, address) = (self.nats.namespace(), self.nats.address());
+        let reply = timeout(
+            limit,
+            self.request_without_limit(subject, payload, responder),
+        )
+        .await;
+        reply.unwrap_or_else(|_| Err(self.no_answer(ErrorKind::Unconfirmed, responder, SILENT)))
+    }
+
+    /// As [`Client::request`], but it waits for ever for a responder that has died.
+    pub(crate) async fn request_without_limit(
+        &self,
+        subject: String,
+        payload: Bytes,
+        responder: &str,
+    ) -> Result<Bytes, Error> {
         // A request queued now would be sent after the reconnect, when its caller has given up.
         if !self.nats.is_connected() {
-            let message = format!("lost the connection to NATS at {address}");
+            let message = format!("lost the connection to NATS at {}", self.nats.address());
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
-        let is_jetstream = subject.starts_with('$');
-        let request = Request::new().payload(payload).timeout(None);
-        let reply = timeout(limit, self.nats.client().send_request(subject, request)).await;
-        let (kind, advice) = match reply {
-            Ok(Ok(reply)) => return Ok(reply.payload),
-            Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => (
-                ErrorKind::Unavailable,
-                match is_jetstream {
-                    true => "start the services, or check --namespace and --js-domain",
-                    false => "start the services, or check --namespace",
-                },
-            ),
-            _ => (
-                ErrorKind::Unconfirmed,
-                "it may be down, or these credentials may not be a client's",
-            ),
+        let advice = match subject.starts_with('$') {
+            true => "start the services, or check --namespace and --js-domain",
+            false => "start the services, or check --namespace",
         };
+        let request = Request::new().payload(payload).timeout(None);
+        match self.nats.client().send_request(subject, request).await {
+            Ok(reply) => Ok(reply.payload),
+            Err(error) if error.kind() == RequestErrorKind::NoResponders => {
+                Err(self.no_answer(ErrorKind::Unavailable, responder, advice))
+            }
+            Err(_) => Err(self.no_answer(ErrorKind::Unconfirmed, responder, SILENT)),
+        }
+    }
+
+    fn no_answer(&self, kind: ErrorKind, responder: &str, advice: &str) -> Error {
+        let (namespace, address) = (self.nats.namespace(), self.nats.address());
         let message = format!("no answer from {responder} of `{namespace}` at {address}: {advice}");
-        Err(Error::new(kind, message))
+        Error::new(kind, message)
     }
 
     /// Repeats `attempt` while it is `Unavailable`, until `patience` has passed.

@@ -57,14 +57,19 @@ impl Client {
     fn message(&self, job: &JobSpec) -> Result<Message, Error> {
         let valid = job.validate();
         valid.map_err(|cause| Error::new(ErrorKind::Invalid, cause))?;
-        let (payload, most) = (encode(job), self.nats.client().max_payload());
-        if payload.len() > most {
-            let (size, most) = (Size(payload.len() as u64), Size(most as u64));
+        let (id, payload) = (job.id.clone(), encode(job));
+        self.check_size(&payload)?;
+        Ok(Message { id, payload })
+    }
+
+    pub(crate) fn check_size(&self, job: &[u8]) -> Result<(), Error> {
+        let most = self.nats.client().max_payload();
+        if job.len() > most {
+            let (size, most) = (Size(job.len() as u64), Size(most as u64));
             let message = format!("the job is {size}, and NATS carries at most {most}");
             return Err(Error::new(ErrorKind::Invalid, message));
         }
-        let id = job.id.clone();
-        Ok(Message { id, payload })
+        Ok(())
     }
 
     async fn send(&self, job: Message) -> Result<JobId, Failure> {

@@ -19,7 +19,7 @@ use plimsoll_protocol::{
 };
 use tokio::time::{Interval, MissedTickBehavior};
 
-use crate::{Client, Error, request::ANSWER};
+use crate::{Client, Error, finished, request::ANSWER};
 
 /// Queries in flight, so that one waiter never crowds the distributor.
 const ASKING: usize = 32;
@@ -135,7 +135,7 @@ impl Waiter {
         }
         // A `rejected` or `duplicate` may carry the id of another job, which has not ended: ask.
         if ending == "finished"
-            && let Ok(Some(job)) = serde_json::from_slice(&event.payload).map(Job::from_event)
+            && let Some(job) = finished::read(&event.payload)
         {
             return Some((id, Ok(job)));
         }
