@@ -6,30 +6,32 @@
 use std::{env, fs, net::IpAddr, str::FromStr, sync::Arc};
 
 use axum::{
-    extract::{Request, State},
     http::{
         HeaderMap, HeaderName, HeaderValue, StatusCode, Uri,
         header::{self, AsHeaderName},
+        request::Parts,
         uri::Authority,
     },
-    middleware::Next,
-    response::{IntoResponse, Response},
+    response::Response,
 };
 use subtle::ConstantTimeEq;
 
-use crate::{Args, Shared, dashboard, problem::Problem};
+use crate::{Args, dashboard, problem::Problem};
 
 const TOKEN_VARIABLE: &str = "PLIMSOLL_HTTP_TOKEN";
 /// Nothing slows a guesser down, so the token must be too long to guess.
 const SHORTEST_TOKEN: usize = 16;
 /// For any response that does not set its own. A job's output may be HTML, and must not run.
-const SAFEGUARDS: [(HeaderName, &str); 3] = [
+static SAFEGUARDS: [(HeaderName, HeaderValue); 3] = [
     (
         header::CONTENT_SECURITY_POLICY,
-        "default-src 'none'; sandbox",
+        HeaderValue::from_static("default-src 'none'; sandbox"),
     ),
-    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    (header::CACHE_CONTROL, "no-store"),
+    (
+        header::X_CONTENT_TYPE_OPTIONS,
+        HeaderValue::from_static("nosniff"),
+    ),
+    (header::CACHE_CONTROL, HeaderValue::from_static("no-store")),
 ];
 
 /// An HTTP address, in a form that can be compared.
@@ -118,8 +120,8 @@ impl Access {
         self.token.is_some()
     }
 
-    fn admit(&self, request: &Request) -> Result<Base, Problem> {
-        let (headers, path) = (request.headers(), request.uri().path());
+    pub(crate) fn admit(&self, request: &Parts) -> Result<Base, Problem> {
+        let (headers, path) = (&request.headers, request.uri.path());
         let host = text(headers, header::HOST).and_then(|host| host.parse::<Authority>().ok());
         let host = host.filter(|host| !host.as_str().contains('@'));
         let open = path == "/healthz" || dashboard::is_static(path);
@@ -131,13 +133,13 @@ impl Access {
             Some(token) => check_token(headers, token)?,
             None => self.check_host(host.host())?,
         }
-        if !request.method().is_safe() && self.is_cross_site(headers, &host) {
+        if !request.method.is_safe() && self.is_cross_site(headers, &host) {
             let detail = "another site's page may not start or cancel jobs";
             return Err(Problem::new(StatusCode::FORBIDDEN, detail));
         }
         Ok(Base(match &self.public {
             Some(public) => format!("{}{}", public.site, public.path).into(),
-            None => format!("http://{host}").into(),
+            None => ["http://", host.as_str()].concat().into(),
         }))
     }
 
@@ -180,17 +182,10 @@ fn check_token(headers: &HeaderMap, token: &str) -> Result<(), Problem> {
     Err(Problem::new(StatusCode::UNAUTHORIZED, detail))
 }
 
-pub(crate) async fn guard(State(gateway): Shared, mut request: Request, next: Next) -> Response {
-    let mut response = match gateway.access.admit(&request) {
-        Ok(base) => {
-            request.extensions_mut().insert(base);
-            next.run(request).await
-        }
-        Err(problem) => problem.into_response(),
-    };
-    for (name, value) in SAFEGUARDS {
+pub(crate) fn safeguard(mut response: Response) -> Response {
+    for (name, value) in &SAFEGUARDS {
         let header = response.headers_mut().entry(name);
-        header.or_insert(HeaderValue::from_static(value));
+        header.or_insert_with(|| value.clone());
     }
     response
 }

@@ -1,6 +1,10 @@
 //! The dashboard at `/ui`: its files, and the JSON that it polls. It only reads.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use axum::{
     Router,
@@ -12,7 +16,7 @@ use axum::{
 use plimsoll_client::{Client, Error, Events, Logs, Since};
 use plimsoll_protocol::{
     JobId,
-    api::{self, JobState, ListRequest, Stream},
+    api::{self, JobState, ListRequest, Stream, Worker, WorkerState},
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -110,11 +114,50 @@ async fn survey(client: &Client) -> Value {
         kinds.sort_by_key(|kind| std::cmp::Reverse(kind.finished));
         kinds.truncate(KINDS);
     }
+    // An older distributor does not know the query, and has no workers.
+    let workers = match nodes.iter().flatten().any(|node| node.workers.is_some()) {
+        true => soon(client.workers()).await,
+        false => Some(Vec::new()),
+    };
     json!({
+        "workers": workers.as_deref().map(by_kind),
         "status": status, "nodes": nodes, "queue": queue, "counters": counters, "kinds": kinds,
         "running": running.map(|page| page.jobs),
         "job_events": job_events, "node_events": node_events,
     })
+}
+
+/// The workers of one kind, added up.
+#[derive(Default, Serialize)]
+struct KindWorkers<'a> {
+    kind: &'a str,
+    starting: u64,
+    busy: u64,
+    idle: u64,
+    nodes: usize,
+    memory: u64,
+    jobs: u64,
+}
+
+/// The kinds with the most workers come first.
+fn by_kind(workers: &[Worker]) -> Vec<KindWorkers<'_>> {
+    let mut kinds = BTreeMap::<_, (KindWorkers, BTreeSet<_>)>::new();
+    for worker in workers {
+        let (sum, nodes) = kinds.entry(&worker.kind).or_default();
+        nodes.insert(&worker.node);
+        (sum.kind, sum.nodes) = (&worker.kind, nodes.len());
+        sum.memory += worker.memory.0;
+        sum.jobs += worker.jobs;
+        match worker.state {
+            WorkerState::Starting => sum.starting += 1,
+            WorkerState::Busy => sum.busy += 1,
+            _ => sum.idle += 1,
+        }
+    }
+    let mut kinds: Vec<_> = kinds.into_values().map(|(sum, _)| sum).collect();
+    kinds.sort_by_key(|sum| std::cmp::Reverse(sum.starting + sum.busy + sum.idle));
+    kinds.truncate(KINDS);
+    kinds
 }
 
 async fn past<T: Serialize>(
@@ -124,7 +167,8 @@ async fn past<T: Serialize>(
     while let Some(event) = events.next_past().await {
         let mut event = json!(event);
         if let Value::Object(fields) = &mut event {
-            fields.retain(|name, _| !["stdout", "stderr", "job", "meta"].contains(&&**name));
+            fields
+                .retain(|name, _| !["stdout", "stderr", "job", "spec", "meta"].contains(&&**name));
         }
         past.push(event);
     }
@@ -143,7 +187,7 @@ async fn job(
     let mut shown = json!(job);
     if let Value::Object(fields) = &mut shown {
         // The whole job, which a failed one in a batch keeps, may have secrets in its `env`.
-        fields.remove("job");
+        fields.retain(|name, _| name != "job" && name != "spec");
     }
     if matches!(job.state, JobState::Running(_)) {
         for (name, stream) in [("stdout", Stream::Stdout), ("stderr", Stream::Stderr)] {

@@ -2,11 +2,14 @@
 
 mod access;
 mod dashboard;
+mod keep_warm;
 mod logic;
 mod metrics;
 mod ogc;
 mod problem;
+mod routes;
 mod server;
+mod waiting;
 
 use std::{
     fs, io,
@@ -16,7 +19,6 @@ use std::{
     time::Duration,
 };
 
-use axum::{Router, http::StatusCode, middleware};
 use plimsoll_client::{Client, Options};
 use plimsoll_protocol::{Seconds, Size};
 use tokio::sync::Semaphore;
@@ -25,6 +27,8 @@ use crate::{
     access::{Access, Origin},
     logic::Catalog,
     problem::Problem,
+    routes::Routes,
+    waiting::Waiting,
 };
 
 /// The services that `plimsoll dev` offers.
@@ -70,7 +74,7 @@ pub struct Args {
     /// The deadline of a synchronous call
     #[arg(long, value_name = "DURATION", default_value = "2m", value_parser = wait)]
     max_wait: Seconds,
-    /// Calls that may wait at once; more get 503
+    /// Calls that may wait at once; more get 503. Each service leaves an eighth to the others
     #[arg(long, value_name = "N", default_value_t = 4000, value_parser = clap::value_parser!(u32).range(1..))]
     max_waiting: u32,
     /// The largest request, with what its inputs link to
@@ -109,10 +113,11 @@ struct Gateway {
     access: Access,
     /// Empty until NATS is first reached.
     client: OnceLock<Client>,
-    waiting: Semaphore,
+    waiting: Waiting,
     /// A permit for each byte of input that is kept in memory.
     memory: Semaphore,
     fetcher: ogc::Fetcher,
+    urgent_rejected: ogc::UrgentRejected,
     calls: metrics::Calls,
     overview: dashboard::Overview,
 }
@@ -157,9 +162,10 @@ pub async fn run(
     let gateway = Arc::new(Gateway {
         access: Access::new(&args).map_err(Error)?,
         client: OnceLock::new(),
-        waiting: Semaphore::new(args.max_waiting as usize),
+        waiting: Waiting::new(args.max_waiting as usize, services.keys()),
         memory: Semaphore::new((args.max_body.0 * BODIES) as usize),
         fetcher: ogc::Fetcher::new(&args.fetch_from).map_err(Error)?,
+        urgent_rejected: Default::default(),
         calls: Default::default(),
         overview: Default::default(),
         services,
@@ -167,30 +173,16 @@ pub async fn run(
     });
     let listener = server::listen(gateway.args.listen).map_err(Error)?;
     let connecting = async {
-        match Client::connect_patiently(connect.patience(PATIENCE)).await {
+        let client = match Client::connect_patiently(connect.patience(PATIENCE)).await {
             Ok(client) => gateway.client.get_or_init(|| client),
             Err(cause) => return Error(cause.to_string()),
         };
-        std::future::pending().await
+        match keep_warm::run(client, &gateway.services).await {}
     };
+    let routes = Arc::new(Routes::new(gateway.clone()));
+    let answer = move |request| routes.clone().answer(request);
     tokio::select! {
         error = connecting => Err(error),
-        () = server::serve(listener, routes(&gateway), shutdown) => Ok(()),
+        () = server::serve(listener, answer, shutdown) => Ok(()),
     }
-}
-
-fn routes(gateway: &Arc<Gateway>) -> Router {
-    let mut routes = ogc::routes().merge(metrics::routes());
-    if !gateway.args.no_dashboard {
-        routes = routes.merge(dashboard::routes());
-    }
-    let refuse = |status, detail| async move || Problem::new(status, detail);
-    routes
-        .fallback(refuse(StatusCode::NOT_FOUND, "no such path: see /api"))
-        .method_not_allowed_fallback(refuse(StatusCode::METHOD_NOT_ALLOWED, "see /api"))
-        .layer(middleware::from_fn_with_state(
-            gateway.clone(),
-            access::guard,
-        ))
-        .with_state(gateway.clone())
 }

@@ -27,15 +27,20 @@ const ANSWER: Duration = Duration::from_secs(4);
 
 /// This gateway's calls, by service and status.
 #[derive(Default)]
-pub(crate) struct Calls(Mutex<BTreeMap<(String, u16), u64>>);
+pub(crate) struct Calls(Mutex<Counts>);
+
+type Counts = BTreeMap<String, BTreeMap<u16, u64>>;
 
 impl Calls {
     pub(crate) fn count(&self, service: &str, status: StatusCode) {
-        let key = (service.into(), status.as_u16());
-        *self.counts().entry(key).or_default() += 1;
+        let mut counts = self.counts();
+        match counts.get_mut(service) {
+            Some(codes) => *codes.entry(status.as_u16()).or_default() += 1,
+            None => drop(counts.insert(service.into(), [(status.as_u16(), 1)].into())),
+        }
     }
 
-    fn counts(&self) -> MutexGuard<'_, BTreeMap<(String, u16), u64>> {
+    fn counts(&self) -> MutexGuard<'_, Counts> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -212,15 +217,47 @@ impl Page {
         });
         each("disk_bytes", "Disk on offer", |n| n.disk.total.0 as f64);
         each("disk_used_bytes", "Disk in use", |n| n.disk.used.0 as f64);
+        self.workers(nodes);
+    }
+
+    fn workers(&mut self, nodes: &[Node]) {
+        let nodes = nodes
+            .iter()
+            .filter_map(|n| Some((&n.name, n.workers.as_ref()?)));
+        self.gauge("node_workers", "Workers, by what they are doing");
+        for (node, its) in nodes.clone() {
+            for (state, count) in [
+                ("starting", its.starting),
+                ("busy", its.busy),
+                ("idle", its.idle),
+            ] {
+                self.sample(&[("node", node), ("state", &state)], count);
+            }
+        }
+        self.gauge(
+            "node_idle_worker_memory_bytes",
+            "Memory that any job may take from workers",
+        );
+        for (node, its) in nodes.clone() {
+            self.sample(&[("node", node)], its.idle_memory.0);
+        }
+        self.counter(
+            "node_worker_starts",
+            "Workers that the node's agent has started",
+        );
+        for (node, its) in nodes {
+            self.sample(&[("node", node)], its.starts);
+        }
     }
 
     fn own(&mut self, gateway: &Gateway) {
         self.gauge("gateway_calls_waiting", "Calls that wait at this gateway");
-        let free = gateway.waiting.available_permits();
-        self.sample(&[], gateway.args.max_waiting as usize - free);
+        self.sample(&[], gateway.waiting.count());
         self.counter("gateway_calls", "Calls that this gateway answered");
-        for ((service, code), calls) in gateway.calls.counts().iter() {
-            self.sample(&[("service", service), ("code", code)], calls);
+        for (service, codes) in gateway.calls.counts().iter() {
+            for (code, calls) in codes {
+                self.sample(&[("service", service), ("code", code)], calls);
+            }
         }
     }
 }

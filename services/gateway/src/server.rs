@@ -1,13 +1,12 @@
 //! Connections: each has a task of its own, and one that stalls is closed.
 
-use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+use std::{convert::Infallible, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
-use axum::Router;
-use hyper::server::conn::http1;
+use axum::response::Response;
+use hyper::{Request, body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     server::graceful::GracefulShutdown,
-    service::TowerToHyperService,
 };
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::{
@@ -56,7 +55,11 @@ fn most_connections() -> usize {
     files.saturating_sub(SPARE_FILES).clamp(1, MAX_CONNECTIONS) as usize
 }
 
-pub(crate) async fn serve(listener: TcpListener, app: Router, shutdown: impl Future<Output = ()>) {
+pub(crate) async fn serve<F: Future<Output = Result<Response, Infallible>> + Send + 'static>(
+    listener: TcpListener,
+    answer: impl Fn(Request<Incoming>) -> F + Clone + Send + 'static,
+    shutdown: impl Future<Output = ()>,
+) {
     let (open, mut shutdown) = (GracefulShutdown::new(), pin!(shutdown));
     let places = Arc::new(Semaphore::new(most_connections()));
     let mut http = http1::Builder::new();
@@ -82,7 +85,7 @@ pub(crate) async fn serve(listener: TcpListener, app: Router, shutdown: impl Fut
             }
         };
         stream.set_write_timeout(Some(STALL));
-        let service = TowerToHyperService::new(app.clone());
+        let service = service_fn(answer.clone());
         let connection = open.watch(http.serve_connection(TokioIo::new(Box::pin(stream)), service));
         // A connection's failure is its caller's doing, and the caller has been told or has gone.
         tokio::spawn(async move { drop((connection.await, place)) });

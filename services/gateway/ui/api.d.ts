@@ -3,6 +3,7 @@
 type Capacity = { total: number; used: number };
 type Watermarks = { mark: number; pause: number; overload: number };
 type Usage = { wall_seconds: number; cpu_seconds: number; peak_memory: number };
+type WorkerCounts = Record<"starting" | "busy" | "idle", number>;
 type Output = { text?: string; base64?: string; bytes: number; truncated: boolean; from?: number };
 
 /** A node. The DOM has taken the name `Node`. */
@@ -12,6 +13,14 @@ interface Member extends Record<"cpus" | "memory" | "disk", Capacity> {
   jobs: number;
   labels: Record<string, string>;
   watermarks?: Watermarks;
+  workers?: WorkerCounts & { idle_memory: number };
+}
+
+interface KindWorkers extends WorkerCounts {
+  kind: string;
+  nodes: number;
+  memory: number;
+  jobs: number;
 }
 
 interface QueuedKind {
@@ -84,6 +93,7 @@ interface Overview {
   } | null;
   queue: { kinds: QueuedKind[] } | null;
   kinds: Kind[] | null;
+  workers: KindWorkers[] | null;
   running: Job[] | null;
   job_events: Happening[] | null;
   node_events: Happening[] | null;

@@ -45,6 +45,17 @@ function gauge(node, resource, span) {
   );
 }
 
+/** @param {Member} node */
+function workers({ workers: its }) {
+  if (!its || its.starting + its.busy + its.idle === 0) return [];
+  const parts = [
+    its.starting && `${count(its.starting)} starting`,
+    its.busy && `${count(its.busy)} busy`,
+    its.idle && `${count(its.idle)} idle in ${size(its.idle_memory)}`,
+  ];
+  return [h("small.workers", `Workers: ${parts.filter(Boolean).join(", ")}`)];
+}
+
 /**
  * @param {Member} node
  * @param {number} span
@@ -56,6 +67,7 @@ function card(node, span) {
     "article.card",
     h("div.title", h("h3", node.name), badge(node.state), h("small", labels.join(" ")), jobs),
     h("div.gauges", ...RESOURCES.map((resource) => gauge(node, resource, span))),
+    ...workers(node),
   );
 }
 

@@ -1,6 +1,6 @@
-// The totals, the queue, the kinds, the running jobs and the events.
+// The totals, the queue, the workers, the kinds, the running jobs and the events.
 
-import { badge, fact, h, jobLink, note, show, table } from "./dom.js";
+import { badge, byId, fact, h, jobLink, note, show, table } from "./dom.js";
 import { clock, count, duration, size } from "./format.js";
 
 /** @typedef {import("./dom.js").Child} Child */
@@ -50,6 +50,18 @@ function kindCells(kind) {
   return [h("b", kind.kind), count(kind.finished), ...needs];
 }
 
+/** @param {KindWorkers[] | null} workers */
+function showWorkers(workers) {
+  byId("warm").hidden = workers !== null && workers.length === 0;
+  const columns = ["Kind", ">Starting", ">Busy", ">Idle", ">Nodes", ">Memory", ">Jobs"];
+  panel("workers", workers, "", columns, (sum) => [
+    h("b", sum.kind),
+    ...[sum.starting, sum.busy, sum.idle, sum.nodes].map(count),
+    size(sum.memory),
+    count(sum.jobs),
+  ]);
+}
+
 /** @param {Happening} event */
 function remark(event) {
   const on = event.id && event.node ? `on ${event.node}` : "";
@@ -73,6 +85,7 @@ function eventCells(event) {
 /** @param {Overview} overview */
 export function showPanels(overview) {
   showTotals(overview);
+  showWorkers(overview.workers);
   const { queue, kinds, running, job_events: ofJobs, node_events: ofNodes } = overview;
   const reasons = ["Kind", ">Running", ">Queued", "Why they wait"];
   panel("queue", queue && queue.kinds, "No job waits or runs.", reasons, queueCells);

@@ -11,11 +11,14 @@ use super::{
     input::{Input, Type},
     service::{Output, STDOUT, Service},
     template::{Word, input_as_code},
+    warm,
 };
 
 /// A job's id contains its service's name, and its `meta` the names of its outputs.
 const MAX_NAME: usize = 40;
 const MAX_OUTPUTS: usize = 16;
+const OUTLIVES: &str = "since a worker outlives the request";
+const IN_STDIN: &str = "read the input from the JSON object in each request's `stdin`";
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("line {line}: {message}")]
@@ -55,6 +58,12 @@ struct Entry {
     retries: u32,
     #[serde(default)]
     priority: i32,
+    #[serde(default)]
+    warm: bool,
+    #[serde(default)]
+    record: bool,
+    keep_warm: Option<Spanned<u32>>,
+    urgent: Option<bool>,
 }
 
 type Words = Vec<Spanned<String>>;
@@ -133,7 +142,14 @@ fn service(name: &Spanned<String>, entry: Entry) -> Result<Service, Fault> {
             format!("`size`: {:?} is no input", size.get_ref()),
         ));
     }
+    if let Some(count) = entry.keep_warm.as_ref().filter(|_| !entry.warm) {
+        let advice = "add `warm = true`, if the command is a worker";
+        return Err(at(count, format!("`keep_warm` keeps workers: {advice}")));
+    }
     let mut base = base(&entry)?;
+    if entry.warm {
+        base.command = Command::argv(command.iter().map(Word::text));
+    }
     base.kind = Some(name.to_string());
     let outputs = outputs(entry.outputs)?;
     // Two files can be sound alone and not together, as `a` and `a/b` are.
@@ -150,6 +166,10 @@ fn service(name: &Spanned<String>, entry: Entry) -> Result<Service, Fault> {
         inputs: inputs.map(|(n, input)| (n.into_inner(), input)).collect(),
         outputs,
         size: entry.size.map(Spanned::into_inner),
+        keep_warm: entry.keep_warm.map_or(0, Spanned::into_inner),
+        record: entry.record,
+        urgent: entry.urgent,
+        room_for_stdin: warm::room_for_stdin(&whole),
         command,
         base,
     })
@@ -169,7 +189,7 @@ fn base(entry: &Entry) -> Result<JobSpec, Fault> {
     let words = entry.command.get_ref().iter().map(Spanned::get_ref);
     let mut job = JobSpec::new(Command::argv(words));
     job.validate().map_err(|cause| at(&entry.command, cause))?;
-    (job.retries, job.priority) = (entry.retries, entry.priority);
+    (job.retries, job.priority, job.warm) = (entry.retries, entry.priority, entry.warm);
     set(&mut job, &entry.timeout, |j, v| j.timeout = Some(v))?;
     set(&mut job, &entry.deadline, |j, v| j.deadline = Some(v))?;
     set(&mut job, &entry.needs, |j, v| j.needs = v)?;
@@ -182,6 +202,11 @@ fn command(entry: &Entry) -> Result<Vec<Word>, Fault> {
     let written = entry.command.get_ref();
     let command: Vec<_> = written.iter().map(|w| Word::parse(w.get_ref())).collect();
     for (word, place) in command.iter().zip(written) {
+        if let Some(name) = word.inputs().next().filter(|_| entry.warm) {
+            let fault = format!("{{{name}}} cannot be an argument, {OUTLIVES}");
+            let advice = format!("{IN_STDIN}. For the text, write {{{{{name}}}}}");
+            return Err(at(place, format!("{fault}: {advice}")));
+        }
         if let Some(name) = word.inputs().find(|n| !entry.inputs.contains_key(*n)) {
             let advice = format!("declare `inputs.{name}`, or write {{{{{name}}}}} for the text");
             return Err(at(place, format!("{{{name}}} is no input: {advice}")));
@@ -204,14 +229,23 @@ fn check_inputs(entry: &Entry, command: &[Word]) -> Result<(), Fault> {
         input.check().map_err(|cause| fault(&cause))?;
         let placed = (command.iter().flat_map(Word::inputs)).any(|used| used == name.get_ref());
         let places = [placed, input.stdin, input.file.is_some()];
-        if places.iter().filter(|place| **place).count() != 1 {
+        let places = places.iter().filter(|place| **place).count();
+        if entry.warm && input.flag.is_some() {
+            return Err(fault(&format!(
+                "it cannot have a `flag`, {OUTLIVES}: {IN_STDIN}"
+            )));
+        }
+        if entry.warm && places > 1 {
+            return Err(fault("it has a `file`, so leave out `stdin`"));
+        }
+        if !entry.warm && places != 1 {
             let places = format!("{{{name}}} in `command`, `stdin = true`, or a `file`");
             return Err(fault(&format!("give it exactly one place: {places}")));
         }
         if placed && input.of == Type::Binary {
             return Err(fault("an argument cannot be binary: use `stdin` or `file`"));
         }
-        if input.stdin && std::mem::replace(&mut stdin_taken, true) {
+        if input.stdin && !entry.warm && std::mem::replace(&mut stdin_taken, true) {
             return Err(fault("another input already fills stdin"));
         }
         if let Some(file) = input.file.as_deref() {

@@ -10,13 +10,14 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod ticket;
+mod warm;
 
 use std::collections::BTreeMap;
 
 pub(crate) use file::parse;
 pub(crate) use format::Format;
 pub(crate) use input::{Given, Input};
-pub(crate) use service::{BadInput, Order, Output, Service};
+pub(crate) use service::{BadInput, Order, Output, Service, Urgency};
 pub(crate) use ticket::{Form, Mode, Ticket};
 
 /// The services, by name.

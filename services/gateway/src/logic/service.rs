@@ -1,4 +1,4 @@
-//! A service, and the job that one call of it makes.
+//! A service, and the job that one request to it makes.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +7,8 @@ use plimsoll_protocol::{Command, Data, JobSpec};
 use super::{
     input::{Given, Input},
     template::{Piece, Word},
+    ticket::{Mode, Ticket},
+    warm,
 };
 
 /// The output that every service has.
@@ -27,7 +29,22 @@ pub(crate) struct Service {
     /// The input whose value, or else length, is the job's `size`.
     pub(super) size: Option<String>,
     /// What all its jobs share.
-    pub(super) base: JobSpec,
+    pub base: JobSpec,
+    pub keep_warm: u32,
+    pub(super) record: bool,
+    pub(super) urgent: Option<bool>,
+    /// For a warm service: how much of a job's message its inputs may take.
+    pub(super) room_for_stdin: usize,
+}
+
+/// Whether a job is urgent, and on whose word.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Urgency {
+    None,
+    /// Since its caller waits.
+    Assumed,
+    /// By the service's `urgent = true`.
+    Asked,
 }
 
 #[derive(Debug)]
@@ -60,9 +77,21 @@ pub(crate) struct Order {
     pub uploads: Vec<Upload>,
 }
 
+impl Order {
+    /// About how much of the request is in the job itself.
+    pub(crate) fn inline_bytes(&self) -> usize {
+        let arguments = match &self.job.command {
+            Command::Argv(words) => words.iter().map(String::len).sum(),
+            Command::Shell(line) => line.len(),
+        };
+        arguments + self.job.stdin.0.len()
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Upload {
-    pub input: String,
+    /// `None` for a warm service's object, which has many.
+    pub input: Option<String>,
     /// `None` for stdin.
     pub file: Option<String>,
     pub bytes: Vec<u8>,
@@ -107,18 +136,53 @@ impl Service {
         }
 
         let (mut job, mut uploads) = (self.base.clone(), Vec::new());
-        job.command = Command::Argv(self.arguments(&values)?);
         job.size = self.size.as_ref().map(|name| self.measure(name, &values));
+        if job.warm {
+            let bytes = self.object(&values);
+            match warm::escaped_bytes(&bytes) <= self.room_for_stdin {
+                true => job.stdin = Data(bytes),
+                false => uploads.push(Upload {
+                    input: None,
+                    file: None,
+                    bytes,
+                }),
+            }
+        } else {
+            job.command = Command::Argv(self.arguments(&values)?);
+        }
         for (name, bytes) in values {
             let Input { file, stdin, .. } = &self.inputs[name];
-            if *stdin && bytes.len() <= MAX_INLINE_STDIN {
+            let is_stdin = *stdin && !job.warm;
+            if is_stdin && bytes.len() <= MAX_INLINE_STDIN {
                 job.stdin = Data(bytes);
-            } else if *stdin || file.is_some() {
-                let (input, file) = (name.into(), file.clone());
+            } else if is_stdin || file.is_some() {
+                let (input, file) = (Some(name.into()), file.clone());
                 uploads.push(Upload { input, file, bytes });
             }
         }
         Ok(Order { job, uploads })
+    }
+
+    /// Whether a request that waits must be a durable job, and cannot be a call.
+    pub(crate) fn needs_record(&self, order: &Order, ticket: &Ticket) -> bool {
+        let is_kept = |(_, o, mode): (_, &Output, _)| o.file.is_some() || mode == Mode::Reference;
+        !self.base.warm
+            || self.record
+            || !order.uploads.is_empty()
+            || ticket.wanted(self).any(is_kept)
+    }
+
+    pub(crate) fn urgency(&self, caller_waits: bool) -> Urgency {
+        match self.urgent {
+            Some(true) => Urgency::Asked,
+            None if caller_waits && self.base.priority >= 0 => Urgency::Assumed,
+            _ => Urgency::None,
+        }
+    }
+
+    fn object(&self, values: &Values) -> Vec<u8> {
+        let inline = self.inputs.iter().filter(|(_, input)| input.file.is_none());
+        warm::object(inline.map(|(name, input)| (&**name, input.of, &*values[&**name])))
     }
 
     /// Each value is put in once and never read again, so `{n}` in a value stays text.

@@ -55,6 +55,15 @@ impl Word {
         })
     }
 
+    /// The argument, if it has no input.
+    pub(super) fn text(&self) -> String {
+        let texts = self.0.iter().filter_map(|piece| match piece {
+            Piece::Text(text) => Some(text.as_str()),
+            Piece::Input(_) => None,
+        });
+        texts.collect()
+    }
+
     /// The text before any input.
     pub(super) fn start(&self) -> &str {
         match self.0.first() {

@@ -63,11 +63,22 @@ impl<'a> Allowance<'a> {
         }
     }
 
+    /// Gives back all but so many bytes.
+    pub(super) fn shrink_to(&mut self, bytes: usize) {
+        let owed = bytes.saturating_sub(FREE as usize);
+        if let Some(permit) = &mut self.permit {
+            drop(permit.split(permit.num_permits().saturating_sub(owed)));
+        }
+    }
+
     fn take(&mut self, bytes: usize) -> Result<(), Problem> {
         self.expect(bytes as u64)?;
         // The start of each body is free, so that large uploads cannot shut out small calls.
         let owed = (self.taken + bytes as u64).saturating_sub(self.taken.max(FREE));
         self.taken += bytes as u64;
+        if owed == 0 {
+            return Ok(());
+        }
         let permit = self.gateway.memory.try_acquire_many(owed as u32);
         let permit = permit.map_err(|_| Problem::unavailable("too many large requests at once"))?;
         match &mut self.permit {

@@ -40,14 +40,14 @@ const LISTING: Duration = Duration::from_secs(20);
 /// Longer than it takes to publish an outcome.
 const PUBLISHING: Duration = Duration::from_secs(1);
 
-/// A job that a call of one of this gateway's services made.
-pub(super) struct Call<'a> {
+/// A job that a request to one of this gateway's services made.
+pub(super) struct Execution<'a> {
     pub service: &'a Service,
     pub ticket: Ticket,
     pub job: Job,
 }
 
-impl<'a> Call<'a> {
+impl<'a> Execution<'a> {
     pub(super) async fn find(gateway: &'a Gateway, id: &str) -> Result<Self, Problem> {
         let unknown = || {
             let detail = format!("no job has the id {id:?}, or it is no longer remembered");
@@ -142,7 +142,7 @@ pub(super) async fn status(
     Extension(Base(base)): Extension<Base>,
     Named(id): Named<String>,
 ) -> Result<Response, Problem> {
-    Ok(reply(&Call::find(&gateway, &id).await?.status(&base)))
+    Ok(reply(&Execution::find(&gateway, &id).await?.status(&base)))
 }
 
 pub(super) async fn dismiss(
@@ -150,13 +150,17 @@ pub(super) async fn dismiss(
     Extension(Base(base)): Extension<Base>,
     Named(id): Named<String>,
 ) -> Result<Response, Problem> {
-    let mut call = Call::find(&gateway, &id).await?;
-    if !call.job.has_ended() {
-        call.job = gateway.client()?.cancel(&call.job.id).await?;
+    let mut execution = Execution::find(&gateway, &id).await?;
+    if !execution.job.has_ended() {
+        execution.job = gateway.client()?.cancel(&execution.job.id).await?;
     }
-    let (id, service, ended) = (call.job.id.clone(), call.service, call.job.has_ended());
+    let (id, service, ended) = (
+        execution.job.id.clone(),
+        execution.service,
+        execution.job.has_ended(),
+    );
     let status = match ended {
-        true => call.status(&base),
+        true => execution.status(&base),
         // The cancellation is stored, and its node is still stopping it.
         false => outline(&base, &id, service, "dismissed"),
     };

@@ -2,8 +2,10 @@
 
 mod body;
 mod discovery;
+mod durable;
 mod execute;
 mod jobs;
+mod leftovers;
 mod openapi;
 mod outputs;
 mod references;
@@ -19,6 +21,8 @@ use axum::{
     routing::{get, post},
 };
 pub(crate) use discovery::describe;
+pub(crate) use durable::UrgentRejected;
+pub(crate) use execute::{execute, executed};
 pub(crate) use references::Fetcher;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -36,7 +40,7 @@ pub(crate) fn routes() -> Router<Arc<Gateway>> {
         .route("/conformance", get(discovery::conformance))
         .route("/processes", get(discovery::list))
         .route("/processes/{id}", get(discovery::one))
-        .route("/processes/{id}/execution", post(execute::execute))
+        .route("/processes/{id}/execution", post(execute::by_name))
         .route("/jobs", get(jobs::list))
         .route("/jobs/{id}", get(jobs::status).delete(jobs::dismiss))
         .route("/jobs/{id}/results", get(results::all))
@@ -49,6 +53,13 @@ impl Gateway {
             || Problem::missing("no-such-process", format!("no service is named {name:?}"));
         self.services.get(name).ok_or_else(unknown)
     }
+}
+
+/// From the system, since two gateways that chose one id would mix up their callers' results.
+fn random() -> Result<u128, Problem> {
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(Problem::unavailable)?;
+    Ok(u128::from_le_bytes(bytes))
 }
 
 fn link(rel: &str, href: String) -> Value {

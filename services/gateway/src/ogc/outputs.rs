@@ -9,7 +9,10 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use plimsoll_client::Client;
-use plimsoll_protocol::{Finished, JobId, Size, api::Stream};
+use plimsoll_protocol::{
+    Finished, JobId, Size,
+    api::{STDOUT_FILE, Stream},
+};
 
 use crate::{logic::Output, problem::Problem};
 
@@ -25,19 +28,28 @@ pub(super) fn once(bytes: impl Into<Bytes>) -> Pieces {
     stream::iter([Ok(bytes.into())]).boxed()
 }
 
+/// A call has no log, and nothing of it can be fetched later.
+pub(super) fn is_call(done: &Finished) -> bool {
+    done.seq == 0
+}
+
 /// `None` if the program did not write the file.
 pub(super) async fn open(
     client: &Client,
     (id, done): (&JobId, &Finished),
     output: &Output,
 ) -> Result<Option<Content>, Problem> {
-    let Some(file) = &output.file else {
-        let pieces = match done.stdout.truncated {
-            true => whole_stdout(client, id, done.stdout.bytes).await?,
-            false => once(done.stdout.data.clone()),
-        };
-        let bytes = done.stdout.bytes;
-        return Ok(Some(Content { bytes, pieces }));
+    let file = match &output.file {
+        Some(file) => file,
+        None if done.stdout.truncated && is_call(done) => STDOUT_FILE,
+        None => {
+            let pieces = match done.stdout.truncated {
+                true => whole_stdout(client, id, done.stdout.bytes).await?,
+                false => once(done.stdout.data.clone()),
+            };
+            let bytes = done.stdout.bytes;
+            return Ok(Some(Content { bytes, pieces }));
+        }
     };
     let Some(kept) = done.outputs.iter().find(|kept| kept.name == *file) else {
         return Ok(None);

@@ -88,25 +88,34 @@ fn check_media_type(headers: &HeaderMap) -> Result<(), Problem> {
     Err(Problem::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, detail))
 }
 
+/// A request that has passed its checks.
+pub(super) struct Asked {
+    pub order: Order,
+    pub ticket: Ticket,
+    /// Whether an input came by a link.
+    pub has_links: bool,
+}
+
 pub(super) async fn read(
     gateway: &Gateway,
     base: &str,
     service: &Service,
     (headers, body): (&HeaderMap, Body),
     allowance: &mut Allowance<'_>,
-) -> Result<(Order, Ticket), Problem> {
+) -> Result<Asked, Problem> {
     check_media_type(headers)?;
     allowance.expect(body.size_hint().lower())?;
     let body = allowance.read(body.into_data_stream()).await?;
     let request = parse(&body)?;
     check_outputs(service, &request)?;
-    let mut given = BTreeMap::new();
+    let (mut given, mut has_links) = (BTreeMap::new(), false);
     for (name, json) in request.inputs {
         let source = unwrap(service.input(&name)?, json);
         let value = match source.map_err(|rule| BadInput::new(&name, rule))? {
             Source::Here(value) => value,
             Source::Link(href) => {
-                let bytes = resolve(gateway, base, &href, allowance).await;
+                has_links = true;
+                let bytes = Box::pin(resolve(gateway, base, &href, allowance)).await;
                 Given::Bytes(bytes.map_err(|problem| problem.of_input(&name))?)
             }
         };
@@ -114,7 +123,12 @@ pub(super) async fn read(
     }
     let outputs = request.outputs.into_iter().map(|(n, w)| (n, w.mode));
     let ticket = Ticket::new(request.response, outputs.collect());
-    Ok((service.order(given)?, ticket))
+    let order = service.order(given)?;
+    Ok(Asked {
+        order,
+        ticket,
+        has_links,
+    })
 }
 
 fn check_outputs(service: &Service, request: &Execute) -> Result<(), Problem> {

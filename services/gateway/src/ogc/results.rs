@@ -6,14 +6,13 @@ use axum::{
     Extension,
     body::Body,
     extract::State,
-    http::{StatusCode, header},
+    http::{HeaderValue, StatusCode, header},
     response::{AppendHeaders, IntoResponse, Response},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use plimsoll_client::Client;
 use plimsoll_protocol::{
-    FinalState, Finished,
+    FinalState, Finished, Size,
     api::{JobState, JobSummary},
 };
 use serde::Serialize;
@@ -21,9 +20,9 @@ use serde_json::{Value, json, value::RawValue};
 
 use super::{
     Named, RELATIONS,
-    execute::random,
-    jobs::{Call, failure},
+    jobs::{Execution, failure},
     outputs::{self, Content, once},
+    random,
 };
 use crate::{
     Gateway, Shared,
@@ -50,8 +49,8 @@ pub(super) async fn all(
     Extension(Base(base)): Extension<Base>,
     Named(id): Named<String>,
 ) -> Result<Response, Problem> {
-    let call = Call::find(&gateway, &id).await?;
-    respond(gateway.client()?, &base, &call).await
+    let execution = Execution::find(&gateway, &id).await?;
+    respond(&gateway, &base, execution).await
 }
 
 pub(super) async fn one(
@@ -67,9 +66,13 @@ pub(super) async fn open<'a>(
     id: &str,
     name: &str,
 ) -> Result<(&'a Output, Content), Problem> {
-    let call = Call::find(gateway, id).await?;
-    let done = (&call.job.id, success(&call)?);
-    let output = call.service.outputs.get(name).ok_or_else(|| absent(name))?;
+    let execution = Execution::find(gateway, id).await?;
+    let done = (&execution.job.id, success(&execution)?);
+    let output = execution
+        .service
+        .outputs
+        .get(name)
+        .ok_or_else(|| absent(name))?;
     let content = outputs::open(gateway.client()?, done, output).await?;
     Ok((output, content.ok_or_else(|| absent(name))?))
 }
@@ -79,8 +82,8 @@ fn absent(name: &str) -> Problem {
     Problem::new(StatusCode::NOT_FOUND, detail)
 }
 
-fn success<'a>(call: &'a Call) -> Result<&'a Finished, Problem> {
-    let done = match &call.job.state {
+fn success<'a>(execution: &'a Execution) -> Result<&'a Finished, Problem> {
+    let done = match &execution.job.state {
         JobState::Finished(done) => done,
         JobState::Rejected(rejected) => return Err(Problem::bad_request(&rejected.message)),
         _ => {
@@ -96,24 +99,63 @@ fn success<'a>(call: &'a Call) -> Result<&'a Finished, Problem> {
         FinalState::Cancelled => StatusCode::GONE,
         FinalState::TimedOut => StatusCode::GATEWAY_TIMEOUT,
     };
-    let why = JobSummary::of(call.job.clone()).as_ref().and_then(failure);
+    let why = JobSummary::of(execution.job.clone())
+        .as_ref()
+        .and_then(failure);
     let stderr = &done.stderr.data[done.stderr.data.len().saturating_sub(STDERR_BYTES)..];
     Err(Problem::new(status, why.unwrap_or_default())
         .with("type", format!("urn:plimsoll:job:{}", done.state))
-        .with("jobID", &call.job.id)
+        .with("jobID", &execution.job.id)
         .with("reason", done.reason)
         .with("exit_code", done.exit_code)
         .with("stderr", String::from_utf8_lossy(stderr)))
 }
 
 pub(super) async fn respond(
-    client: &Client,
+    gateway: &Gateway,
     base: &str,
-    call: &Call<'_>,
+    mut execution: Execution<'_>,
 ) -> Result<Response, Problem> {
-    let (id, done) = (&call.job.id, success(call)?);
+    match stdout_alone(&mut execution) {
+        Some(response) => Ok(response),
+        None => Box::pin(assemble(gateway, base, &execution)).await,
+    }
+}
+
+/// The usual response, which needs no copy and no stream: a stdout that came whole, as it is.
+fn stdout_alone(
+    Execution {
+        service,
+        ticket,
+        job,
+    }: &mut Execution,
+) -> Option<Response> {
+    let mut wanted = ticket.wanted(service);
+    let (Some((_, output, Mode::Value)), None, JobState::Finished(done)) =
+        (wanted.next(), wanted.next(), &mut job.state)
+    else {
+        return None;
+    };
+    let is_whole = done.state == FinalState::Succeeded && !done.stdout.truncated;
+    if !is_whole || output.file.is_some() || ticket.response != Form::Raw {
+        return None;
+    }
+    let media_type = HeaderValue::from_str(&output.media_type).ok()?;
+    let mut response = Response::new(std::mem::take(&mut done.stdout.data).into());
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, media_type);
+    Some(response)
+}
+
+async fn assemble(
+    gateway: &Gateway,
+    base: &str,
+    execution: &Execution<'_>,
+) -> Result<Response, Problem> {
+    let (id, done, client) = (&execution.job.id, success(execution)?, gateway.client()?);
     let mut parts = Vec::new();
-    for (name, output, mode) in call.ticket.wanted(call.service) {
+    for (name, output, mode) in execution.ticket.wanted(execution.service) {
         let content = outputs::open(client, (id, done), output).await?;
         let content = content.ok_or_else(|| {
             let detail = format!("the program left no plain file as its output `{name}`");
@@ -126,8 +168,11 @@ pub(super) async fn respond(
             output,
         });
     }
-    if call.ticket.response == Form::Document {
-        return document(parts).await;
+    if execution.ticket.response == Form::Document {
+        return match outputs::is_call(done) && done.stdout.bytes > MAX_DOCUMENT {
+            true => long_document(gateway, parts, done.stdout.bytes).await,
+            false => document(parts, MAX_DOCUMENT).await,
+        };
     }
     if let [part] = &mut parts[..]
         && let Some(content) = part.content.take()
@@ -186,8 +231,24 @@ enum Entry<'a> {
     },
 }
 
-async fn document(parts: Vec<Part<'_>>) -> Result<Response, Problem> {
-    let (mut document, mut room) = (BTreeMap::new(), MAX_DOCUMENT);
+/// No link leads to a call's stdout, so its document has all of it, within the limits on bodies.
+async fn long_document(
+    gateway: &Gateway,
+    parts: Vec<Part<'_>>,
+    bytes: u64,
+) -> Result<Response, Problem> {
+    if bytes > gateway.args.max_body.0 {
+        let fault = format!("stdout, of {}, is too long for a document", Size(bytes));
+        let detail = format!("{fault} (--max-body): ask for it raw, or by reference");
+        return Err(Problem::new(StatusCode::NOT_ACCEPTABLE, detail));
+    }
+    let memory = gateway.memory.try_acquire_many(bytes as u32);
+    let _memory = memory.map_err(|_| Problem::unavailable("too many large results at once"))?;
+    document(parts, bytes).await
+}
+
+async fn document(parts: Vec<Part<'_>>, mut room: u64) -> Result<Response, Problem> {
+    let mut document = BTreeMap::new();
     for part in parts {
         let value = match part.content.filter(|content| content.bytes <= room) {
             None => Entry::Made(json!({"href": part.href, "type": part.output.media_type})),
