@@ -59,6 +59,8 @@ enum Command {
     Top(cluster::top::Args),
     /// List the nodes and their load
     Nodes(cluster::nodes::Args),
+    /// List the workers, busy and idle
+    Workers(cluster::workers::Args),
     /// Follow what happens to nodes and jobs
     Events(cluster::events::Args),
     /// List what has been learned about each kind of job
@@ -148,6 +150,7 @@ async fn dispatch(
         Command::Cap(args) => cluster::cap::run(connect, args).await?,
         Command::Cancel(args) => return jobs::cancel::run(connect, args).await,
         Command::Nodes(args) => cluster::nodes::run(connect, args).await?,
+        Command::Workers(args) => cluster::workers::run(connect, args).await?,
         Command::Events(args) => cluster::events::run(connect, args).await?,
         Command::Kinds(args) => cluster::kinds::run(connect, args).await?,
         Command::Drain(args) => cluster::drain::run(connect, args).await?,

@@ -76,7 +76,7 @@ pub(crate) fn fit(lines: &str) -> String {
     lines.join("\n")
 }
 
-/// Rows in columns, which no cell's text can move.
+/// Rows in columns, which no cell's text can move. A column that is all blank takes no room.
 pub(crate) fn table<const N: usize>(
     headings: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
@@ -89,6 +89,7 @@ pub(crate) fn table<const N: usize>(
         let cells = row
             .iter()
             .zip(widths)
+            .filter(|(_, width)| *width > 0)
             .map(|(c, w)| c.clone() + &" ".repeat(w - c.width() + 2));
         cells.collect::<String>().trim_end().to_owned()
     });

@@ -6,3 +6,4 @@ pub(crate) mod events;
 pub(crate) mod kinds;
 pub(crate) mod nodes;
 pub(crate) mod top;
+pub(crate) mod workers;

@@ -3,11 +3,13 @@
 use plimsoll_bus::Settings;
 use plimsoll_protocol::api::Nodes;
 
+use super::workers::Column;
 use crate::{connect, show};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Each figure is what is measured to be in use, out of what the node offers.
+Each figure is what is measured to be in use, out of what the node offers. WORKERS, if there \
+are any, is the busy ones out of all.
 
 Examples:
   plimsoll nodes
@@ -34,18 +36,29 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<()> {
         show::remark("there are no nodes: start one with `plimsoll agent`");
         return Ok(());
     }
+    let workers = Column::of(&nodes);
     let rows = nodes.into_iter().map(|node| {
         let labels = node.labels.iter().map(|(k, v)| format!("{k}={v}"));
         [
             node.name.to_string(),
             node.state.to_string(),
             node.jobs.to_string(),
+            workers.cell(&node),
             format!("{:.1} / {:.1}", node.cpus.used, node.cpus.total),
             format!("{} / {}", node.memory.used, node.memory.total),
             format!("{} / {}", node.disk.used, node.disk.total),
             labels.collect::<Vec<_>>().join(" "),
         ]
     });
-    let headings = ["NODE", "STATE", "JOBS", "CPUS", "MEMORY", "DISK", "LABELS"];
+    let headings = [
+        "NODE",
+        "STATE",
+        "JOBS",
+        workers.heading(),
+        "CPUS",
+        "MEMORY",
+        "DISK",
+        "LABELS",
+    ];
     Ok(show::line(show::table(headings, rows))?)
 }

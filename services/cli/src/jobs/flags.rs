@@ -34,6 +34,12 @@ pub(super) struct JobFlags {
     /// Higher goes first [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     priority: Option<i32>,
+    /// Someone is waiting: ordinary jobs give way to it
+    #[arg(long)]
+    urgent: bool,
+    /// The command is a worker, which stays for the next job
+    #[arg(long)]
+    pub warm: bool,
     /// Set a variable, or with a name alone pass on yours; repeatable
     #[arg(long, short, value_name = "NAME[=VALUE]", value_parser = variable)]
     env: Vec<(String, String)>,
@@ -92,6 +98,15 @@ impl JobFlags {
         self.env.iter().any(|(_, value)| value == "{}") || self.files.carry_the_item()
     }
 
+    /// A warm job's input: `--stdin` with `item` in the place of `{}`, or by default the item.
+    pub(super) fn warm_stdin(&self, item: &str) -> Data {
+        Data(match &self.stdin {
+            Some(template) => template.replace("{}", item).into(),
+            None if self.has_stdin() => Vec::new(),
+            None => item.into(),
+        })
+    }
+
     /// A job with every field but those that may be templates. It has not been validated.
     pub(super) fn job(&self, command: Command) -> anyhow::Result<JobSpec> {
         let mut job = JobSpec::new(command);
@@ -102,6 +117,8 @@ impl JobFlags {
         job.needs.disk = self.disk;
         job.requires.extend(self.requires.clone());
         job.priority = self.priority.unwrap_or_default();
+        job.urgent = self.urgent.then_some(true);
+        job.warm = self.warm;
         job.cwd.clone_from(&self.cwd);
         if self.here {
             let here = env::current_dir().context("--here cannot tell the current folder")?;
@@ -171,7 +188,7 @@ mod tests {
         let line = "x --id a --kind k --size 3 --cpus 0.5 --memory 1KiB --disk 2kB --requires g=1 \
                     --priority -2 -e A=b=c --cwd /w --stdin hi --timeout 1m --deadline 90 \
                     --retries 1 --max-losses 0 --exclusive=false --meta [1] \
-                    --batch b --work w --after x,y --after z --after-batch c";
+                    --batch b --work w --after x,y --after z --after-batch c --warm --urgent";
         let parser = JobFlags::augment_args(clap::Command::new("x"));
         let flags = JobFlags::from_arg_matches(&parser.get_matches_from(line.split_whitespace()));
         let job = flags.unwrap().single(&["true".into()]).unwrap();
@@ -181,6 +198,7 @@ mod tests {
             "env": {"A": "b=c"}, "cwd": "/w", "stdin": "hi", "timeout": 60.0, "deadline": 90.0,
             "retries": 1, "max_losses": 0, "exclusive": false, "meta": [1],
             "batch": "b", "work": "w", "after": ["x", "y", "z"], "after_batch": "c",
+            "warm": true, "urgent": true,
         });
         assert_eq!(json!(job), expected);
     }

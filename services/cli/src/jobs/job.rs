@@ -56,6 +56,14 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<()> {
         field(&format!("attempt {}", record.attempt), &attempt(record))?;
     }
     if let JobState::Finished(done) = &job.state {
+        // A call came by no stream.
+        let is_call = done.seq == 0;
+        if is_call {
+            field(
+                "call",
+                "its caller waited for it, and only this outcome is kept",
+            )?;
+        }
         if let Some(attempt) = done.attempt.filter(|attempt| *attempt < done.attempts) {
             field(
                 "result",
@@ -76,8 +84,8 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<()> {
         for file in &done.outputs {
             field("output", &format!("{} ({})", file.name, file.bytes))?;
         }
-        output("stdout", &done.stdout)?;
-        output("stderr", &done.stderr)?;
+        output("stdout", &done.stdout, !is_call)?;
+        output("stderr", &done.stderr, !is_call)?;
     }
     Ok(())
 }
@@ -100,18 +108,19 @@ fn field(name: &str, value: &str) -> io::Result<()> {
     show::line(format_args!("{name:10} {}", show::plain(value)))
 }
 
-fn output(mut name: &str, output: &Output) -> io::Result<()> {
+fn output(mut name: &str, output: &Output, has_log: bool) -> io::Result<()> {
     let size = Size(output.bytes);
+    let (instead, more) = match has_log {
+        true => ("`plimsoll logs`", "; `plimsoll logs` has more"),
+        false => ("--json", ""),
+    };
     let Some(text) = output.text() else {
-        return field(
-            name,
-            &format!("{size} that is not text: use `plimsoll logs`"),
-        );
+        return field(name, &format!("{size} that is not text: use {instead}"));
     };
     if output.truncated {
         field(
             std::mem::take(&mut name),
-            &format!("(the start and the end of {size}; `plimsoll logs` has more)"),
+            &format!("(the start and the end of {size}{more})"),
         )?;
     }
     let mut lines = text.lines();

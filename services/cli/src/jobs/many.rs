@@ -73,18 +73,20 @@ impl FromStr for Array {
 
 /// One job for each number.
 pub(super) fn array(flags: &JobFlags, words: &[String], array: &Array) -> anyhow::Result<List> {
-    let template = flags.job(Command::argv(words))?;
+    let template = template(flags, words)?;
     let job = |number: &u64| fill(&template, flags, words, &number.to_string());
     checked("number", array.0.iter().map(|n| (*n as usize, job(n)))).collect()
 }
 
-/// One job for each line. If no `{}` passes the line to the job, it becomes the last argument.
+/// One job for each line. If no `{}` passes the line to the job, it becomes the last argument,
+/// or for a warm job its stdin.
 pub(super) fn each_line(flags: &JobFlags, words: &[String], text: &str) -> anyhow::Result<List> {
     let mut words = words.to_vec();
-    if !words.iter().any(|word| word.contains("{}")) && !flags.carry_the_item() {
+    if !flags.warm && !words.iter().any(|word| word.contains("{}")) && !flags.carry_the_item() {
         words.push("{}".into());
     }
-    let (template, in_script) = (flags.job(Command::argv(&words))?, fills_a_script(&words));
+    let template = template(flags, &words)?;
+    let in_script = !flags.warm && fills_a_script(&words);
     let job = |line: &str| {
         let harmless = |c: char| c.is_alphanumeric() || "-_./:=,+@% ".contains(c);
         ensure!(
@@ -95,6 +97,26 @@ pub(super) fn each_line(flags: &JobFlags, words: &[String], text: &str) -> anyho
         fill(&template, flags, &words, line)
     };
     checked("line", input::lines(text).map(|(n, line)| (n, job(line)))).collect()
+}
+
+/// What the jobs of a list share.
+fn template(flags: &JobFlags, words: &[String]) -> anyhow::Result<JobSpec> {
+    let job = flags.job(Command::argv(words))?;
+    // In a worker's code, `{}` is its own. Alone, in a path or as an option's value, it is meant for us.
+    let is_plain = |c: char| c.is_alphanumeric() || "-_./=".contains(c);
+    let is_place =
+        |word: &&String| word.contains("{}") && word.replace("{}", "").chars().all(is_plain);
+    let mut places = words
+        .iter()
+        .filter(is_place)
+        .chain(job.env.values().filter(|v| *v == "{}"));
+    if let Some(word) = places.next().filter(|_| job.warm) {
+        bail!(
+            "{word:?} in the command or in --env would give each job a worker of its own: \
+             with --warm, the line or number is the job's stdin. For an empty object, write {{ }}"
+        );
+    }
+    Ok(job)
 }
 
 /// Whether a `{}` is inside the script of something like `sh -c`.
@@ -115,11 +137,13 @@ fn fill(
     item: &str,
 ) -> anyhow::Result<JobSpec> {
     let mut job = template.clone();
-    job.command = Command::argv(words.iter().map(|word| word.replace("{}", item)));
-    job.env
-        .values_mut()
-        .filter(|value| *value == "{}")
-        .for_each(|value| *value = item.into());
+    if job.warm {
+        job.stdin = flags.warm_stdin(item);
+    } else {
+        job.command = Command::argv(words.iter().map(|word| word.replace("{}", item)));
+        let places = job.env.values_mut().filter(|value| *value == "{}");
+        places.for_each(|value| *value = item.into());
+    }
     flags.name(&mut job, item)?;
     Ok(job)
 }

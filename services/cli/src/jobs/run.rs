@@ -34,13 +34,14 @@ const SHORT: Duration = Duration::from_millis(50);
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 The exit code is the job's own, or 128 plus the signal that ended it, 124 for a timeout, 127 if it \
-could not start, or 125 for any other failure. Ctrl-C cancels the job. Its outputs are put in the \
-current folder.
+could not start, or 125 for any other failure, as when the job succeeded but some of its stdout has \
+expired. Ctrl-C cancels the job. Its outputs are put in the current folder.
 
 Examples:
   plimsoll run -- factor 91
   sort names.txt | plimsoll run -- uniq -c
   plimsoll run --input a.wav --output a.mp3 -- lame a.wav
+  plimsoll run --warm --stdin hello -- python3 /opt/worker.py
   plimsoll run --here --timeout 10m -- sh -c 'make && make check'")]
 pub(crate) struct Args {
     /// The program and its arguments. No shell reads them

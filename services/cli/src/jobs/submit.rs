@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    io,
     path::{Path, PathBuf},
     pin::pin,
     process::ExitCode,
@@ -35,7 +36,11 @@ const QUIET: Duration = Duration::from_secs(3);
 #[command(after_help = "\
 A FILE of `-` is stdin. If one job is at fault, none is submitted. Many jobs form a batch, whose name \
 is told on stderr. `{}` also stands for the line or number in --id, --work, --after, --input, --output and \
---env NAME={}.
+--env NAME={}. With --warm the command stays as it is, and the line or number is the job's stdin, or \
+takes the place of `{}` in --stdin.
+
+With --wait or --print it exits 1 unless every job succeeded, and with --print also if some stdout has \
+expired.
 
 Examples:
   plimsoll submit -- factor 91
@@ -44,6 +49,7 @@ Examples:
   plimsoll submit --after-batch sims -- report
   ls *.csv | plimsoll submit --here --each-line - -- gzip --keep {}
   ls *.csv | plimsoll submit --each-line - --input {} --output {}.gz -- gzip {}
+  plimsoll submit --warm --each-line words.txt --print -- python3 /opt/worker.py
   plimsoll submit --file jobs.jsonl --retries 2 > ids.txt")]
 pub(crate) struct Args {
     /// The program and its arguments. No shell reads them
@@ -100,6 +106,11 @@ impl Args {
         if let Some(path) = &self.file {
             read(path, &|text| many::file(flags, text))
         } else if let Some(path) = &self.commands {
+            ensure!(
+                !flags.warm,
+                "--commands with --warm would give each line a worker of its own: \
+                 use --each-line FILE -- WORKER, which has the line as its stdin"
+            );
             read(path, &|text| {
                 let jobs = many::commands(flags, self.shell.as_deref(), &text)?;
                 let mut found = Bashisms::default();
@@ -131,11 +142,16 @@ impl Args {
     fn warnings(&self, jobs: &List) -> impl Iterator<Item = String> {
         let is_template = self.array.is_some() || self.each_line.is_some();
         let mut jobs = jobs.iter();
-        let alike = self.array.is_some() && jobs.len() > 1 && jobs.next() == jobs.next_back();
+        let (may_lack_item, advice) = match self.job.warm {
+            true => (is_template && self.job.has_stdin(), "in --stdin"),
+            false => (self.array.is_some(), "where the number should go"),
+        };
+        let first = jobs.next().filter(|_| may_lack_item && jobs.len() > 0);
+        let alike = first.is_some_and(|first| jobs.all(|job| job == first));
         let warnings = [
             warnings::flag_for_the_job(&self.command),
-            warnings::unknown_replacement(&self.command).filter(|_| is_template),
-            alike.then(|| "these jobs are all alike: write {} where the number should go".into()),
+            warnings::unknown_replacement(&self.command).filter(|_| is_template && !self.job.warm),
+            alike.then(|| format!("these jobs are all alike: write {{}} {advice}")),
         ];
         warnings.into_iter().flatten()
     }
@@ -154,7 +170,7 @@ struct Survey {
 
 impl Survey {
     fn of(jobs: &List) -> Self {
-        let mut survey = Self::default();
+        let (mut survey, mut worker) = (Self::default(), None);
         for (number, job) in (1..).zip(jobs.iter()) {
             if serde_json::to_vec(&job).is_ok_and(|json| json.len() > MAX_JOB_BYTES) {
                 survey.too_large.get_or_insert(number);
@@ -162,7 +178,11 @@ impl Survey {
             survey.needs_batch |= job.batch.is_none();
             survey.dependencies.add(&job);
             survey.files.add(&job);
-            survey.bashisms.add(number, &job);
+            // Warm jobs share their command, which may be a long script.
+            if worker.as_ref() != Some(&job.command) {
+                survey.bashisms.add(number, &job);
+                worker = job.warm.then_some(job.command);
+            }
         }
         survey
     }
@@ -205,6 +225,23 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
     send(&client, ready, &args.following).await
 }
 
+/// The lines that name accepted jobs. Those that come together are printed in one write.
+#[derive(Default)]
+struct Ids {
+    unprinted: Vec<String>,
+    /// Kept for the end: `| head` must not decide how many jobs are submitted.
+    failure: Option<io::Error>,
+}
+
+impl Ids {
+    fn print(&mut self) {
+        if self.failure.is_none() && !self.unprinted.is_empty() {
+            self.failure = show::line(self.unprinted.join("\n")).err();
+        }
+        self.unprinted.clear();
+    }
+}
+
 pub(super) async fn send(
     client: &Client,
     jobs: impl ExactSizeIterator<Item = JobSpec> + Send,
@@ -222,11 +259,11 @@ pub(super) async fn send(
     let jobs = jobs.inspect(move |job| _ = sender.send(Work::of(job)));
     let mut stop = pin!(signals::stop()?);
     let mut submissions = client.submit_all(jobs);
-    let (mut accepted, mut failure, mut signal, mut printed) = (0, None, None, Ok(()));
+    let (mut accepted, mut failure, mut signal, mut ids) = (0, None, None, Ids::default());
     let (mut quiet, mut accepted_before, mut explained) = (pin!(sleep(QUIET)), 0, false);
     loop {
         let outcome = tokio::select! {
-            outcome = submissions.next() => outcome,
+            biased;
             never = repeats.hear() => match never {},
             // The ids of the jobs that are already on their way must still be printed.
             number = &mut stop, if signal.is_none() => {
@@ -243,19 +280,23 @@ pub(super) async fn send(
                 quiet.as_mut().reset(Instant::now() + QUIET);
                 continue;
             }
+            outcome = submissions.next() => outcome,
+            () = async {}, if !ids.unprinted.is_empty() => {
+                ids.print();
+                continue;
+            }
         };
         match outcome.zip(unanswered.try_recv().ok()) {
             None => break,
             Some((Err(error), _)) => failure = failure.or(Some((accepted + 1, error))),
             Some((Ok(id), work)) => {
                 accepted += 1;
-                // `| head` must not decide how many jobs are submitted.
-                printed = printed.and_then(|()| match (json, wait) {
-                    _ if print => Ok(()),
-                    (false, _) => show::line(&id),
-                    (true, false) => show::json(&json!({"id": id})),
-                    (true, true) => Ok(()),
-                });
+                match (json, wait) {
+                    _ if print => {}
+                    (false, _) => ids.unprinted.push(id.to_string()),
+                    (true, false) => ids.unprinted.push(json!({"id": id}).to_string()),
+                    (true, true) => {}
+                }
                 order.iter_mut().for_each(|order| order.push(id.clone()));
                 repeats.sent(&id, work);
                 if let Some(waiter) = &mut waiter {
@@ -266,6 +307,7 @@ pub(super) async fn send(
         }
     }
     drop(submissions);
+    ids.print();
     let tally = format!("{accepted} of {total} jobs were submitted");
     if let Some((number, error)) = failure {
         ensure!(total > 1, error);
@@ -275,7 +317,7 @@ pub(super) async fn send(
         show::remark(format!("interrupted: {tally}"));
         return Ok(ExitCode::from(128 + signal));
     }
-    printed?;
+    ids.failure.map_or(Ok(()), Err)?;
     let Some(waiter) = waiter else {
         return repeats.check(client).await.map(|()| ExitCode::SUCCESS);
     };

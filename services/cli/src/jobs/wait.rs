@@ -29,7 +29,8 @@ const QUIET: Duration = Duration::from_secs(5);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Exits 1 unless every job succeeded. Ctrl-C leaves the jobs running.
+Exits 1 unless every job succeeded, and with --print also if some stdout has expired. Ctrl-C \
+leaves the jobs running.
 
 Examples:
   plimsoll wait j41 j42
@@ -155,7 +156,12 @@ pub(super) async fn follow(
         progress.ended(complaint);
         if let Ok(JobState::Finished(done)) = reply.as_ref().map(|job| &job.state) {
             discarded += done.discarded_files;
-            batch = batch.or_else(|| done.job.as_ref()?.batch.clone());
+            if batch.is_none() && (done.job.is_some() || done.spec.is_some()) {
+                batch = done
+                    .batch
+                    .clone()
+                    .or_else(|| done.job.as_ref()?.batch.clone());
+            }
         }
         tokio::select! {
             printed = results.ended(id, reply.ok(), &progress) => printed?,
@@ -194,14 +200,16 @@ fn give_up(progress: Progress, signal: u8) -> ExitCode {
     ExitCode::from(128 + signal)
 }
 
-/// Tells which of many inputs it was.
+/// Tells which of many inputs it was: by its command, or since warm jobs share that, by its stdin.
 fn command(job: &Job) -> String {
     match &job.state {
         JobState::Finished(done) if done.batch.is_some() => {
-            format!(
-                " [{}]",
-                show::plain(done.command.as_deref().unwrap_or_default())
-            )
+            let warm = done.spec.as_ref().filter(|spec| spec["warm"] == true);
+            let text = match warm.and_then(|spec| spec["stdin"].as_str()) {
+                Some(stdin) => &show::cut(stdin, ERROR_LINE_CHARS),
+                None => done.command.as_deref().unwrap_or_default(),
+            };
+            format!(" [{}]", show::plain(text))
         }
         _ => String::new(),
     }

@@ -8,7 +8,10 @@ use plimsoll_protocol::{
 };
 
 use super::Snapshot;
-use crate::{cluster::events, show};
+use crate::{
+    cluster::{events, workers::Column},
+    show,
+};
 
 /// From this width on there is room for bars, and from the next for sizes beside them.
 const BARS_FROM: usize = 72;
@@ -134,11 +137,13 @@ fn nodes(snapshot: &Snapshot, width: usize) -> Vec<Line> {
     let space = |c: Capacity<Size>| gauge(c.used.0 as f64, c.total.0 as f64, c.total.to_string());
     let mut nodes: Vec<&Node> = snapshot.nodes.iter().collect();
     nodes.sort_by_key(|node| node.state == NodeState::Ready);
+    let workers = Column::of(&snapshot.nodes);
     let rows = nodes.iter().map(|node| {
         [
             show::cut(node.name.as_str(), width / 5),
             node.state.to_string(),
             node.jobs.to_string(),
+            workers.cell(node),
             gauge(
                 node.cpus.used,
                 node.cpus.total,
@@ -148,7 +153,16 @@ fn nodes(snapshot: &Snapshot, width: usize) -> Vec<Line> {
             space(node.disk),
         ]
     });
-    let table = show::table(["NODE", "STATE", "JOBS", "CPU", "MEM", "DISK"], rows);
+    let headings = [
+        "NODE",
+        "STATE",
+        "JOBS",
+        workers.heading(),
+        "CPU",
+        "MEM",
+        "DISK",
+    ];
+    let table = show::table(headings, rows);
     section(
         &table,
         nodes.iter().map(|node| node.state != NodeState::Ready),
