@@ -70,10 +70,10 @@ pub async fn drive(
         while let Some(action) = agent.poll(now) {
             match action {
                 Action::Host(command) => {
-                    if let Command::Signal(attempt, signal @ (Signal::Freeze | Signal::Thaw)) =
-                        command
+                    if let Command::Signal(attempt, Signal::Freeze) = command
+                        && agent.is_protecting()
                     {
-                        info!(%attempt, ?signal, "protecting the node");
+                        info!(%attempt, "frozen, to protect the node");
                     }
                     host.send(command);
                 }

@@ -118,6 +118,7 @@ pub async fn run(
         env: job_environment(&name, user.as_ref()),
         user: user.clone(),
         kept_output: bus.fit(warden::KEPT_OUTPUT),
+        open_files: warden::raise_open_files(),
     };
     let warden = Supervisor::start(setup, folder.lock).map_err(Error::Warden)?;
     let mut host = Courier::new(warden, bus.clone(), name.clone(), user);

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use async_nats::{Message, subject::ToSubject};
+use async_nats::{Message, Subject, subject::ToSubject};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use plimsoll_client::internal::Connection;
@@ -77,6 +77,11 @@ impl Bus {
     /// NATS lets a requester name any reply subject, so Plimsoll's own subjects are refused: the
     /// answer would be published there with a service's permissions.
     pub fn reply(&self, request: &Message, payload: impl Into<Bytes>) -> bool {
+        (request.reply.clone()).is_some_and(|inbox| self.reply_to(inbox, payload))
+    }
+
+    /// As [`Bus::reply`], given the request's reply subject.
+    pub fn reply_to(&self, inbox: Subject, payload: impl Into<Bytes>) -> bool {
         let (mut payload, most) = (payload.into(), self.client().max_payload());
         if payload.len() > most {
             let bytes = payload.len();
@@ -85,8 +90,7 @@ impl Bus {
             let error = ApiError::new(ErrorCode::BadRequest, cause);
             payload = json!({ "error": error }).to_string().into();
         }
-        let inbox = request.reply.as_ref().filter(|to| !is_reserved(to));
-        inbox.is_some_and(|inbox| self.publish_lossy(inbox.clone(), payload))
+        !is_reserved(&inbox) && self.publish_lossy(inbox, payload)
     }
 }
 

@@ -9,6 +9,8 @@ pub struct Consumer {
     /// Seconds since it started.
     pub age: f64,
     pub amount: f64,
+    /// An urgent attempt counts as older than any ordinary one.
+    pub urgent: bool,
 }
 
 /// A job has a real share if it uses at least this fraction of what the largest job uses. Stopping
@@ -19,12 +21,32 @@ const REAL_SHARE: f64 = 0.1;
 ///
 /// The oldest with a real share is always spared, so that the node makes progress.
 pub fn victims(consumers: &[Consumer], excess: f64) -> Vec<AttemptId> {
+    let mut candidates = youngest_first(consumers);
+    candidates.pop();
+    enough_of(candidates, excess)
+}
+
+/// As [`victims`], to make room for another job: none is spared, and none goes unless that is enough.
+pub fn victims_for_room(consumers: &[Consumer], excess: f64) -> Vec<AttemptId> {
+    let candidates = youngest_first(consumers);
+    match candidates.iter().map(|c| c.amount).sum::<f64>() >= excess {
+        true => enough_of(candidates, excess),
+        false => Vec::new(),
+    }
+}
+
+fn youngest_first(consumers: &[Consumer]) -> Vec<&Consumer> {
     let largest = consumers.iter().map(|c| c.amount).fold(0.0, f64::max);
     let real = |c: &&Consumer| c.amount > 0.0 && c.amount >= REAL_SHARE * largest;
     let mut candidates: Vec<&Consumer> = consumers.iter().filter(real).collect();
-    candidates.sort_by(|a, b| a.age.total_cmp(&b.age).then(b.attempt.cmp(&a.attempt)));
-    candidates.pop();
+    candidates.sort_by(|a, b| {
+        let by_age = a.age.total_cmp(&b.age).then(b.attempt.cmp(&a.attempt));
+        a.urgent.cmp(&b.urgent).then(by_age)
+    });
+    candidates
+}
 
+fn enough_of(candidates: Vec<&Consumer>, excess: f64) -> Vec<AttemptId> {
     let mut surplus = -excess;
     let mut chosen = Vec::new();
     for consumer in candidates {
@@ -56,6 +78,7 @@ mod tests {
             attempt: AttemptId(n, 1),
             age: n as f64,
             amount,
+            urgent: false,
         };
         let consumers: Vec<_> = (0..).zip(amounts).map(consumer).collect();
         let jobs: Vec<_> = victims(&consumers, excess)
@@ -76,6 +99,20 @@ mod tests {
     fn passes_over_jobs_that_would_free_nothing() {
         check(&[1.0, 1.0, 100.0, 100.0], 50.0, &[2]);
         check(&[20.0, 100.0, 100.0], 50.0, &[1]);
+    }
+
+    #[test]
+    fn an_urgent_job_outlasts_older_ones_and_room_for_it_spares_nobody() {
+        let consumer = |n: u64, urgent| Consumer {
+            attempt: AttemptId(n, 1),
+            age: n as f64,
+            amount: 100.0,
+            urgent,
+        };
+        let (urgent, old) = (consumer(1, true), consumer(2, false));
+        assert_eq!(victims(&[urgent, old], 50.0), [old.attempt]);
+        assert_eq!(victims_for_room(&[old], 50.0), [old.attempt]);
+        assert_eq!(victims_for_room(&[old], 150.0), []);
     }
 
     #[test]

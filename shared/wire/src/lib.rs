@@ -12,16 +12,19 @@ mod load;
 mod resources;
 mod roster;
 pub mod subjects;
+mod workers;
 
-pub use eviction::{Consumer, victims};
+pub use eviction::{Consumer, victims, victims_for_room};
 pub use levels::{FIRST_LEVEL, LEVEL, Levels, WARM_LEVEL, attach_job};
 pub use link::{
-    Assignment, AttemptId, Cause, ClassId, Ended, Epoch, Estimate, FromNode, InventoryItem, Launch,
-    LeaseGrant, Measured, Order, Report, ReturnReason, Seq, Session, StopReason, ToNode,
+    Assignment, AttemptId, Cause, ClassId, Ended, Epoch, Estimate, FIRST_CALL, FromNode,
+    InventoryItem, Launch, LeaseGrant, Measured, Order, Report, ReturnReason, Seq, Session,
+    StopReason, ToNode, is_call,
 };
 pub use load::{AttemptUse, Gauge, Heartbeat, Load, NameTaken, Offer};
 pub use resources::{Resources, Watermarks};
 pub use roster::{Member, Roster, RosterCursor, RosterRequest};
+pub use workers::{MAX_POOLS, MAX_WORKERS, PoolId, PoolUse, Warm, WorkerEnd, WorkerUse};
 
 /// The `v` of every message here.
 pub const WIRE_VERSION: u32 = 1;

@@ -9,12 +9,20 @@ use plimsoll_protocol::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AttemptUse, FIRST_LEVEL, Gauge, Resources, bounded,
+    AttemptUse, FIRST_LEVEL, Gauge, PoolId, PoolUse, Resources, WARM_LEVEL, Warm, WorkerEnd,
+    bounded,
     depot::{KeptFile, MAX_LOG_BYTES},
 };
 
 /// A job's sequence in the jobs stream. Unlike its id, this is never used again.
 pub type Seq = u64;
+
+/// Calls are in no stream. They are numbered from here on, far beyond any that a stream reaches.
+pub const FIRST_CALL: Seq = 1 << 62;
+
+pub fn is_call(seq: Seq) -> bool {
+    seq >= FIRST_CALL
+}
 
 /// One leader's term. A later leader's is higher.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -29,6 +37,11 @@ pub struct AttemptId(pub Seq, pub u32);
 impl AttemptId {
     pub fn job(self) -> Seq {
         self.0
+    }
+
+    /// A node reports a call's end once and keeps nothing, since its caller can ask again.
+    pub fn is_call(self) -> bool {
+        is_call(self.0)
     }
 }
 
@@ -75,6 +88,9 @@ pub struct FromNode {
     /// The node's clock, when it asks for a [`LeaseGrant`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lease_asked: Option<Moment>,
+    /// All its workers: when one has come or gone, and now and then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pools: Option<Vec<PoolUse>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -90,6 +106,8 @@ pub enum Order {
     Recall(AttemptId),
     /// The attempt's end is durable, or of no interest: drop its result.
     Release(AttemptId),
+    /// For a while, so many of a pool's workers do not expire, and are the last to make room.
+    Keep(PoolId, u32),
 }
 
 impl Order {
@@ -98,6 +116,7 @@ impl Order {
     pub fn level(&self) -> u32 {
         match self {
             Self::Sync | Self::Start(_) | Self::Recall(_) | Self::Release(_) => FIRST_LEVEL,
+            Self::Keep(..) => WARM_LEVEL,
             Self::Stop(_, reason) => match reason {
                 StopReason::Cancelled
                 | StopReason::Deadline
@@ -141,6 +160,20 @@ pub struct Estimate {
     pub memory_spread: u64,
     #[serde(deserialize_with = "bounded::bytes")]
     pub disk_spread: u64,
+    /// The part of the mean memory that no measurement stands behind.
+    #[serde(default, deserialize_with = "bounded::bytes")]
+    #[serde(skip_serializing_if = "is_zero")]
+    pub guessed: u64,
+}
+
+impl Estimate {
+    /// The mean, without what is only guessed.
+    pub fn known(&self) -> Resources {
+        Resources {
+            memory: self.mean.memory.saturating_sub(self.guessed),
+            ..self.mean
+        }
+    }
 }
 
 /// The fields of a job that its node acts on.
@@ -172,11 +205,15 @@ pub struct Launch {
     pub cpus: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory: Option<Size>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warm: Option<Warm>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub urgent: bool,
 }
 
 impl Launch {
     /// `max_log_bytes` is the cluster's limit on each of the job's two outputs.
-    pub fn of(job: &JobSpec, max_log_bytes: u64) -> Self {
+    pub fn of(job: &JobSpec, warm: Option<Warm>, max_log_bytes: u64) -> Self {
         Self {
             command: job.command.clone(),
             env: job.env.clone(),
@@ -190,6 +227,8 @@ impl Launch {
             exclusive: job.is_exclusive(),
             cpus: job.needs.cpus.filter(|cpus| *cpus > 0.0),
             memory: job.needs.memory.filter(|size| size.0 > 0),
+            warm,
+            urgent: job.urgent == Some(true),
         }
     }
 
@@ -273,14 +312,16 @@ pub struct Ended {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outputs: Vec<KeptFile>,
     pub measured: Measured,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub discarded_files: u64,
     #[serde(default, skip_serializing_if = "is_zero")]
     pub killed_leftovers: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worker: Option<WorkerEnd>,
 }
 
-fn is_zero(count: &u64) -> bool {
-    *count == 0
+fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
+    *number == T::default()
 }
 
 fn is_silent(output: &Output) -> bool {
@@ -334,4 +375,8 @@ pub struct Measured {
     pub peak_memory: u64,
     #[serde(deserialize_with = "bounded::bytes")]
     pub peak_disk: u64,
+    /// For a warm job: how long its worker had taken to get ready.
+    #[serde(default, deserialize_with = "bounded::amount")]
+    #[serde(skip_serializing_if = "is_zero")]
+    pub start_seconds: f64,
 }

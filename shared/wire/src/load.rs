@@ -1,6 +1,9 @@
 //! What a node tells the monitor: that it lives, what it offers, and what is in use.
 
-use plimsoll_protocol::{Incarnation, Labels, Resource, api::Trouble};
+use plimsoll_protocol::{
+    Incarnation, Labels, Resource,
+    api::{NodeWorkers, Trouble},
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{AttemptId, Resources, Watermarks, bounded};
@@ -52,7 +55,7 @@ pub struct Gauge {
     /// Rises with each gauge of an incarnation. Of two, the higher is the fresher.
     pub serial: u64,
     pub total: Resources,
-    /// Measured, `foreign` included.
+    /// Measured, `foreign` included. Workers that have no job are left out, as a cache is.
     pub used: Resources,
     /// The part of `total` that is used by processes other than Plimsoll's jobs.
     pub foreign: Resources,
@@ -108,4 +111,6 @@ pub struct Load {
     /// Every attempt that the node has: waiting, running, or ended and not yet released.
     #[serde(rename = "held")]
     pub attempts: Vec<AttemptId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workers: Option<NodeWorkers>,
 }

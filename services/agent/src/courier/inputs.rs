@@ -20,6 +20,7 @@ use super::{
     line::{Line, Refusal},
 };
 use crate::{
+    folder::PASSABLE,
     logic::{End, Exit},
     user::User,
     warden::Places,
@@ -64,10 +65,13 @@ pub(super) async fn fetch(
     let mut current = "the folder".to_owned();
     let mut made = vec![folder.clone()];
     let filled = async {
-        let path = folder.clone();
+        let (path, is_warm) = (folder.clone(), launch.warm.is_some());
         blocking(move || {
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
-            DirBuilder::new().mode(0o700).create(path)
+            // A worker comes to this folder by its path, whatever the agent's umask.
+            let passable = |above| fs::set_permissions(above, fs::Permissions::from_mode(PASSABLE));
+            path.parent().filter(|_| is_warm).map_or(Ok(()), passable)?;
+            DirBuilder::new().mode(0o700).create(&path)
         })
         .await?;
         for (name, source) in &launch.inputs {

@@ -2,13 +2,15 @@
 //!
 //! It stands between the logic and the warden. It delays a start until the inputs are there,
 //! and an exit until the outputs are stored, so the logic knows nothing of either. An attempt with
-//! no files and no more than a moment's output passes straight through.
+//! no files and no more than a moment's output passes straight through. A warm one goes to its
+//! worker in place of the warden.
 
 mod folder;
 mod inputs;
 mod line;
 mod log;
 mod outputs;
+mod workers;
 
 use std::{collections::HashMap, fs, sync::Arc, time::Duration};
 
@@ -20,10 +22,15 @@ use tokio::{
     task::JoinSet,
 };
 
-use self::{folder::Folder, line::Line, log::Log};
+use self::{
+    folder::Folder,
+    line::Line,
+    log::Log,
+    workers::{News, Workers},
+};
 use crate::{
     Error, Host,
-    logic::{Command, End, Event, Exit, Signal},
+    logic::{Command, End, Event, Exit, Signal, WorkerId},
     user::User,
     warden::{self, Notice, Places, Supervisor},
 };
@@ -34,6 +41,7 @@ const FAILED_OUTPUT_WAIT: Duration = Duration::from_millis(250);
 
 pub(crate) struct Courier {
     warden: Supervisor,
+    workers: Workers,
     notices: Vec<Notice>,
     line: Arc<Line>,
     user: Option<User>,
@@ -46,6 +54,8 @@ pub(crate) struct Courier {
 struct Load {
     /// Set if it has files.
     assignment: Option<Arc<Assignment>>,
+    /// Set if it is warm, too.
+    worker: Option<WorkerId>,
     fetching: bool,
     /// Stops the fetching of its inputs.
     stop: Option<oneshot::Sender<()>>,
@@ -75,6 +85,7 @@ fn stopped() -> Exit {
 impl Courier {
     pub(crate) fn new(warden: Supervisor, bus: Bus, node: NodeName, user: Option<User>) -> Self {
         Self {
+            workers: Workers::new(warden.setup()),
             warden,
             notices: Vec::new(),
             line: Arc::new(Line::new(bus, node)),
@@ -89,10 +100,11 @@ impl Courier {
         self.warden.close().await;
     }
 
-    fn fetch(&mut self, assignment: Arc<Assignment>) {
+    fn fetch(&mut self, assignment: Arc<Assignment>, worker: Option<WorkerId>) {
         let (id, (stop, stopping)) = (assignment.attempt, oneshot::channel());
         let load = Load {
             assignment: Some(assignment.clone()),
+            worker,
             fetching: true,
             stop: Some(stop),
             ..Load::default()
@@ -118,7 +130,14 @@ impl Courier {
             Done::Fetched(assignment) => match self.loads.get_mut(&assignment.attempt) {
                 Some(load) if load.stop.is_some() => {
                     load.fetching = false;
-                    self.warden.send(Command::Start(assignment));
+                    match load.worker {
+                        Some(worker) => {
+                            // So that the job's folder is measured.
+                            self.warden.send(Command::Serve(worker, assignment.clone()));
+                            self.workers.serve(worker, assignment);
+                        }
+                        None => self.warden.send(Command::Start(assignment)),
+                    }
                 }
                 _ => self.on_exit(assignment.attempt, stopped(), events),
             },
@@ -131,7 +150,8 @@ impl Courier {
 
     fn on_spooled(&mut self, attempt: AttemptId, lengths: [u64; 2]) {
         let load = self.loads.entry(attempt).or_default();
-        let spooled = Stream::BOTH.into_iter().zip(lengths);
+        // A call leaves no log.
+        let spooled = (Stream::BOTH.into_iter().zip(lengths)).filter(|_| !attempt.is_call());
         for (stream, length) in spooled.filter(|(_, length)| *length > 0) {
             let begin = || {
                 let log = Log {
@@ -171,6 +191,9 @@ impl Courier {
             if let Some(assignment) = assignment.as_ref().filter(|_| exit.end == End::ByItself) {
                 outputs::keep(&line, &folder, assignment, &mut exit).await;
             }
+            if id.is_call() && exit.stdout.truncated && exit.end == End::ByItself {
+                outputs::keep_stdout(&line, id, places.spool(id, Stream::Stdout), &mut exit).await;
+            }
             let tidy = move || {
                 if let Some(assignment) = assignment {
                     // Inputs and stored outputs do not count as discarded files.
@@ -188,6 +211,27 @@ impl Courier {
             };
             Done::Exited(id, blocking(tidy).await.into())
         });
+    }
+
+    fn on_notice(&mut self, notice: Notice, events: &mut Vec<Event>) {
+        match notice {
+            Notice::Spooled(id, lengths) => self.on_spooled(id, lengths),
+            Notice::Event(Event::Exited(id, exit)) => self.on_exit(id, exit, events),
+            Notice::Event(Event::Reset) => {
+                // The logic gives up every attempt, and the new warden removes their files.
+                (self.loads, self.transfers) = Default::default();
+                self.workers = Workers::new(self.warden.setup());
+                events.push(Event::Reset);
+            }
+            Notice::Event(event) => events.push(event),
+        }
+    }
+
+    fn on_news(&mut self, news: News, events: &mut Vec<Event>) {
+        match news {
+            News::Notice(notice) => self.on_notice(notice, events),
+            News::Condemned(id) => self.warden.send(Command::Signal(id.tree(), Signal::Kill)),
+        }
     }
 }
 
@@ -207,7 +251,15 @@ fn clear_beside(places: &Places, id: AttemptId) {
 impl Host for Courier {
     fn send(&mut self, command: Command) {
         match command {
-            Command::Start(assignment) if assignment.launch.has_files() => self.fetch(assignment),
+            Command::Start(job) if job.launch.has_files() => self.fetch(job, None),
+            Command::Start(process) if let Some(worker) = WorkerId::of(process.attempt) => {
+                if let Some(pipes) = self.workers.open(worker, &process) {
+                    self.warden.send_with(Command::Start(process), pipes);
+                }
+            }
+            Command::Serve(worker, job) if job.launch.has_files() => self.fetch(job, Some(worker)),
+            Command::Serve(worker, job) => self.workers.serve(worker, job),
+            Command::Dismiss(worker) => self.workers.dismiss(worker),
             Command::Signal(id, signal) => match self.loads.get_mut(&id) {
                 Some(load) if load.fetching => {
                     if matches!(signal, Signal::Terminate | Signal::Kill) {
@@ -225,6 +277,7 @@ impl Host for Courier {
             tokio::select! {
                 biased;
                 heard = self.warden.exchange(&mut self.notices) => heard?,
+                Some(news) = self.workers.news.recv() => self.on_news(news, events),
                 Some(done) = self.transfers.join_next() => {
                     self.on_done(done.expect("a transfer does not panic"), events);
                 }
@@ -232,17 +285,18 @@ impl Host for Courier {
             let mut notices = std::mem::take(&mut self.notices);
             for notice in notices.drain(..) {
                 match notice {
-                    Notice::Spooled(id, lengths) => self.on_spooled(id, lengths),
-                    Notice::Event(Event::Exited(id, exit)) => self.on_exit(id, exit, events),
-                    Notice::Event(Event::Reset) => {
-                        // The logic gives up every attempt, and the new warden removes their files.
-                        (self.loads, self.transfers) = Default::default();
-                        events.push(Event::Reset);
+                    Notice::Event(Event::Exited(id, exit))
+                        if let Some(worker) = WorkerId::of(id) =>
+                    {
+                        self.workers.on_exit(worker, exit);
                     }
-                    Notice::Event(event) => events.push(event),
+                    notice => self.on_notice(notice, events),
                 }
             }
             self.notices = notices;
+            while let Ok(news) = self.workers.news.try_recv() {
+                self.on_news(news, events);
+            }
         }
         Ok(())
     }

@@ -1,12 +1,15 @@
 //! Stores the files that an attempt was to leave.
 
 use std::{
+    fs::File,
     io,
     os::unix::fs::{FileExt, MetadataExt},
+    path::PathBuf,
     sync::Arc,
 };
 
 use plimsoll_bus::{Digest, PIECE_BYTES};
+use plimsoll_protocol::{Output, Size, api::STDOUT_FILE};
 use plimsoll_wire::{
     Assignment, AttemptId,
     depot::{FileFacts, KeptFile, Receipt, Transfer},
@@ -26,7 +29,9 @@ pub(super) async fn keep(line: &Line, folder: &Folder, assignment: &Assignment, 
     let mut fault = found.fault;
     for name in found.files {
         let index = exit.outputs.len();
-        match upload(line, assignment.attempt, folder, &name, index).await {
+        let (at, path) = (folder.clone(), name.clone());
+        let open = move || at.open(&path).map(|(file, _)| file);
+        match upload(line, assignment.attempt, open, index).await {
             Ok(Ok(bytes)) => exit.outputs.push(KeptFile { name, bytes }),
             Ok(Err(Refusal::Over)) => return exit.end = End::Stopped,
             // Stop here: a further file would be stored on top of this one's chunks.
@@ -45,16 +50,39 @@ pub(super) async fn keep(line: &Line, folder: &Folder, assignment: &Assignment, 
     }
 }
 
+/// Stores the stdout of a call, which is too long for its reply, from its spool file.
+pub(super) async fn keep_stdout(line: &Line, id: AttemptId, spool: PathBuf, exit: &mut Exit) {
+    let whole = exit.stdout.bytes;
+    exit.stdout = Output::new(Vec::new(), whole);
+    let open = move || match File::open(spool)? {
+        file if file.metadata()?.len() == whole => Ok(file),
+        _ => Err(io::Error::other(
+            "it is past the distributor's --max-log-size, or the node's disk is full",
+        )),
+    };
+    let why = match upload(line, id, open, exit.outputs.len()).await {
+        Ok(Ok(bytes)) => {
+            let name = STDOUT_FILE.into();
+            return exit.outputs.push(KeptFile { name, bytes });
+        }
+        Ok(Err(Refusal::Over)) => return exit.end = End::Stopped,
+        Ok(Err(Refusal::Because(why))) => why,
+        Err(cause) => cause.to_string(),
+    };
+    if exit.exit_code == Some(0) {
+        exit.end = End::OutputFailed(format!("cannot keep its stdout of {}: {why}", Size(whole)));
+    }
+}
+
 /// Returns the file's size.
 async fn upload(
     line: &Line,
     attempt: AttemptId,
-    folder: &Folder,
-    name: &str,
+    open: impl FnOnce() -> io::Result<File> + Send + 'static,
     index: usize,
 ) -> io::Result<Result<u64, Refusal>> {
-    let (folder, name) = (folder.clone(), name.to_owned());
-    let (source, found) = blocking(move || folder.open(&name)).await?;
+    let open = || open().and_then(|file| Ok((file.metadata()?, file)));
+    let (found, source) = blocking(open).await?;
     let (source, size) = (Arc::new(source), found.len());
     let (mut digest, mut offset, mut after) = (Digest::default(), 0, 0);
     loop {

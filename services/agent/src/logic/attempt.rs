@@ -11,6 +11,9 @@ use super::TreeUse;
 /// Seconds for which a slot stands empty between two attempts. Counting them lets jobs of a
 /// millisecond have more slots than CPUs, which they need to keep the CPUs busy.
 const TURNAROUND: f64 = 0.004;
+/// A warm attempt that is shorter than this many seconds counts as a whole CPU: its length is mostly
+/// the way to its worker and back, which more workers would not shorten. Nothing is frozen for it.
+pub(super) const BRIEF: f64 = 0.001;
 /// An attempt's age at its first sample. It is early, because an unknown kind counts as a whole CPU
 /// until it is measured, but late enough that the shortest jobs are never sampled.
 const FIRST_LOOK: Duration = Duration::from_millis(30);
@@ -25,6 +28,14 @@ pub(super) struct Attempt {
     /// `None` once the session that named the class is over.
     pub(super) class: Option<ClassId>,
     pub(super) exclusive: bool,
+    pub(super) urgent: bool,
+    /// Whether ordinary attempts are frozen for it.
+    pub(super) needs_way: bool,
+    pub(super) runs_in: Process,
+    /// Whether its start and its end wait for files.
+    pub(super) has_files: bool,
+    /// What it is known to use at its peak.
+    pub(super) estimate: Resources,
     /// When the agent heard that its process exists.
     pub(super) started: Option<Moment>,
     /// Whether the distributor has said that it does not want the result.
@@ -38,12 +49,28 @@ pub(super) struct Attempt {
     seen: Option<Seen>,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Process {
+    Own,
+    /// It is warm, and waits for one.
+    NoWorker,
+    Worker,
+}
+
+/// Why an attempt is frozen.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Freeze {
+    Overload,
+    Urgent,
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum State {
     Running,
-    Frozen {
-        since: Moment,
-    },
+    /// Since then.
+    Frozen(Moment, Freeze),
+    /// It is to be stopped, but may end by itself until then, which spares its worker.
+    RunningOut(Cause, Moment),
     /// `kill_at` is `None` once SIGKILL has been sent.
     Stopping {
         cause: Cause,
@@ -54,6 +81,8 @@ pub(super) enum State {
 #[derive(Debug, Default)]
 struct Seen {
     latest: TreeUse,
+    /// How long it had been frozen by then.
+    frozen_for: Duration,
     busy_cpus: f64,
     waiting_cpus: f64,
     peak_memory: u64,
@@ -64,12 +93,18 @@ struct Seen {
 
 impl Attempt {
     pub(super) fn new(now: Moment, assignment: &Assignment) -> Self {
+        let launch = &assignment.launch;
         Self {
+            urgent: launch.urgent,
+            needs_way: launch.urgent,
+            runs_in: (launch.warm.as_ref()).map_or(Process::Own, |_| Process::NoWorker),
+            has_files: launch.has_files(),
+            estimate: assignment.estimate.known(),
             number: assignment.number,
             class: Some(assignment.class),
             exclusive: assignment.launch.exclusive,
             started: None,
-            released: false,
+            released: assignment.attempt.is_call(),
             state: State::Running,
             launched: now,
             timeout: assignment.launch.timeout.map(|timeout| timeout.0),
@@ -79,13 +114,20 @@ impl Attempt {
         }
     }
 
+    /// Its life begins anew in a worker that uses this. With `is_new`, it gets early samples.
+    pub(super) fn serve(&mut self, now: Moment, worker: TreeUse, is_new: bool) {
+        (self.runs_in, self.launched, self.seen) = (Process::Worker, now, None);
+        self.next_look = is_new.then(|| now + FIRST_LOOK);
+        self.observe(now, worker);
+    }
+
     pub(super) fn age(&self, now: Moment) -> f64 {
         now.since(self.launched).as_secs_f64()
     }
 
     /// Higher for a younger attempt, in the order that victims are chosen by.
-    pub(super) fn start_order(&self, id: AttemptId) -> (Moment, AttemptId) {
-        (self.launched, id)
+    pub(super) fn start_order(&self, id: AttemptId) -> (bool, Moment, AttemptId) {
+        (!self.urgent, self.launched, id)
     }
 
     pub(super) fn is_stopping(&self) -> bool {
@@ -101,9 +143,9 @@ impl Attempt {
         self.state = state;
     }
 
-    fn time_frozen(&self, now: Moment) -> Duration {
+    pub(super) fn time_frozen(&self, now: Moment) -> Duration {
         match self.state {
-            State::Frozen { since } => self.frozen_for + now.since(since),
+            State::Frozen(since, _) => self.frozen_for + now.since(since),
             _ => self.frozen_for,
         }
     }
@@ -113,8 +155,11 @@ impl Attempt {
     pub(super) fn deadline(&self) -> Option<Moment> {
         let since = self.started.unwrap_or(self.launched);
         match self.state {
+            // A worker's start has a limit of its own.
+            State::Running if self.runs_in == Process::NoWorker => None,
             State::Running => Some(since + self.timeout? + self.frozen_for),
-            State::Frozen { .. } => None,
+            State::Frozen(..) => None,
+            State::RunningOut(_, until) => Some(until),
             State::Stopping { kill_at, .. } => kill_at,
         }
     }
@@ -134,10 +179,13 @@ impl Attempt {
     }
 
     pub(super) fn observe(&mut self, now: Moment, tree: TreeUse) {
+        let frozen_for = self.time_frozen(now);
         let seen = self.seen.get_or_insert_default();
         let before = seen.latest;
-        let interval = tree.wall_seconds - before.wall_seconds;
-        if interval > 0.0 {
+        // A frozen attempt wants its CPUs no less.
+        let frozen = frozen_for - std::mem::replace(&mut seen.frozen_for, frozen_for);
+        let interval = tree.wall_seconds - before.wall_seconds - frozen.as_secs_f64();
+        if interval > frozen.as_secs_f64() / 10.0 {
             // A young attempt is averaged over a short time, so that the cost of starting is soon
             // forgotten.
             let horizon = (tree.wall_seconds / 2.0).min(1.0);
@@ -176,6 +224,24 @@ impl Attempt {
             disk: seen.latest.disk,
         };
         self.seen.as_ref().map(used).unwrap_or_default()
+    }
+
+    /// The CPUs that it wants: as measured, or until then as expected.
+    pub(super) fn cpus(&self) -> f64 {
+        let is_timed = self
+            .seen
+            .as_ref()
+            .is_some_and(|s| s.latest.wall_seconds > 0.0);
+        if is_timed {
+            self.used().cpus
+        } else {
+            self.estimate.cpus
+        }
+    }
+
+    /// As of the last sample.
+    pub(super) fn cpu_seconds(&self) -> f64 {
+        self.seen.as_ref().map_or(0.0, |s| s.latest.cpu_seconds)
     }
 
     pub(super) fn waiting_cpus(&self) -> f64 {
@@ -218,7 +284,14 @@ impl Attempt {
         Measured {
             wall_seconds,
             cpu_seconds,
-            mean_cpus: cpus_if_alone(cpu_seconds, waited, awake + TURNAROUND),
+            mean_cpus: match self.runs_in {
+                Process::Worker => {
+                    let awake = awake.max(cpu_seconds.min(BRIEF)).max(1e-6);
+                    cpus_if_alone(cpu_seconds, waited, awake).max((BRIEF / awake).min(1.0))
+                }
+                _ => cpus_if_alone(cpu_seconds, waited, awake + TURNAROUND),
+            },
+            start_seconds: 0.0,
             peak_memory: seen.peak_memory.max(last.memory),
             peak_disk: seen.peak_disk.max(last.disk),
         }

@@ -12,10 +12,32 @@ use serde::{Deserialize, Serialize};
 /// How long a job has between SIGTERM and SIGKILL.
 pub const GRACE: Duration = Duration::from_secs(2);
 
+/// One of this incarnation's workers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct WorkerId(pub u32);
+
+impl WorkerId {
+    /// Its processes are started, measured and signalled as if they were an attempt of job 0, which
+    /// does not exist.
+    pub fn tree(self) -> AttemptId {
+        AttemptId(0, self.0)
+    }
+
+    pub fn of(tree: AttemptId) -> Option<Self> {
+        (tree.job() == 0).then_some(Self(tree.1))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Command {
     /// Answered by [`Event::Started`] if a process comes of it, and always by [`Event::Exited`].
+    /// For a [`WorkerId::tree`], [`Event::Ready`] may come in between.
     Start(Arc<Assignment>),
+    /// Gives a job to a worker that is ready and has none. It is answered as `Start` is, even if
+    /// the worker has gone. If the worker's end is what ends the job, that is told first.
+    Serve(WorkerId, Arc<Assignment>),
+    /// Tells a worker that no more jobs will come.
+    Dismiss(WorkerId),
     /// For the attempt's whole process tree. Ignored if it has ended.
     Signal(AttemptId, Signal),
     /// Exclusive attempts die at this moment unless a later one is given, even if the agent hangs.
@@ -38,6 +60,7 @@ pub enum Event {
     Started(AttemptId),
     /// The whole process tree is gone, and so is its disk use. Its output and files are stored.
     Exited(AttemptId, Exit),
+    Ready(WorkerId),
     Sampled(Sample),
     /// The warden died. Every attempt's processes are gone, and a new warden stands ready.
     Reset,
@@ -77,6 +100,10 @@ pub enum End {
     InputFailed(String),
     /// It exited with 0, but an output is missing or could not be stored.
     OutputFailed(String),
+    /// Its worker died or broke the protocol. For a worker itself, the message suits a failed start.
+    WorkerFailed(String),
+    /// Its worker went for a reason that lies before this job.
+    WorkerLeft,
 }
 
 /// One look at the node.

@@ -6,11 +6,13 @@ use plimsoll_flow::Moment;
 use plimsoll_protocol::Resource;
 use plimsoll_wire::{
     Assignment, AttemptId, Cause, Ended, Order, Report, Resources, ReturnReason, StopReason,
+    WorkerEnd,
 };
 
 use super::{
     Action, Agent, Command, End, Exit, GRACE, MAX_RUNNING, Signal,
-    attempt::{Attempt, State},
+    attempt::{Attempt, BRIEF, Process, State},
+    workers::Step,
 };
 
 /// The longest backlog, far above any window. Further assignments are handed back.
@@ -19,6 +21,9 @@ const MAX_BACKLOG: usize = 4096;
 /// The count also keeps an inventory within one message.
 const MAX_RESULTS: usize = 4096;
 const MAX_RESULT_BYTES: usize = 64 << 20;
+
+/// A job that takes no more than its worker has, within this share of the node, needs no room made.
+const SLACK: f64 = 0.01;
 
 /// A result that the distributor has not released yet.
 #[derive(Debug)]
@@ -29,6 +34,11 @@ pub(super) struct Kept {
 
 fn output_bytes(ended: &Ended) -> usize {
     ended.stdout.data.len() + ended.stderr.data.len()
+}
+
+/// Whether the result of an attempt that was stopped so is of no use, even if it still comes.
+fn is_for_good(cause: &Cause) -> bool {
+    *cause != Cause::Stopped(StopReason::Superseded)
 }
 
 impl Agent {
@@ -46,6 +56,7 @@ impl Agent {
                 self.hand_back(id, ReturnReason::Recalled);
             }
             Order::Recall(_) => {}
+            Order::Keep(pool, count) => self.workers.keep(now, pool, count),
             Order::Release(id) => {
                 if let Some(kept) = self.results.remove(&id) {
                     self.result_bytes -= output_bytes(&kept.ended);
@@ -93,11 +104,7 @@ impl Agent {
             && let Some(assignment) = self.backlog.next(self.lease.allows_start(now))
         {
             if self.fits(&assignment) {
-                self.backlog.occupy(&assignment);
-                let attempt = Attempt::new(now, &assignment);
-                self.running.insert(assignment.attempt, attempt);
-                self.starts += 1;
-                self.command(Command::Start(assignment));
+                self.start(now, assignment);
             } else {
                 self.hand_back(assignment.attempt, ReturnReason::NoRoom);
             }
@@ -107,13 +114,61 @@ impl Agent {
         }
     }
 
+    fn start(&mut self, now: Moment, assignment: Arc<Assignment>) {
+        let (id, mut attempt) = (assignment.attempt, Attempt::new(now, &assignment));
+        let pool = assignment.launch.warm.as_ref().map(|warm| warm.pool);
+        let seconds = pool.and_then(|pool| self.workers.seconds(pool));
+        attempt.needs_way &= seconds.is_none_or(|seconds| seconds >= BRIEF);
+        self.backlog.occupy(&assignment);
+        self.running.insert(id, attempt);
+        self.starts += 1;
+        if pool.is_none() {
+            self.shrink_cache(now);
+            self.follow_workers(now);
+            return self.command(Command::Start(assignment));
+        }
+        self.workers.take(now, assignment);
+        self.follow_workers(now);
+        let grows = |attempt: &Attempt, resource| {
+            let more = attempt.estimate.get(resource) - attempt.used().get(resource);
+            more > SLACK * self.total.get(resource)
+        };
+        if (self.running.get(&id)).is_some_and(|a| Resources::SPACE.iter().any(|r| grows(a, *r))) {
+            self.shrink_cache(now);
+        }
+    }
+
+    /// Carries out what the workers have decided.
+    pub(super) fn follow_workers(&mut self, now: Moment) {
+        while let Some(step) = self.workers.next_step() {
+            match step {
+                Step::Host(command) => self.command(command),
+                Step::Serve(id, worker, is_new) => {
+                    let attempt = self.running.get_mut(&id).expect("a task is an attempt");
+                    let before = attempt.used();
+                    attempt.serve(now, worker, is_new);
+                    self.move_use(before, self.running[&id].used());
+                    self.spare[0] = (self.spare[0] - worker.memory as f64).max(0.0);
+                }
+                Step::End(id, exit) => self.on_exit(now, id, *exit),
+            }
+        }
+    }
+
+    fn move_use(&mut self, from: Resources, to: Resources) {
+        self.jobs_use.memory = self.jobs_use.memory + to.memory - from.memory;
+        self.jobs_use.disk = self.jobs_use.disk + to.disk - from.disk;
+    }
+
     /// The distributor fills to the pause mark, margins included. So only a placement that was
     /// made on stale figures can take measured use past the overload mark.
     fn fits(&self, assignment: &Assignment) -> bool {
-        let fits = |resource| {
-            assignment.estimate.mean.get(resource)
-                <= self.room(resource, self.offer.watermarks.overload)
+        let estimate = match assignment.launch.urgent {
+            true => assignment.estimate.known(),
+            false => assignment.estimate.mean,
         };
+        let overload = self.offer.watermarks.overload;
+        let fits = |resource| estimate.get(resource) <= self.room(resource, overload);
         self.running.is_empty() || Resources::SPACE.into_iter().all(fits)
     }
 
@@ -122,7 +177,12 @@ impl Agent {
     }
 
     pub(super) fn signal(&mut self, id: AttemptId, signal: Signal) {
-        self.command(Command::Signal(id, signal));
+        let warm = self.running.get(&id).filter(|a| a.runs_in != Process::Own);
+        // A warm attempt has no processes of its own, but its files may be on their way.
+        if warm.is_none_or(|attempt| attempt.has_files) {
+            self.command(Command::Signal(id, signal));
+        }
+        self.workers.signal(id, signal);
     }
 
     /// Stops an attempt. If it is already stopping it keeps its first cause, but may be killed
@@ -137,13 +197,35 @@ impl Agent {
                 | Cause::Outgrew { .. }
                 | Cause::Lost
         );
+        let is_unwanted = matches!(
+            cause,
+            Cause::TimedOut
+                | Cause::Stopped(
+                    StopReason::Cancelled | StopReason::Deadline | StopReason::Superseded
+                )
+        );
+        let run_out = self
+            .workers
+            .time_to_run_out(now, id)
+            .filter(|_| is_unwanted);
         match &mut attempt.state {
+            State::RunningOut(_, until) if is_unwanted && now < *until => {}
+            State::Running if run_out.is_some() => {
+                attempt.enter(
+                    now,
+                    State::RunningOut(cause, now + run_out.unwrap_or_default()),
+                );
+            }
             State::Stopping { kill_at, .. } => {
                 if at_once && kill_at.take().is_some() {
                     self.signal(id, Signal::Kill);
                 }
             }
-            _ => {
+            state => {
+                let cause = match state {
+                    State::RunningOut(first, _) => first.clone(),
+                    _ => cause,
+                };
                 let kill_at = (!at_once).then(|| now + GRACE);
                 attempt.enter(now, State::Stopping { cause, kill_at });
                 self.signal(
@@ -194,24 +276,49 @@ impl Agent {
         }
     }
 
-    pub(super) fn on_exit(&mut self, now: Moment, id: AttemptId, exit: Exit) {
+    pub(super) fn on_exit(&mut self, now: Moment, id: AttemptId, mut exit: Exit) {
         let Some(attempt) = self.running.remove(&id) else {
             return;
         };
         if let Some(class) = attempt.class {
             self.backlog.vacate(class);
         }
-        self.jobs_use.memory -= attempt.used().memory;
-        self.jobs_use.disk -= attempt.used().disk;
+        if matches!(attempt.state, State::Frozen(..)) {
+            // Its worker answered just before the freeze.
+            self.workers.signal(id, Signal::Thaw);
+        }
+        let is_crowded = self.room(Resource::Memory, self.offer.watermarks.mark) < 0.0;
+        let start = (self.workers).finish(now, id, &mut exit, (self.total.memory, is_crowded));
+        self.move_use(attempt.used(), Resources::default());
+        if start.is_some() {
+            self.spare[0] += attempt.used().memory as f64;
+        }
 
-        let measured = attempt.measured(now, exit.used);
-        self.gather_if_short(measured.wall_seconds);
+        let mut measured = attempt.measured(now, exit.used);
+        measured.start_seconds = start.unwrap_or_default().as_secs_f64();
+        let ran = measured.cpu_seconds - attempt.cpu_seconds();
+        self.giving_way.note_cpu(attempt.urgent, ran);
+        self.note_end(measured.wall_seconds, attempt.urgent || id.is_call());
+        let mut worker = None;
         let cause = match (exit.end, attempt.state) {
+            (End::ByItself, State::RunningOut(cause, _)) if is_for_good(&cause) => {
+                (exit.exit_code, exit.stdout, exit.outputs) = Default::default();
+                cause
+            }
             (End::ByItself, _) => Cause::Exited,
             (End::CannotStart(message), _) => Cause::CannotStart(message),
             (End::InputFailed(message), _) => Cause::InputFailed(message),
             (End::OutputFailed(message), _) => Cause::OutputFailed(message),
-            (_, State::Stopping { cause, .. }) => cause,
+            (_, State::Stopping { cause, .. } | State::RunningOut(cause, _)) => cause,
+            (End::WorkerFailed(message), _) => {
+                exit.exit_code.take_if(|code| *code == 0);
+                worker = Some(WorkerEnd::Failed(message));
+                Cause::Exited
+            }
+            (End::WorkerLeft, _) => {
+                worker = Some(WorkerEnd::Left);
+                Cause::Shutdown
+            }
             (End::Stopped, _) => Cause::Lost,
             (End::OutOfMemory, _) => {
                 self.cause_of_exhaustion(Resource::Memory, measured.peak_memory)
@@ -231,6 +338,7 @@ impl Agent {
             measured,
             discarded_files: exit.discarded_files,
             killed_leftovers: exit.killed_leftovers,
+            worker,
         });
         if !attempt.released {
             self.result_bytes += output_bytes(&ended);
@@ -248,6 +356,7 @@ impl Agent {
         // The new warden knows nothing of what was meant for the old one.
         self.actions
             .retain(|action| !matches!(action, Action::Host(_)));
+        self.workers.reset();
         for id in self.running.keys().copied().collect::<Vec<_>>() {
             let exit = Exit {
                 end: End::Stopped,

@@ -7,6 +7,7 @@
 
 mod attempt;
 mod backlog;
+mod giving_way;
 mod host;
 mod lease;
 mod lifecycle;
@@ -15,6 +16,7 @@ mod pressure;
 mod reports;
 #[cfg(test)]
 mod tests;
+mod workers;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -28,10 +30,10 @@ use plimsoll_wire::{
     Session, ToNode,
 };
 
-pub use self::host::{Command, End, Event, Exit, GRACE, Sample, Signal, TreeUse};
+pub use self::host::{Command, End, Event, Exit, GRACE, Sample, Signal, TreeUse, WorkerId};
 use self::{
-    attempt::Attempt, backlog::Backlog, lease::Lease, lifecycle::Kept, pace::Pace,
-    pressure::Pressure,
+    attempt::Attempt, backlog::Backlog, giving_way::GivingWay, lease::Lease, lifecycle::Kept,
+    pace::Pace, pressure::Pressure, workers::Workers,
 };
 
 /// The most attempts that a node runs at once, so that their usage fits in one message.
@@ -87,11 +89,15 @@ pub struct Agent {
     results: BTreeMap<AttemptId, Kept>,
     result_bytes: usize,
     starts: u64,
+    workers: Workers,
+    giving_way: GivingWay,
 
     total: Resources,
     foreign: Resources,
     /// The memory and disk of all that is running.
     jobs_use: Resources,
+    /// The same of the workers without a job, roughly, in the order of [`Resources::SPACE`].
+    spare: [f64; 2],
     busy_cpus: f64,
     /// In the order of [`Resources::SPACE`].
     pressure: [Pressure; 2],
@@ -108,6 +114,8 @@ pub struct Agent {
     last_frame: Moment,
     /// Set while frames are delayed.
     gather_until: Option<Moment>,
+    /// Whether someone waits for a result that has yet to be sent.
+    is_awaited: bool,
 }
 
 impl Agent {
@@ -129,6 +137,9 @@ impl Agent {
             results: BTreeMap::new(),
             result_bytes: 0,
             starts: 0,
+            workers: Workers::default(),
+            giving_way: GivingWay::default(),
+            spare: [0.0; 2],
             foreign: Resources::default(),
             jobs_use: Resources::default(),
             busy_cpus: 0.0,
@@ -143,6 +154,7 @@ impl Agent {
             usage_due: false,
             last_frame: Moment::ZERO,
             gather_until: None,
+            is_awaited: false,
         }
     }
 
@@ -159,11 +171,21 @@ impl Agent {
             }
             Input::NameTaken(_) => {}
             Input::Host(Event::Started(id)) => self.on_started(now, id),
-            Input::Host(Event::Exited(id, exit)) => self.on_exit(now, id, exit),
+            Input::Host(Event::Ready(worker)) => self.workers.on_ready(now, worker),
+            Input::Host(Event::Exited(id, exit)) => match WorkerId::of(id) {
+                Some(worker) => self.workers.on_exit(now, worker, exit),
+                None => self.on_exit(now, id, exit),
+            },
             Input::Host(Event::Sampled(sample)) => self.on_sample(now, sample),
             Input::Host(Event::Reset) => self.on_reset(now),
             Input::Shutdown => self.leave(now),
         }
+        self.follow_workers(now);
+    }
+
+    /// Whether it has frozen attempts to protect its node.
+    pub fn is_protecting(&self) -> bool {
+        self.any_frozen
     }
 
     pub fn poll(&mut self, now: Moment) -> Option<Action> {
@@ -210,7 +232,17 @@ impl Agent {
         if evictions.any(|at| at <= now) {
             self.protect(now);
         }
+        self.follow_workers(now);
+        if self.next_beat <= now || self.leaving.is_some() {
+            self.workers.review(now, self.leaving.is_some());
+            self.follow_workers(now);
+        }
         self.work_off_backlog(now);
+        let cpus = self.total.cpus - self.foreign.cpus;
+        for (id, signal) in self.giving_way.enforce(now, cpus, &mut self.running) {
+            self.signal(id, signal);
+        }
+        self.follow_workers(now);
         self.send_due(now);
         if self.sample_wanted().is_some_and(|at| at <= now) {
             self.pace.ask(now);
@@ -231,7 +263,7 @@ impl Agent {
         let Some(deadline) = &mut self.leaving else {
             return;
         };
-        let jobs_gone = self.running.is_empty();
+        let jobs_gone = self.running.is_empty() && self.workers.len() == 0;
         if jobs_gone {
             *deadline = (*deadline).min(now + RELEASE_WAIT);
         }

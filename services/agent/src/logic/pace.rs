@@ -27,7 +27,12 @@ impl Pace {
         self.asked = Some(now);
     }
 
-    /// `used` is the memory and disk of all attempts together.
+    /// When the sample that is awaited was asked for.
+    pub(super) fn asked(&self) -> Moment {
+        self.asked.unwrap_or(self.sampled)
+    }
+
+    /// `used` is the memory and disk of all attempts and workers together.
     pub(super) fn sampled(&mut self, now: Moment, used: u64) {
         let interval = now.since(self.sampled).max(SHORTEST_GAP);
         *self = Self {

@@ -6,7 +6,10 @@ use plimsoll_flow::Moment;
 use plimsoll_protocol::Resource;
 use plimsoll_wire::{AttemptId, Cause, Consumer, Resources, StopReason, Watermarks, victims};
 
-use super::{Agent, Sample, Signal, attempt::State};
+use super::{
+    Agent, Sample, Signal,
+    attempt::{Freeze, State},
+};
 
 /// How far under the mark or the pause mark use must fall, so that the level does not flap.
 const HYSTERESIS: f64 = 0.02;
@@ -59,8 +62,7 @@ impl Agent {
         // that would stop jobs at once needs a second.
         self.doubts_sample = !self.doubts_sample && self.overflows_anew(&sample);
         if self.doubts_sample {
-            let used = self.jobs_use.memory + self.jobs_use.disk;
-            return self.pace.sampled(now, used);
+            return self.pace.sampled(now, self.space_taken());
         }
         self.total = sample.total;
         self.offer.capacity = Resources {
@@ -69,21 +71,52 @@ impl Agent {
         };
         self.foreign = sample.foreign;
         self.busy_cpus = sample.busy_cpus;
-        let trees: BTreeMap<_, _> = sample.trees.into_iter().collect();
+        let mut trees: BTreeMap<_, _> = sample.trees.into_iter().collect();
+        self.workers.cpus = self.total.cpus.ceil() as usize;
+        self.workers.on_sample(now, self.pace.asked(), &mut trees);
+        self.follow_workers(now);
         self.jobs_use = Resources::default();
         for (id, attempt) in &mut self.running {
+            let before = attempt.cpu_seconds();
             match trees.get(id) {
                 Some(tree) => attempt.observe(now, *tree),
                 None => attempt.vanish(),
             }
+            let ran = (attempt.cpu_seconds() - before).max(0.0);
+            self.giving_way.note_cpu(attempt.urgent, ran);
             self.usage_due |= attempt.looked_at(now) && attempt.is_measured();
             self.jobs_use.memory += attempt.used().memory;
             self.jobs_use.disk += attempt.used().disk;
         }
-        self.pace
-            .sampled(now, self.jobs_use.memory + self.jobs_use.disk);
+        let any_ordinary = self.running.values().any(|attempt| !attempt.urgent);
+        (self.giving_way).on_sample(now, self.total.cpus, any_ordinary);
+        self.spare = Resources::SPACE.map(|resource| self.workers.spare(resource));
+        self.pace.sampled(now, self.space_taken());
         self.load_due = self.load_due.map(|_| now);
+        self.shrink_cache(now);
         self.protect(now);
+    }
+
+    fn space_taken(&self) -> u64 {
+        self.jobs_use.memory + self.jobs_use.disk + self.spare.iter().sum::<f64>() as u64
+    }
+
+    /// Leaves spare workers only the room that no attempt uses, or is known to be about to.
+    pub(super) fn shrink_cache(&mut self, now: Moment) {
+        let marks = self.offer.watermarks;
+        let mark = match (self.workers.len(), self.running.len()) {
+            (0, _) => return,
+            // As a job that is alone may, a worker may have more of the node.
+            (1, 0) => marks.overload,
+            _ => marks.pause,
+        };
+        for resource in Resources::SPACE {
+            let attempts = self.running.values();
+            let to_come =
+                attempts.map(|a| (a.estimate.get(resource) - a.used().get(resource)).max(0.0));
+            let room = self.room(resource, mark) - to_come.sum::<f64>();
+            self.workers.shrink_to(now, resource, room);
+        }
     }
 
     fn overflows_anew(&self, sample: &Sample) -> bool {
@@ -120,12 +153,15 @@ impl Agent {
     /// When the next sample is wanted, if before the regular one.
     pub(super) fn sample_wanted(&self) -> Option<Moment> {
         let looks = self.running.values().filter_map(|a| a.next_look());
+        let looks = looks.chain(self.workers.sample_wanted());
         let at_risk = self.running.values().any(|a| a.is_measured());
-        let headroom = |resource| match self.room(resource, self.offer.watermarks.overload) {
-            room if room > 0.0 => room,
-            _ => self.room(resource, 1.0),
+        let headroom = |index: usize| {
+            let room = |share| self.room(Resources::SPACE[index], share) - self.spare[index];
+            Some(room(self.offer.watermarks.overload))
+                .filter(|room| *room > 0.0)
+                .unwrap_or(room(1.0))
         };
-        let fills = Resources::SPACE.map(|r| at_risk.then(|| self.pace.could_fill(headroom(r))));
+        let fills = [0, 1].map(|index| at_risk.then(|| self.pace.could_fill(headroom(index))));
         let at_once = (self.load_due.is_some() || self.doubts_sample).then_some(Moment::ZERO);
         let wanted = looks.chain(fills.into_iter().flatten()).chain(at_once);
         Some(self.pace.allow(wanted.min()?, self.running.len()))
@@ -196,6 +232,7 @@ impl Agent {
                 attempt: *id,
                 age: attempt.age(now),
                 amount: attempt.used().get(resource),
+                urgent: attempt.urgent,
             })
             .collect()
     }
@@ -252,10 +289,13 @@ impl Agent {
     fn freeze_if_growing(&mut self, now: Moment, id: AttemptId, resource: Resource) {
         if let Some(attempt) = self.running.get_mut(&id)
             && attempt.started.is_some()
-            && attempt.state == State::Running
+            && matches!(
+                attempt.state,
+                State::Running | State::Frozen(_, Freeze::Urgent)
+            )
             && attempt.is_growing(now, resource)
         {
-            attempt.enter(now, State::Frozen { since: now });
+            attempt.enter(now, State::Frozen(now, Freeze::Overload));
             self.any_frozen = true;
             self.signal(id, Signal::Freeze);
         }
@@ -264,7 +304,7 @@ impl Agent {
     fn thaw(&mut self, now: Moment) {
         let mut thawed = Vec::new();
         for (id, attempt) in &mut self.running {
-            if matches!(attempt.state, State::Frozen { .. }) {
+            if matches!(attempt.state, State::Frozen(_, Freeze::Overload)) {
                 attempt.enter(now, State::Running);
                 thawed.push(*id);
             }

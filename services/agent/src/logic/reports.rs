@@ -12,6 +12,8 @@ use plimsoll_wire::{
 use super::{Action, Agent, Command, backlog::Backlog};
 
 const BEAT: Duration = Duration::from_millis(500);
+/// Workers are described after so many beats even if nothing has happened, since a frame can be lost.
+const BEATS_PER_DESCRIPTION: u64 = 10;
 /// How long a regular load message waits for a fresh sample.
 const SAMPLE_WAIT: Duration = Duration::from_millis(200);
 
@@ -66,6 +68,7 @@ impl Agent {
         self.link = Some((session, Link::new(End::Node)));
         self.backlog = Backlog::default();
         self.lease.ask_soon();
+        self.workers.want_description(true);
         self.usage_due = true;
         let running = self.running.iter_mut().map(|(id, attempt)| {
             attempt.class = None;
@@ -130,6 +133,7 @@ impl Agent {
             self.load_due.get_or_insert(now + SAMPLE_WAIT);
             // A pause lapses unless it is repeated.
             self.usage_due |= self.paused().is_some();
+            (self.workers).want_description(self.beat.is_multiple_of(BEATS_PER_DESCRIPTION));
         }
         if self.load_due.take_if(|due| *due <= now).is_some() {
             let ended = self.results.keys().copied();
@@ -140,6 +144,7 @@ impl Agent {
                 attempts: attempts.chain(self.backlog.attempts()).collect(),
                 usage: self.usage(now),
                 gauge: self.gauge(),
+                workers: self.workers.summary(),
             };
             self.actions.push_back(Action::Load(load));
         }
@@ -154,7 +159,8 @@ impl Agent {
     }
 
     /// Notes that an attempt has ended, having run for so many seconds.
-    pub(super) fn gather_if_short(&mut self, seconds: f64) {
+    pub(super) fn note_end(&mut self, seconds: f64, is_awaited: bool) {
+        self.is_awaited |= is_awaited;
         if seconds < SHORT {
             self.gather_until = Some(self.last_frame + GATHER);
         }
@@ -163,13 +169,15 @@ impl Agent {
     fn next_frame(&mut self, now: Moment) -> Option<FromNode> {
         let ask = self.next_lease_ask() <= now;
         // A node whose backlog is empty reports at once, to get more work.
-        let can_wait = self.backlog.len() > 0 && !ask && !self.usage_due;
+        let is_due = ask || self.usage_due || self.workers.has_changed();
+        let is_awaited = std::mem::take(&mut self.is_awaited);
+        let can_wait = self.backlog.len() > 0 && !is_due && !is_awaited;
         self.gather_until.take_if(|at| *at <= now || !can_wait);
         if self.gather_until.is_some() {
             return None;
         }
         let (session, link) = self.link.as_mut()?;
-        if ask || self.usage_due {
+        if is_due {
             link.poke();
         }
         let frame = link.poll_frame(now)?;
@@ -182,6 +190,7 @@ impl Agent {
             gauge: self.gauge(),
             usage: std::mem::take(&mut self.usage_due).then(|| self.usage(now)),
             lease_asked: ask.then(|| self.lease.ask(now)),
+            pools: self.workers.describe(now),
         })
     }
 
@@ -192,7 +201,8 @@ impl Agent {
 
     fn gauge(&mut self) -> Gauge {
         self.serial += 1;
-        let waiting: f64 = self.running.values().map(|a| a.waiting_cpus()).sum();
+        let ordinary = self.running.values().filter(|attempt| !attempt.urgent);
+        let waiting: f64 = ordinary.map(|attempt| attempt.waiting_cpus()).sum();
         // What jobs take beyond a budget would have had to wait on a node of that size.
         let borrowed = (self.busy_cpus - self.total.cpus).max(0.0);
         Gauge {
@@ -200,7 +210,8 @@ impl Agent {
             total: self.total,
             used: self.used(),
             foreign: self.foreign,
-            cpu_waiting: waiting + borrowed,
+            // Urgent jobs are placed on top of the others, so what they cause is no overload.
+            cpu_waiting: (waiting + borrowed - self.giving_way.urgent_cpus).max(0.0),
             paused: self.paused(),
             leaving: self.leaving.is_some(),
             running: self.running.len() as u32,

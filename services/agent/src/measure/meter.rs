@@ -29,7 +29,7 @@ pub(crate) struct Root {
     /// Its first process; `None` while its start hangs.
     pub(crate) pid: Option<Pid>,
     pub(crate) began: Moment,
-    pub(crate) scratch: Option<PathBuf>,
+    pub(crate) folders: Vec<PathBuf>,
 }
 
 pub(crate) struct Reading {
@@ -93,7 +93,7 @@ impl Meter {
             let pids = root.pid.and_then(|pid| members.remove(&pid));
             let age = plimsoll_bus::clock::now().since(root.began);
             tree.sample(&pids.unwrap_or_default(), age.as_secs_f64());
-            let (folders, began) = (root.scratch.as_slice(), Instant::now());
+            let (folders, began) = (root.folders.as_slice(), Instant::now());
             if age >= HOLDINGS_FROM && !file_time.is_zero() {
                 tree.look_at_holdings(folders, &mut self.surroundings);
             }

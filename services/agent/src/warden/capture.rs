@@ -10,6 +10,7 @@ use std::{
 };
 
 use plimsoll_protocol::Output;
+use plimsoll_wire::AttemptId;
 use rustix::{
     fs::{OFlags, fcntl_setfl},
     pipe::{PipeFlags, pipe_with},
@@ -18,8 +19,15 @@ use rustix::{
 /// Output up to this long is kept whole, unless NATS allows only small messages. Of longer output,
 /// half as much is kept of the start, and as much of the end.
 pub(crate) const KEPT_OUTPUT: usize = 64 << 10;
+/// A call has no log, so its reply carries this many times as much of stdout.
+const CALL_FACTOR: usize = 8;
 /// No more is read in one go, since a writer may never pause.
 const LARGEST_PIPE: usize = 2 << 20;
+
+/// How much of an attempt's stdout its result keeps, where other output is kept up to `kept_output`.
+pub(crate) fn kept_stdout(kept_output: usize, attempt: AttemptId) -> usize {
+    kept_output * if attempt.is_call() { CALL_FACTOR } else { 1 }
+}
 
 /// Our end of a job's stdout or stderr.
 pub(super) struct Capture {
@@ -100,7 +108,7 @@ impl Capture {
             let (middle, end) = self.kept.end.as_slices();
             self.write(&[&self.kept.start, middle, end].concat(), limit);
         }
-        // Not on the stack, whose pages each worker would keep for good.
+        // Not on the stack, whose pages each thread would keep for good.
         let (mut buffer, mut left) = (vec![0; KEPT_OUTPUT], LARGEST_PIPE);
         while left > 0 {
             match self.read(&mut buffer) {
@@ -139,8 +147,9 @@ fn create(path: &Path) -> io::Result<File> {
     options.write(true).create_new(true).mode(0o600).open(path)
 }
 
+/// The start and the end of an output.
 #[derive(Default)]
-struct Kept {
+pub(crate) struct Kept {
     half: usize,
     start: Vec<u8>,
     end: VecDeque<u8>,
@@ -148,7 +157,7 @@ struct Kept {
 }
 
 impl Kept {
-    fn new(most: usize) -> Self {
+    pub(crate) fn new(most: usize) -> Self {
         Self {
             half: most / 2,
             ..Self::default()
@@ -159,7 +168,11 @@ impl Kept {
         2 * self.half as u64
     }
 
-    fn push(&mut self, bytes: &[u8]) {
+    pub(crate) fn is_cut(&self) -> bool {
+        self.bytes > self.whole()
+    }
+
+    pub(crate) fn push(&mut self, bytes: &[u8]) {
         self.bytes += bytes.len() as u64;
         let (start, rest) = bytes.split_at(bytes.len().min(self.half - self.start.len()));
         self.start.extend_from_slice(start);
@@ -169,8 +182,8 @@ impl Kept {
         self.end.extend(rest);
     }
 
-    fn into_output(self) -> Output {
-        let is_cut = self.bytes > self.whole();
+    pub(crate) fn into_output(self) -> Output {
+        let is_cut = self.is_cut();
         let (mut data, end) = (self.start, Vec::from(self.end));
         let mut end = end.as_slice();
         if is_cut {

@@ -1,6 +1,9 @@
 //! One attempt, as the warden sees it: from the order to start until its last process has gone.
 
-use std::{collections::HashSet, os::unix::process::ExitStatusExt, sync::Arc, time::Duration};
+use std::{
+    collections::HashSet, os::unix::process::ExitStatusExt, path::PathBuf, sync::Arc,
+    time::Duration,
+};
 
 use plimsoll_flow::Moment;
 use plimsoll_wire::Assignment;
@@ -33,7 +36,9 @@ pub(super) struct Job {
     pub(super) assignment: Arc<Assignment>,
     pub(super) startup: Arc<Startup>,
     pub(super) scratch: Scratch,
-    /// `None` while a worker has it.
+    /// For a worker: the folder of the last job with files that it was given.
+    pub(super) guest: Option<PathBuf>,
+    /// `None` while a thread has it.
     pub(super) outputs: [Option<Capture>; 2],
     /// How much of each is on disk.
     pub(super) spooled: [u64; 2],
@@ -118,7 +123,11 @@ impl Job {
             attempt: self.assignment.attempt,
             pid: self.startup.pid().filter(|_| born),
             began,
-            scratch: Some(self.scratch.path.clone()),
+            folders: [&self.scratch.path]
+                .into_iter()
+                .chain(&self.guest)
+                .cloned()
+                .collect(),
         })
     }
 

@@ -1,4 +1,4 @@
-//! Turns an assignment into a process. It runs on a worker, since any step may block.
+//! Turns an assignment into a process. It runs on a thread, since any step may block.
 
 use std::{
     borrow::Cow,
@@ -21,6 +21,7 @@ use rustix::{
 
 use super::{
     Setup,
+    pipes::Pipes,
     program::{Program, SHELL},
     scratch::Scratch,
     shell::{fit_line, sole_program, wrapped_program},
@@ -31,7 +32,6 @@ use crate::measure::Mark;
 
 pub(super) struct Launcher {
     pub(super) setup: Setup,
-    /// The limit that the agent was started with. Jobs get it, not the warden's raised one.
     open_files: Rlimit,
     mark: Option<Mark>,
     null: OwnedFd,
@@ -60,6 +60,7 @@ impl Launcher {
         variables: &Variables,
         scratch: &Scratch,
         outputs: [OwnedFd; 2],
+        worker: Option<Pipes>,
         startup: &Startup,
     ) -> io::Result<()> {
         let launch = &assignment.launch;
@@ -104,11 +105,16 @@ impl Launcher {
                 None => c_string(scratch.work().as_os_str().as_bytes())?,
             },
             is_scratch: launch.cwd.is_none(),
-            stdio: [
-                stdin.as_ref().unwrap_or(&self.null),
-                &outputs[0],
-                &outputs[1],
-            ],
+            descriptors: match &worker {
+                Some([prints, requests, replies]) => {
+                    vec![&self.null, prints, prints, requests, replies]
+                }
+                None => vec![
+                    stdin.as_ref().unwrap_or(&self.null),
+                    &outputs[0],
+                    &outputs[1],
+                ],
+            },
             user,
             open_files: self.open_files,
             mark: self.mark,

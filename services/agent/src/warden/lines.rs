@@ -30,7 +30,10 @@ impl Lines {
     }
 
     /// Writes as much as the socket takes. Returns whether that was everything.
-    pub(super) fn flush(&mut self, write: impl Fn(&[u8]) -> io::Result<usize>) -> io::Result<bool> {
+    pub(super) fn flush(
+        &mut self,
+        mut write: impl FnMut(&[u8]) -> io::Result<usize>,
+    ) -> io::Result<bool> {
         while !self.outgoing.is_empty() {
             match write(&self.outgoing) {
                 Ok(written) => drop(self.outgoing.drain(..written)),

@@ -5,8 +5,8 @@
 //! left as a shell would leave them.
 //!
 //! The agent sends [`Command`](crate::logic::Command)s as lines of JSON on a socket, which is the
-//! warden's stdin, and gets [`Notice`]s back. When the socket closes the warden
-//! kills everything. Its stdout is the node's lock, which it keeps until then.
+//! warden's stdin, and gets [`Notice`]s back. A worker's pipes come on it too. When the socket closes
+//! the warden kills everything. Its stdout is the node's lock, which it keeps until then.
 
 mod capture;
 mod explain;
@@ -14,6 +14,7 @@ mod job;
 mod launch;
 mod lines;
 mod oom;
+mod pipes;
 mod places;
 mod program;
 mod reaper;
@@ -22,10 +23,10 @@ mod sentinel;
 mod shell;
 mod spawn;
 mod supervisor;
+mod threads;
 mod upkeep;
 mod variables;
 mod watch;
-mod workers;
 
 use std::{collections::BTreeMap, io, process::ExitCode};
 
@@ -36,7 +37,10 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::{
-    capture::KEPT_OUTPUT, places::Places, scratch::remove_scratch, sentinel::kill_marked,
+    capture::{KEPT_OUTPUT, Kept, kept_stdout},
+    places::Places,
+    scratch::remove_scratch,
+    sentinel::kill_marked,
     supervisor::Supervisor,
 };
 use crate::{
@@ -60,6 +64,8 @@ pub(crate) struct Setup {
     pub(crate) user: Option<User>,
     /// How many bytes of each output a result keeps.
     pub(crate) kept_output: usize,
+    /// The limit that the agent was started with. Jobs get it, and not the raised one.
+    pub(crate) open_files: Option<u64>,
 }
 
 /// What the warden tells its agent.
@@ -106,14 +112,23 @@ fn run(setup: Setup) -> io::Result<()> {
         mark.take_on(0);
     }
     let signals = reaper::take_over_signals()?;
-    let open_files = getrlimit(Resource::Nofile);
+    let open_files = Rlimit {
+        current: setup.open_files,
+        ..getrlimit(Resource::Nofile)
+    };
+    watch::Watch::new(setup, signals, open_files)?.run()
+}
+
+/// Raises the limit on open files, for this process and its warden. Returns what it was.
+pub(crate) fn raise_open_files() -> Option<u64> {
+    let limit = getrlimit(Resource::Nofile);
     let raised = Rlimit {
-        current: open_files.maximum,
-        ..open_files
+        current: limit.maximum,
+        ..limit
     };
     // Should this fail, jobs past the lower limit are told why they cannot start.
     let _ = setrlimit(Resource::Nofile, raised);
-    watch::Watch::new(setup, signals, open_files)?.run()
+    limit.current
 }
 
 fn close_inherited_descriptors() -> io::Result<()> {

@@ -82,7 +82,7 @@ pub(super) fn next_dead() -> Option<Pid> {
 
 /// Whether any process has outlived its parent, without a look at `/proc`.
 ///
-/// Jobs are children of workers, while the kernel gives orphans to the main thread: this one.
+/// Jobs are children of other threads, while the kernel gives orphans to the main thread: this one.
 pub(super) fn has_orphans() -> bool {
     peek(libc::__WNOTHREAD).is_some()
 }

@@ -48,7 +48,8 @@ pub(super) struct Plan<'a> {
     pub(super) folder: CString,
     /// A scratch folder is entered before the change of user, who may not see the path to it.
     pub(super) is_scratch: bool,
-    pub(super) stdio: [&'a OwnedFd; 3],
+    /// What it gets as 0, 1, 2 and so on. They are all above those numbers, which the warden's own have.
+    pub(super) descriptors: Vec<&'a OwnedFd>,
     pub(super) user: Option<&'a User>,
     pub(super) open_files: Rlimit,
     pub(super) mark: Option<Mark>,
@@ -69,7 +70,7 @@ pub(super) enum Step {
 /// With an `errno`.
 pub(super) type Failure = (Step, c_int);
 
-/// The progress of a start. Shared by the warden's loop, a worker, and the new process.
+/// The progress of a start. Shared by the warden's loop, a thread, and the new process.
 #[derive(Default)]
 pub(super) struct Startup {
     pub(super) began: OnceLock<Moment>,
@@ -189,12 +190,12 @@ fn prepare_and_exec(context: &Context) -> Result<std::convert::Infallible, Failu
         if let Some(mark) = plan.mark {
             mark.take_on(startup.pid.load(SeqCst));
         }
-        for (target, source) in (0..).zip(plan.stdio) {
+        for (target, source) in (0..).zip(&plan.descriptors) {
             check(Step::Prepare, libc::dup2(source.as_raw_fd(), target).into())?;
         }
         // Closed now, so that a start that hangs keeps none of the warden's descriptors open. A
         // kernel that lacks this call closes them all on exec.
-        libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0);
+        libc::syscall(libc::SYS_close_range, plan.descriptors.len(), u32::MAX, 0);
         let _ = setrlimit(Resource::Nofile, plan.open_files);
 
         let enter = || check(Step::Folder, libc::chdir(plan.folder.as_ptr()).into());

@@ -1,7 +1,7 @@
 //! The agent's side of the warden: starts it, talks to it, and replaces it if it dies.
 
 use std::{
-    collections::HashSet,
+    collections::{HashSet, VecDeque},
     fs::File,
     io,
     os::{fd::OwnedFd, unix::process::CommandExt},
@@ -9,10 +9,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::{io::AsyncReadExt, net::UnixStream};
+use tokio::{
+    io::{AsyncReadExt, Interest},
+    net::UnixStream,
+};
 use tracing::{error, warn};
 
-use super::{Notice, Places, SUBCOMMAND, Setup, lines::Lines, reaper, sentinel::Sentinel};
+use super::{
+    Notice, Places, SUBCOMMAND, Setup,
+    lines::Lines,
+    pipes::{self, Pipes},
+    reaper,
+    sentinel::Sentinel,
+};
 use crate::{
     Error,
     logic::{Command, Event},
@@ -39,6 +48,8 @@ struct Warden {
     process: Child,
     socket: UnixStream,
     lines: Lines,
+    /// For the workers whose starts are in `lines`, in the same order.
+    pipes: VecDeque<Pipes>,
     began: Instant,
     had_jobs: bool,
 }
@@ -59,6 +70,7 @@ impl Warden {
             process,
             socket: UnixStream::from_std(ours)?,
             lines: Lines::new(),
+            pipes: VecDeque::new(),
             began: Instant::now(),
             had_jobs: false,
         })
@@ -66,7 +78,15 @@ impl Warden {
 
     async fn exchange(&mut self, events: &mut Vec<Notice>) -> io::Result<()> {
         while events.is_empty() {
-            let flushed = self.lines.flush(|bytes| self.socket.try_write(bytes))?;
+            let flushed = self.lines.flush(|bytes| {
+                let Some(next) = self.pipes.front() else {
+                    return self.socket.try_write(bytes);
+                };
+                // With one byte each, they all arrive before the lines that need them.
+                let send = || pipes::send(&self.socket, &bytes[..1], next);
+                let sent = self.socket.try_io(Interest::WRITABLE, send);
+                sent.inspect(|_| drop(self.pipes.pop_front()))
+            })?;
             let (mut reader, writer) = self.socket.split();
             tokio::select! {
                 read = reader.read(self.lines.chunk()) => self.lines.parse(read?, events)?,
@@ -141,6 +161,16 @@ impl Supervisor {
 
     pub(crate) fn places(&self) -> &Places {
         &self.setup.places
+    }
+
+    pub(crate) fn setup(&self) -> &Setup {
+        &self.setup
+    }
+
+    /// Sends the start of a worker.
+    pub(crate) fn send_with(&mut self, start: Command, pipes: Pipes) {
+        self.warden.pipes.push_back(pipes);
+        self.send(start);
     }
 
     pub(crate) fn send(&mut self, command: Command) {

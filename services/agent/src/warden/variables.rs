@@ -52,8 +52,11 @@ impl Variables {
         let borrow = |(name, value): (&'a String, &'a String)| (name.as_str(), value.into());
         let launch = &assignment.launch;
         let mut all: BTreeMap<_, _> = self.common.iter().map(borrow).collect();
-        all.insert("PLIMSOLL_JOB_ID", Cow::from(assignment.id.as_str()));
-        all.insert("PLIMSOLL_ATTEMPT", assignment.number.to_string().into());
+        // A worker has these in each request.
+        if launch.warm.is_none() {
+            all.insert("PLIMSOLL_JOB_ID", Cow::from(assignment.id.as_str()));
+            all.insert("PLIMSOLL_ATTEMPT", assignment.number.to_string().into());
+        }
         all.extend(launch.cpus.map(|cpus| (CPUS, cpus.to_string().into())));
         all.extend((launch.memory).map(|size| (MEMORY, size.0.to_string().into())));
         all.extend(launch.env.iter().map(borrow));

@@ -6,7 +6,7 @@ mod output;
 mod signals;
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
     io,
     os::fd::{AsFd, OwnedFd},
     sync::{Arc, mpsc},
@@ -26,20 +26,21 @@ use rustix::{
 
 use super::{
     Notice, Setup,
-    capture::Capture,
+    capture::{Capture, kept_stdout},
     job::{Job, SHORT},
     launch::Launcher,
     lines::Lines,
     oom::OomKills,
+    pipes::{self, Pipes},
     reaper::{self, UNKILLABLE},
     scratch::{self, Scratches},
     spawn::Startup,
+    threads::{Mailbox, Threads},
     upkeep::Upkeep,
     variables::Variables,
-    workers::{Mailbox, Workers},
 };
 use crate::{
-    logic::{Command, End, Event, Exit, Signal, TreeUse},
+    logic::{Command, End, Event, Exit, Signal, TreeUse, WorkerId},
     measure::{Census, Cgroups, Disk, Machine, Made, Meter, Pid, Reading, Root},
 };
 
@@ -52,7 +53,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(1);
 /// While short jobs follow each other, the agent is woken this seldom, for several at once.
 const GATHER: Duration = Duration::from_millis(8);
 
-/// From a worker or the meter.
+/// From a thread or the meter.
 enum Completion {
     NoProcess(AttemptId, io::Error),
     /// With the last lengths of its spool files.
@@ -66,10 +67,12 @@ pub(super) struct Watch {
     epoll: OwnedFd,
     deaths: OwnedFd,
     lines: Lines,
+    /// For the workers whose starts have yet to be read.
+    pipes: VecDeque<Vec<OwnedFd>>,
     /// Whether the agent's socket is too full to write to.
     congested: bool,
     mailbox: Arc<Mailbox<Completion>>,
-    workers: Workers,
+    threads: Threads,
     meter: mpsc::SyncSender<Vec<Root>>,
     launcher: Arc<Launcher>,
     variables: Arc<Variables>,
@@ -127,9 +130,10 @@ impl Watch {
             epoll,
             deaths,
             lines: Lines::new(),
+            pipes: VecDeque::new(),
             congested: false,
             mailbox,
-            workers: Workers::new(cores),
+            threads: Threads::new(cores),
             meter: requests,
             launcher: Arc::new(Launcher::new(setup, open_files)?),
             variables: Arc::new(variables),
@@ -185,9 +189,13 @@ impl Watch {
             let now = clock::now();
             for event in &ready {
                 match event.data.u64() {
-                    AGENT => match rustix::io::read(io::stdin(), self.lines.chunk()) {
+                    AGENT => match pipes::receive(io::stdin(), self.lines.chunk()) {
                         Err(Errno::AGAIN) => {}
-                        read => self.lines.parse(read?, &mut commands)?,
+                        received => {
+                            let (read, pipes) = received?;
+                            self.pipes.extend(pipes);
+                            self.lines.parse(read, &mut commands)?;
+                        }
                     },
                     DEATHS => self.collect_dead(now),
                     MAIL => self.read_mail(now)?,
@@ -202,7 +210,7 @@ impl Watch {
                 self.announce(now)?,
                 self.finish_ended(now),
                 self.show(now),
-                self.workers.unstall(now),
+                self.threads.unstall(now),
                 self.scratches.spares_expire,
                 Some(self.lease).filter(|end| *end > now),
                 self.flush(now)?,
@@ -251,6 +259,12 @@ impl Watch {
             match command {
                 Command::Start(assignment) => self.start(now, assignment),
                 Command::Signal(id, signal) => signals.push((id, signal)),
+                Command::Serve(worker, job) => {
+                    let folder = self.launcher.setup.places.scratch(job.attempt);
+                    (self.jobs.entry(worker.tree())).and_modify(|job| job.guest = Some(folder));
+                }
+                // The agent closes the pipe.
+                Command::Dismiss(_) => {}
                 Command::Lease(end) => self.lease = end,
                 Command::Sample => {
                     let roots = self.jobs.values().filter_map(|job| job.to_measure(now));
@@ -264,6 +278,7 @@ impl Watch {
 
     fn start(&mut self, now: Moment, assignment: Arc<Assignment>) {
         let id = assignment.attempt;
+        let pipes = WorkerId::of(id).map(|_| self.pipes.pop_front().unwrap_or_default());
         let mut refuse = |end| {
             let exit = Exit {
                 end,
@@ -274,9 +289,15 @@ impl Watch {
         if assignment.launch.exclusive && self.lease <= now {
             return refuse(End::Stopped);
         }
-        let capture = || Capture::new(self.launcher.setup.kept_output);
-        let pipes = capture().and_then(|first| Ok((first, capture()?)));
-        let ((stdout, to_stdout), (stderr, to_stderr)) = match pipes {
+        let Ok(pipes) = pipes.map(Pipes::try_from).transpose() else {
+            return refuse(End::CannotStart(
+                "cannot open a pipe: too many open files".into(),
+            ));
+        };
+        let kept = self.launcher.setup.kept_output;
+        let captures = Capture::new(kept_stdout(kept, id));
+        let captures = captures.and_then(|first| Ok((first, Capture::new(kept)?)));
+        let ((stdout, to_stdout), (stderr, to_stderr)) = match captures {
             Ok(pipes) => pipes,
             Err(cause) => return refuse(End::CannotStart(format!("cannot open a pipe: {cause}"))),
         };
@@ -294,6 +315,7 @@ impl Watch {
             assignment: assignment.clone(),
             startup: startup.clone(),
             scratch: scratch.clone(),
+            guest: None,
             outputs: [Some(stdout), Some(stderr)],
             spooled: [0; 2],
             show_at: None,
@@ -313,12 +335,13 @@ impl Watch {
         self.jobs.insert(id, job);
         let (launcher, mailbox) = (self.launcher.clone(), self.mailbox.clone());
         let variables = self.variables.clone();
-        self.workers.run(now, move || {
+        self.threads.run(now, move || {
             match launcher.launch(
                 &assignment,
                 &variables,
                 &scratch,
                 [to_stdout, to_stderr],
+                pipes,
                 &startup,
             ) {
                 Err(cause) => mailbox.post(Completion::NoProcess(id, cause)),

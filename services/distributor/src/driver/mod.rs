@@ -2,6 +2,7 @@
 
 mod api;
 mod batch_logs;
+mod callers;
 mod consumer;
 pub(crate) mod depot;
 mod feed;
@@ -38,11 +39,14 @@ use tracing::{debug, info, warn};
 
 use crate::logic::views;
 use crate::logic::{Action, Distributor, Failed, Input, Settings, Submission, Ticket};
+use callers::Callers;
 use feed::{Delivery, Feed};
 use pipe::{Pending, Pipe};
 
 /// Inputs of one source that are handled before the others get their turn.
 const BATCH: usize = 256;
+/// Calls that may wait for the loop. Further ones are refused.
+const CALLS_UNREAD: usize = 8192;
 /// How long a shutdown waits for what is under way. A successor would finish it just as well.
 const LAST_WRITES: Duration = Duration::from_millis(500);
 
@@ -93,6 +97,7 @@ struct Driver<'a> {
     lead: &'a Leadership,
     core: &'a mut Core,
     pipe: Pipe,
+    callers: Callers,
     /// Every request but the writes of records and events.
     requests: requests::Requests,
     /// Where to acknowledge each message of the jobs stream.
@@ -108,6 +113,7 @@ struct Sources {
     frames: Messages,
     jobs: Feed,
     node_events: Feed,
+    calls: mpsc::Receiver<Message>,
     visits: mpsc::Receiver<Visit>,
 }
 
@@ -164,12 +170,14 @@ async fn hold_office(
     info!("recovered {jobs} jobs in {:.2} s", took.as_secs_f64());
 
     let (visitor, visits) = mpsc::channel(BATCH);
+    let (caller, calls) = mpsc::channel(CALLS_UNREAD);
     let mut sources = Sources {
         frames: bus
             .subscribe_whole(Channel::Reports.of_all(bus.namespace()))
             .await?,
         jobs: Feed::jobs(bus, epoch),
         node_events,
+        calls,
         visits,
     };
     // Dropping the set ends the queries with this time in office.
@@ -183,6 +191,7 @@ async fn hold_office(
         bus.clone(),
         requests,
         visitor,
+        caller,
         history_wanted.clone(),
     ));
 
@@ -191,6 +200,7 @@ async fn hold_office(
         lead,
         core,
         pipe: Pipe::open(bus).await?,
+        callers: Callers::new(bus),
         requests: requests::Requests::new(bus),
         acks: HashMap::new(),
         history_wanted,
@@ -242,6 +252,7 @@ impl Driver<'_> {
                 biased;
                 Some(reply) = self.pipe.replies.next() => self.on_reply(&reply),
                 Some(frame) = sources.frames.next() => self.on_frame(&frame),
+                Some(call) = sources.calls.recv() => self.core.handle(self.callers.add(call)),
                 Some(input) = self.requests.next() => input.into_iter().for_each(|input| self.core.handle(input)),
                 event = sources.node_events.next() => self.on_node_event(event?),
                 Some(visit) = sources.visits.recv() => visit(self.core),
@@ -280,7 +291,11 @@ impl Driver<'_> {
             any = true;
             self.on_node_event(event?);
         }
-        if let Ok(visit) = sources.visits.try_recv() {
+        // A query about a call must not overtake it.
+        if let Ok(call) = sources.calls.try_recv() {
+            any = true;
+            self.core.handle(self.callers.add(call));
+        } else if let Ok(visit) = sources.visits.try_recv() {
             any = true;
             visit(self.core);
         }
@@ -334,6 +349,7 @@ impl Driver<'_> {
                         let _ = query.send(result);
                     }
                 }
+                Action::Answer { ticket, reply } => self.callers.answer(ticket, reply),
                 Action::Ended(event) => self.core.waiters.wake(&event),
                 Action::Restart => return Err(Restart::Shifted),
                 other => self.requests.start(other),

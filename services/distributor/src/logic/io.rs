@@ -7,7 +7,10 @@ use std::{collections::VecDeque, sync::Arc};
 
 use bytes::Bytes;
 use plimsoll_bus::Guard;
-use plimsoll_protocol::{JobEvent, JobId, NodeEvent, NodeName, Timestamp};
+use plimsoll_protocol::{
+    JobEvent, JobId, JobSpec, NodeEvent, NodeName, Timestamp,
+    api::{ApiError, Job},
+};
 use plimsoll_wire::{Epoch, FromNode, Roster, RosterRequest, Seq, ToNode};
 
 use super::{
@@ -74,6 +77,16 @@ pub enum Input {
     Roster(Result<Roster, Failed>),
     History(HistoryInput),
     Recovery(RecoveryInput),
+    /// The message of a call. Answered by [`Action::Answer`], unless this time in office ends first.
+    Call {
+        ticket: Ticket,
+        payload: Bytes,
+    },
+    /// For a while, the cluster is to have so many workers for this warm job.
+    Keep {
+        job: Box<JobSpec>,
+        count: u32,
+    },
     /// Answered by [`Action::Done`], unless another leader's write gets in the way.
     Cancel {
         id: JobId,
@@ -209,6 +222,11 @@ pub enum Action {
     Done {
         ticket: Ticket,
         result: Result<(), Failed>,
+    },
+    /// A call has ended, or is refused.
+    Answer {
+        ticket: Ticket,
+        reply: Result<Box<Job>, ApiError>,
     },
     /// This `finished` or `rejected` is in the stream: tell those who wait for its id.
     Ended(Arc<JobEvent>),

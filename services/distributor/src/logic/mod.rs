@@ -48,7 +48,7 @@ pub use model::{
     StoredEvent,
 };
 use numbering::Numbering;
-use reactor::{attempts, checkpoints, endings, nodes, placing, records, reports};
+use reactor::{attempts, calls, checkpoints, endings, nodes, placing, records, reports};
 use scheduler::Scheduler;
 pub use settings::Settings;
 
@@ -87,7 +87,7 @@ impl Distributor {
             wall: (now, wall),
             next_tick: now,
             ticks: 0,
-            jobs: Jobs::new(settings.max_job_bytes, settings.cache_bytes),
+            jobs: Jobs::new(epoch, settings.max_job_bytes, settings.cache_bytes),
             journal: Journal::new(epoch, &mut actions),
             numbering: Numbering::default(),
             cluster: Cluster::new(now, epoch, settings.control),
@@ -117,6 +117,8 @@ impl Distributor {
             Input::NodeEvent { seq, event } => nodes::on_event(self, seq, event),
             Input::Frame { node, frame } => reports::on_frame(self, &node, *frame),
             Input::Roster(roster) => nodes::on_roster(self, roster.ok()),
+            Input::Call { ticket, payload } => calls::on_call(self, ticket, &payload),
+            Input::Keep { job, count } => calls::on_keep(self, *job, count),
             Input::Cancel { id, ticket } => endings::cancel(self, &id, ticket),
             Input::Set { setting, ticket } => {
                 self.journal.settings_mut().push(setting, Some(ticket), out)
@@ -163,7 +165,8 @@ impl Distributor {
         if !self.has_recovered() {
             return;
         }
-        if now >= self.next_tick {
+        let is_tick = now >= self.next_tick;
+        if is_tick {
             self.next_tick = now + TICK;
             self.tick();
         }
@@ -175,6 +178,9 @@ impl Distributor {
         endings::enforce_deadlines(self);
         self.cluster.links_mut().run_timers(now);
         placing::place(self);
+        if is_tick {
+            placing::make_room(self);
+        }
         records::write_changes(self);
         self.numbering.flush(&mut self.actions);
         self.jobs.logs_mut().flush(&mut self.actions);

@@ -105,7 +105,7 @@ fn largest_json(member: &Member) -> usize {
         .load
         .as_ref()
         .map(|l| 280 * l.usage.len() + 34 * l.attempts.len());
-    1800 + labels + attempts.unwrap_or(0)
+    2000 + labels + attempts.unwrap_or(0)
 }
 
 fn describe(name: &NodeName, node: &Node) -> api::Node {
@@ -129,6 +129,7 @@ fn describe(name: &NodeName, node: &Node) -> api::Node {
     }
     let marks = listed.map(|(_, offer)| offer.watermarks);
     row.watermarks = marks.map(|at| api::Watermarks::new(at.mark, at.pause, at.overload));
+    row.workers = listed.and_then(|(agent, _)| agent.load.as_ref()?.workers.clone());
     if let Some(gauge) = gauge {
         let (total, used) = (gauge.total, gauge.used);
         row.jobs = gauge.running.into();

@@ -175,6 +175,7 @@ fn order(order: &Order) -> String {
         Order::Stop(attempt, reason) => format!("stop {attempt} ({reason:?})"),
         Order::Recall(attempt) => format!("give back {attempt}"),
         Order::Release(attempt) => format!("release {attempt}"),
+        Order::Keep(_, count) => format!("keep {count} workers"),
         Order::Sync => "list what you have".into(),
     }
 }

@@ -115,7 +115,8 @@ impl<'a> Node<'a> {
                     trees: processes.map(|p| (p.id, measure(p))).collect(),
                 }))
             }
-            Command::Lease(_) => None,
+            // A trace has no warm jobs.
+            Command::Lease(_) | Command::Serve(..) | Command::Dismiss(_) => None,
         }
     }
 }

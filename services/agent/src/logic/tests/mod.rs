@@ -9,14 +9,26 @@ use plimsoll_flow::{Link, Moment};
 use plimsoll_protocol::{JobId, Resource, Seconds};
 use plimsoll_wire::*;
 
-use super::{Action, Agent, Command, End, Event, Exit, Input, Quit, Sample, Signal, TreeUse};
+use super::{
+    Action, Agent, Command, End, Event, Exit, Input, Quit, Sample, Signal, TreeUse, WorkerId,
+};
 
 /// The node has 100 of these, of memory and of disk.
 const UNIT: u64 = 10 << 20;
 const LEASE: Duration = Duration::from_secs(60);
 
+/// The tests number worker 1 as job 1001, and so on.
+const WORKER: u64 = 1000;
+
 fn id(job: u64) -> AttemptId {
-    AttemptId(job, 1)
+    match job.checked_sub(WORKER + 1) {
+        Some(index) if index < WORKER => WorkerId(index as u32 + 1).tree(),
+        _ => AttemptId(job, 1),
+    }
+}
+
+fn number(attempt: AttemptId) -> u64 {
+    WorkerId::of(attempt).map_or(attempt.job(), |worker| WORKER + u64::from(worker.0))
 }
 
 fn job(job: u64) -> Assignment {
@@ -44,6 +56,9 @@ struct Rig {
     foreign: Resources,
     samples: usize,
     signals: Vec<(u64, Signal)>,
+    /// Which worker each job was given to.
+    served: Vec<(u64, u32)>,
+    dismissed: Vec<u32>,
     reports: Vec<Report>,
     frames: Vec<(Moment, FromNode)>,
     loads: Vec<Load>,
@@ -77,6 +92,8 @@ impl Rig {
             foreign: Resources::default(),
             samples: 0,
             signals: Vec::new(),
+            served: Vec::new(),
+            dismissed: Vec::new(),
             reports: Vec::new(),
             frames: Vec::new(),
             loads: Vec::new(),
@@ -195,10 +212,17 @@ impl Rig {
         let event = match command {
             Command::Start(assignment) => {
                 let job = (TreeUse::default(), self.now);
-                assert!(self.jobs.insert(assignment.attempt.job(), job).is_none());
+                assert!(self.jobs.insert(number(assignment.attempt), job).is_none());
                 Event::Started(assignment.attempt)
             }
-            Command::Signal(attempt, signal) => return self.signals.push((attempt.job(), signal)),
+            Command::Signal(attempt, signal) => {
+                return self.signals.push((number(attempt), signal));
+            }
+            Command::Serve(worker, assignment) => {
+                self.served.push((assignment.attempt.job(), worker.0));
+                Event::Started(assignment.attempt)
+            }
+            Command::Dismiss(worker) => return self.dismissed.push(worker.0),
             Command::Lease(_) => return,
             Command::Sample => {
                 self.samples += 1;

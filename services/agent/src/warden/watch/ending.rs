@@ -142,7 +142,7 @@ impl Watch {
         }
         let (launcher, mailbox) = (self.launcher.clone(), self.mailbox.clone());
         let disk = self.disk.clone();
-        self.workers.run(now, move || {
+        self.threads.run(now, move || {
             if !made.is_empty() {
                 Made::remove_all(&made);
             }
@@ -176,7 +176,7 @@ impl Watch {
     pub(super) fn discard(&mut self, now: Moment, folders: Vec<PathBuf>) {
         if !folders.is_empty() {
             let remove = move || folders.iter().for_each(|f| drop(scratch::remove(f)));
-            self.workers.run(now, remove);
+            self.threads.run(now, remove);
         }
     }
 }

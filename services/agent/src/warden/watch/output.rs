@@ -1,4 +1,4 @@
-//! Reading jobs' output. What has to go to disk is read on a worker, since a disk may hang.
+//! Reading jobs' output. What has to go to disk is read on a thread, since a disk may hang.
 
 use std::{io, time::Duration};
 
@@ -42,7 +42,7 @@ impl Watch {
         }
     }
 
-    /// Lends an output to a worker, which sends it back as [`Completion::Spooled`].
+    /// Lends an output to a thread, which sends it back as [`Completion::Spooled`].
     fn spool(&mut self, now: Moment, id: AttemptId, stream: Stream) {
         let Some(job) = self.jobs.get_mut(&id) else {
             return;
@@ -55,7 +55,7 @@ impl Watch {
         }
         let path = self.launcher.setup.places.spool(id, stream);
         let (limit, mailbox) = (job.assignment.launch.log_limit(), self.mailbox.clone());
-        self.workers.run(now, move || {
+        self.threads.run(now, move || {
             output.spool(&path, limit);
             mailbox.post(Completion::Spooled(id, stream, output));
         });

@@ -1,4 +1,4 @@
-//! Signalling jobs. Before one is stopped, a worker notes the shared memory that it would leave.
+//! Signalling jobs. Before one is stopped, a thread notes the shared memory that it would leave.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -61,7 +61,7 @@ impl Watch {
         let jobs: Vec<_> = jobs.into_iter().filter_map(begin).collect();
         if !jobs.is_empty() {
             let mailbox = self.mailbox.clone();
-            self.workers.run(now, move || {
+            self.threads.run(now, move || {
                 let look = |(id, pids, began): (_, Vec<Pid>, _)| (id, made_by(&pids, began));
                 mailbox.post(Completion::Looked(jobs.into_iter().map(look).collect()));
             });

@@ -59,6 +59,15 @@ impl Api {
     }
 
     async fn cancel_one(&self, request: &CancelRequest, id: &JobId) -> Result<Job, ApiError> {
+        let key = id.clone();
+        let call = self.visit(move |core| {
+            let call = views::describe_as_cancelled_call(&core.logic, &key)?;
+            core.request(|ticket| Input::Cancel { id: key, ticket });
+            Some(call)
+        });
+        if let Some(call) = call.await? {
+            return Ok(call);
+        }
         match self.find(id).await? {
             Place::Known(job) if job.has_ended() => return Ok(job),
             Place::Known(_) => {}
@@ -125,7 +134,7 @@ impl Api {
                 let (batch, kind) = (request.batch.as_deref(), request.kind.as_deref());
                 let jobs = views::cancellable(&core.logic, batch, kind, before, most);
                 Some((
-                    jobs.last()?.place,
+                    jobs.last()?.place.0,
                     cancel(core, jobs.into_iter().map(|job| job.id)),
                 ))
             });

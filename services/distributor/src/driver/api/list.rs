@@ -11,7 +11,10 @@ use super::{Api, bad_request, pages::PAGE_BYTES, unavailable};
 use crate::logic::views;
 use crate::{
     driver::encode,
-    logic::{Input, views::Listed},
+    logic::{
+        Input,
+        views::{Listed, Place},
+    },
 };
 
 const DEFAULT_PAGE: usize = 100;
@@ -48,7 +51,7 @@ impl Api {
         let cursor = request
             .cursor
             .take()
-            .map(|text| text.parse::<Seq>())
+            .map(|text| text.parse::<Place>())
             .transpose();
         let cursor = cursor.map_err(|_| bad_request("`cursor` is not one that a page gave"))?;
         self.loaded().await?;
@@ -104,13 +107,13 @@ impl Api {
     async fn pick(
         &self,
         request: &ListRequest,
-        cursor: Option<Seq>,
+        cursor: Option<Place>,
         limit: usize,
-    ) -> Result<(Vec<Listed>, Option<Seq>), ApiError> {
+    ) -> Result<(Vec<Listed>, Option<Place>), ApiError> {
         if request.state.is_none_or(|state| state.has_ended()) {
             self.read_history().await?;
         }
-        let (mut picked, mut next) = (Vec::new(), cursor.or(Some(Seq::MAX)));
+        let (mut picked, mut next) = (Vec::new(), cursor.or(Some(Place(Seq::MAX, 0))));
         for _ in 0..MAX_SCANS {
             let Some(before) = next.filter(|_| picked.len() < limit) else {
                 break;
@@ -129,10 +132,10 @@ impl Api {
         &self,
         request: &ListRequest,
         name: String,
-        cursor: Option<Seq>,
+        cursor: Option<Place>,
         limit: usize,
         page: &mut Jobs,
-    ) -> Result<(Vec<Listed>, Option<Seq>), ApiError> {
+    ) -> Result<(Vec<Listed>, Option<Place>), ApiError> {
         let until = Instant::now() + READING.0;
         let kept = {
             let mut snapshots = self.snapshots.lock().await;

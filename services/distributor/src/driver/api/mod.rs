@@ -10,6 +10,7 @@ mod kinds;
 mod lines;
 mod list;
 mod pages;
+mod workers;
 
 use std::sync::Arc;
 
@@ -17,7 +18,10 @@ use async_nats::{Message, Subscriber};
 use bytes::Bytes;
 use futures_util::StreamExt;
 use plimsoll_bus::{Bus, StoreError};
-use plimsoll_protocol::api::{ApiError, DrainRequest, Drained, ErrorCode, Status};
+use plimsoll_protocol::{
+    MAX_JOB_BYTES,
+    api::{ApiError, DrainRequest, Drained, ErrorCode, Status},
+};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 use tokio::{
@@ -35,7 +39,7 @@ use crate::logic::{Drain, Input, Setting};
 
 /// Queries that read JetStream at once, so that a flood of them cannot crowd out the queue's reads.
 const MAX_READING: usize = 64;
-/// No request has a reason to be longer.
+/// No request has a reason to be longer, unless it has a job in it.
 const MAX_REQUEST_BYTES: usize = 4096;
 /// After this, `status` names a trouble in place of the figures.
 const STATUS_PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
@@ -55,6 +59,7 @@ pub(super) async fn answer(
     bus: Bus,
     mut requests: Subscriber,
     visitor: mpsc::Sender<Visit>,
+    calls: mpsc::Sender<Message>,
     history_wanted: Arc<Notify>,
 ) {
     let prefix = bus.namespace().api("");
@@ -73,10 +78,20 @@ pub(super) async fn answer(
     let (mut admission, mut lines) = (Admission::default(), Lines::new());
     let line_up = |lines: &mut Lines<Asked>, message: Message| {
         let query = message.subject.strip_prefix(&prefix).unwrap_or_default();
-        if matches!(query, "nodes" | "job.logs" | "troubles") {
+        let most = match query {
+            "workers.keep" => MAX_JOB_BYTES,
+            _ => MAX_REQUEST_BYTES,
+        };
+        if query == "call" {
+            if let Err(refused) = calls.try_send(message) {
+                let mut error = unavailable("calls come faster than they can be read");
+                error.busy = matches!(refused, mpsc::error::TrySendError::Full(_));
+                api.bus.reply(&refused.into_inner(), failure(&error));
+            }
+        } else if matches!(query, "nodes" | "job.logs" | "troubles") {
             // The monitor's, the depot's, and any service's.
-        } else if message.payload.len() > MAX_REQUEST_BYTES {
-            let error = bad_request(format!("it is longer than {MAX_REQUEST_BYTES} bytes"));
+        } else if message.payload.len() > most {
+            let error = bad_request(format!("it is longer than {most} bytes"));
             api.bus.reply(&message, failure(&error));
         } else {
             let client = admission::client_of(&message).into();
@@ -160,6 +175,9 @@ impl Api {
             "node.drain" => reply(self.drain(parse(message)?).await),
             "kinds" => reply(self.kinds(parse(message)?).await),
             "kinds.forget" => reply(self.forget_kind(parse(message)?).await),
+            "call.get" => reply(self.get_call(parse(message)?).await),
+            "workers" => reply(self.workers(parse(message)?).await),
+            "workers.keep" => reply(self.keep(parse(message)?).await),
             _ => Err(bad_request(format!("there is no query {query:?}"))),
         }
     }
@@ -246,7 +264,7 @@ fn reply(result: Result<impl Serialize, ApiError>) -> Result<Bytes, ApiError> {
     result.map(|value| encode(&value))
 }
 
-fn failure(error: &ApiError) -> Bytes {
+pub(super) fn failure(error: &ApiError) -> Bytes {
     encode(&json!({ "error": error }))
 }
 
@@ -254,7 +272,7 @@ fn bad_request(cause: impl std::fmt::Display) -> ApiError {
     ApiError::new(ErrorCode::BadRequest, format!("bad request: {cause}"))
 }
 
-fn changing() -> ApiError {
+pub(super) fn changing() -> ApiError {
     unavailable("the distributor is changing")
 }
 

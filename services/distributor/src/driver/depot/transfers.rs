@@ -123,7 +123,9 @@ impl Depot {
                 offset,
                 after,
             } => {
-                if index >= MAX_FILES || spec.is_some_and(|spec| spec.outputs.is_empty()) {
+                // A call may store its stdout.
+                let has_none = !attempt.is_call() && spec.is_some_and(|s| s.outputs.is_empty());
+                if index >= MAX_FILES || has_none {
                     return Err(refused("it is not among the job's outputs"));
                 }
                 let object = output(&id, attempt, index, file, self.bus.chunk_bytes());

@@ -102,9 +102,13 @@ impl Cluster {
     /// Why a node takes no job of any size now.
     pub(crate) fn closed(&self, now: Moment, name: &NodeName) -> Option<Closed> {
         let restriction = self.registry.restriction(now, name);
-        (restriction.map(Closed::Restricted))
-            .or_else(|| self.node(name)?.closed(now))
-            .or_else(|| self.links.closed(now, name))
+        match (restriction.map(Closed::Restricted)).or_else(|| self.node(name)?.closed(now)) {
+            // Urgent jobs pass a shortage of CPUs, so that must not hide another reason.
+            closed @ (None | Some(Closed::Short(Resource::Cpu))) => {
+                self.links.closed(now, name).or(closed)
+            }
+            closed => closed,
+        }
     }
 
     /// Whether a node that suits a job is present and not draining.

@@ -70,14 +70,15 @@ impl Node {
         self.window.size()
     }
 
-    /// Why its own figures say that it takes no job.
+    /// Why its own figures say that it takes no job. With CPUs short, it still takes urgent ones.
     pub(super) fn closed(&self, now: Moment) -> Option<Closed> {
         if self.gauge.leaving {
             return Some(Closed::Restricted(NodeState::Draining));
         }
         let paused = (self.gauge.paused).filter(|_| now.since(self.gauge_at) < PAUSE_LAPSE);
-        let short = self.overloaded.first().copied().or(paused);
-        short.map(Closed::Short)
+        let overloaded = RESOURCES.into_iter().find(|r| self.overloaded.contains(r));
+        let space = overloaded.filter(|resource| *resource != Resource::Cpu);
+        space.or(paused).or(overloaded).map(Closed::Short)
     }
 
     /// Takes in the roster's entry. Returns whether it is the first.

@@ -51,6 +51,9 @@ struct Learned {
     seconds: Trend,
     #[serde(default)]
     late_growth: Trend,
+    /// Of its workers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    start_seconds: Option<Trend>,
 }
 
 /// From attempts that still run, or were cut short. They have not peaked, so they only raise estimates.
@@ -105,6 +108,10 @@ impl Kind {
         learned.memory.add(size, measured.peak_memory as f64);
         learned.disk.add(size, measured.peak_disk as f64);
         learned.seconds.add(size, measured.wall_seconds);
+        if measured.start_seconds > 0.0 {
+            let starts = learned.start_seconds.get_or_insert_default();
+            starts.add(None, measured.start_seconds);
+        }
         // The next samples bring back the figures of those that still run.
         self.sampled = Sampled {
             longest: self.sampled.longest,
@@ -123,6 +130,15 @@ impl Kind {
             }
             _ => {}
         }
+    }
+
+    /// A worker at rest uses no more than it will with a job.
+    pub(super) fn primed(&mut self, measured: &Measured) {
+        self.sampled.memory = self.sampled.memory.max(measured.peak_memory as f64);
+    }
+
+    pub(super) fn start_seconds(&self) -> Option<f64> {
+        Some(self.learned.start_seconds?.predict(None).mean)
     }
 
     pub(super) fn grew_late(&mut self, bytes: f64) {

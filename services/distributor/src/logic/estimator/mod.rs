@@ -94,8 +94,21 @@ impl Estimator {
             demand: Demand { amounts, guessed },
             floor,
             late_growth: kind.late_growth(),
-            seconds: kind.seconds(key.size()),
+            seconds: kind.seconds(key.size()).filter(|_| !key.is_primer()),
+            start_seconds: kind.start_seconds(),
+            urgent: key.urgent,
+            pool: key.served_by(),
         }
+    }
+
+    /// How long a job of a class runs, once one of its kind has finished.
+    pub(super) fn seconds(&self, key: &ClassKey) -> Option<f64> {
+        self.all.get(&key.kind.name)?.seconds(key.size())
+    }
+
+    /// Learns from a worker that was started with no job.
+    pub(super) fn primed(&mut self, name: &Arc<str>, ended: &Ended) {
+        self.touch(name).primed(&ended.measured);
     }
 
     /// Learns from an attempt that is still running.

@@ -33,6 +33,7 @@ fn exited(code: i32, megabytes: u64, wall_seconds: f64) -> Ended {
         },
         discarded_files: 0,
         killed_leftovers: 0,
+        worker: None,
     }
 }
 

@@ -2,6 +2,8 @@
 //!
 //! A driver reads the stream in rounds, each up to what is its end by then.
 
+use std::{collections::BTreeMap, fmt, num::ParseIntError, str::FromStr};
+
 use plimsoll_protocol::{FinalState, JobChange, JobEvent, JobId};
 use plimsoll_wire::Seq;
 
@@ -11,6 +13,32 @@ use crate::logic::model::{SeqMap, fnv};
 const MAX_JOBS: usize = 2_000_000;
 /// The place in the stream of an event that this leader has stored, and has not read back yet.
 const LATEST: u64 = u64::MAX;
+
+/// Of the calls that failed, the latest so many are listed.
+const MAX_CALLS: usize = 100_000;
+
+/// What lists are ordered by: a job's number, and 0. A failed call has no number, so it has that of
+/// the newest job that had finished before it, and the position of its own `finished`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Place(pub Seq, pub u64);
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self(seq, 0) => write!(f, "{seq}"),
+            Self(seq, event) => write!(f, "{seq}.{event}"),
+        }
+    }
+}
+
+impl FromStr for Place {
+    type Err = ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, ParseIntError> {
+        let (seq, event) = text.split_once('.').unwrap_or((text, "0"));
+        Ok(Self(seq.parse()?, event.parse()?))
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct Past {
@@ -36,6 +64,9 @@ impl Past {
 #[derive(Debug, Default)]
 pub(crate) struct History {
     jobs: SeqMap<Past>,
+    calls: BTreeMap<Place, Past>,
+    /// The newest job whose `finished` has been read from the stream.
+    newest: Seq,
     /// Events before this one are no longer in the stream.
     first_event: u64,
     swept_to: u64,
@@ -44,6 +75,10 @@ pub(crate) struct History {
 impl History {
     pub(crate) fn jobs(&self) -> &SeqMap<Past> {
         &self.jobs
+    }
+
+    pub(crate) fn calls(&self) -> &BTreeMap<Place, Past> {
+        &self.calls
     }
 
     /// Whether the stream still has a job's `finished`.
@@ -82,7 +117,14 @@ impl History {
                 .map(|name| fnv(name.bytes())),
             state: done.state,
         };
-        self.jobs.insert(done.seq, past);
+        if done.seq > 0 {
+            self.newest = self.newest.max(if place == LATEST { 0 } else { done.seq });
+            return self.jobs.insert(done.seq, past);
+        }
+        self.calls.insert(Place(self.newest, place), past);
+        if self.calls.len() > MAX_CALLS {
+            self.calls.pop_first();
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use plimsoll_protocol::{
 use plimsoll_wire::{AttemptId, ClassId, Seq};
 
 use super::batches::BatchKey;
-use crate::logic::model::{Assignee, Body, Halt, Open, Record, Stage};
+use crate::logic::model::{Assignee, Body, Halt, Open, Record, Stage, default_id};
 
 /// Where a job stands. A million jobs each have one, so what is rare is boxed.
 #[derive(Debug, PartialEq)]
@@ -52,7 +52,7 @@ pub(crate) struct Stopping {
 
 #[derive(Debug)]
 pub(crate) struct Job {
-    /// Its id, unless that is `j<seq>`.
+    /// Its id, unless that follows from its number.
     pub(super) name: Option<JobId>,
     pub(super) state: State,
     /// A waiting job's may be only in the bucket.
@@ -80,7 +80,7 @@ impl Job {
     }
 
     pub(crate) fn id(&self, seq: Seq) -> JobId {
-        self.name.clone().unwrap_or_else(|| JobId::from_seq(seq))
+        self.name.clone().unwrap_or_else(|| default_id(seq))
     }
 
     pub(crate) fn state(&self) -> &State {

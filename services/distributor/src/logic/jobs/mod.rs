@@ -1,6 +1,7 @@
 //! Every unfinished job: its state, what it waits for, and its batch.
 
 mod batches;
+mod calls;
 mod dependencies;
 mod history;
 mod intake;
@@ -17,17 +18,19 @@ use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::{Finished, Incarnation, JobEvent, JobId, NodeName};
-use plimsoll_wire::{AttemptId, ClassId, FIRST_LEVEL, LEVEL, Seq};
+use plimsoll_wire::{AttemptId, ClassId, Epoch, FIRST_CALL, FIRST_LEVEL, LEVEL, Seq};
 
 use super::{
     Actions, Failed, HistoryInput,
     model::{Assignee, BatchPage, Body, Checked, Ending, Entry, Halt, Record, Stage, ensure},
 };
 use batches::Batches;
+use calls::Calls;
+pub(crate) use calls::{Caller, parse_call};
 pub(crate) use dependencies::Awaited;
 use dependencies::Dependencies;
 use history::History;
-pub(crate) use history::Past;
+pub(crate) use history::{Past, Place};
 use intake::Intake;
 pub(crate) use intake::{Arrival, Decision, Message};
 pub(crate) use job::{Job, State};
@@ -49,6 +52,7 @@ pub(crate) struct Jobs {
     last_dependant: Seq,
     table: Table,
     intake: Intake,
+    calls: Calls,
     dependencies: Dependencies,
     batches: Batches,
     logs: Logs,
@@ -58,12 +62,13 @@ pub(crate) struct Jobs {
 }
 
 impl Jobs {
-    pub(crate) fn new(max_job_bytes: usize, cache_bytes: u64) -> Self {
+    pub(crate) fn new(epoch: Epoch, max_job_bytes: usize, cache_bytes: u64) -> Self {
         Self {
             cache_bytes,
             last_dependant: 0,
             table: Table::default(),
             intake: Intake::new(max_job_bytes),
+            calls: Calls::new(epoch),
             dependencies: Dependencies::default(),
             batches: Batches::default(),
             logs: Logs::default(),
@@ -117,6 +122,29 @@ impl Jobs {
 
     pub(crate) fn intake_mut(&mut self) -> &mut Intake {
         &mut self.intake
+    }
+
+    pub(crate) fn calls(&self) -> &Calls {
+        &self.calls
+    }
+
+    /// Enters a call, as `Dequeued`.
+    pub(crate) fn open_call(&mut self, caller: Caller, body: Body) -> Seq {
+        let seq = (self.calls).open(caller, body.kind.name.clone(), body.bytes);
+        let mut job = Job::new(seq, None, LEVEL, State::Dequeued);
+        job.body = Some(Box::new(body));
+        self.table.insert(seq, job);
+        seq
+    }
+
+    /// Takes a call out of the table. No job can wait for one, so nothing else is told.
+    pub(crate) fn close_call(&mut self, seq: Seq) -> Option<Caller> {
+        self.table.remove(seq);
+        self.calls.close(seq)
+    }
+
+    pub(crate) fn may_tell_failure(&mut self, now: Moment) -> bool {
+        self.calls.may_tell_failure(now)
     }
 
     pub(crate) fn dependencies(&self) -> &Dependencies {
@@ -391,11 +419,9 @@ impl Jobs {
     pub(crate) fn finished(&self, seq: Seq, outcome: Outcome, report: Option<Report>) -> Finished {
         let job = self.get(seq).expect("only an open job finishes");
         let mut finished = outcome::finished(seq, job, outcome, report);
-        let newest = self
-            .range(0..Seq::MAX)
-            .next_back()
-            .map_or(0, |(seq, _)| seq);
-        if let Some(body) = job.open() {
+        if let Some(body) = job.open().filter(|body| body.call.is_none()) {
+            let newest = self.range(0..FIRST_CALL).next_back();
+            let newest = newest.map_or(0, |(seq, _)| seq);
             batches::annotate(&mut finished, &body.job, newest.max(self.intake.latest()));
         }
         finished
@@ -558,6 +584,11 @@ impl Jobs {
                 "job {seq} is missing from its batch"
             );
         }
+        ensure!(
+            self.range(FIRST_CALL..Seq::MAX).count() == self.calls.len(),
+            "the table has other calls than have callers"
+        );
+        self.calls.check_invariants()?;
         self.table.check_invariants()?;
         self.intake.check_invariants()?;
         self.dependencies.check_invariants()

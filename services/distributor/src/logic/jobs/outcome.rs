@@ -4,7 +4,7 @@ use plimsoll_protocol::{
     FinalState, FinishReason, Finished, NodeName, OutputFile, RequeueReason, Resource, Size, Usage,
 };
 use plimsoll_wire::{
-    Cause, Ended, Seq, StopReason,
+    Cause, Ended, Seq, StopReason, WorkerEnd,
     depot::{KeptFile, output_object},
 };
 
@@ -95,11 +95,15 @@ pub(crate) fn judge(job: &mut Job, (node, ended): Report) -> Verdict {
         Verdict::Finish(Outcome::failed(reason, message))
     };
     match &ended.cause {
+        _ if ended.worker == Some(WorkerEnd::Left) => Verdict::Requeue(RequeueReason::WorkerLeft),
         Cause::Exited | Cause::TimedOut | Cause::OutputFailed(_) if tally.failures < retries => {
             tally.failures += 1;
             Verdict::Requeue(RequeueReason::Retry)
         }
-        Cause::Exited => Verdict::Finish(Outcome::new(FinalState::Failed)),
+        Cause::Exited => match &ended.worker {
+            Some(WorkerEnd::Failed(why)) => failed(FinishReason::WorkerFailed, why),
+            _ => Verdict::Finish(Outcome::new(FinalState::Failed)),
+        },
         Cause::TimedOut => Verdict::Finish(Outcome::new(FinalState::TimedOut)),
         Cause::InputFailed(why) => failed(FinishReason::InputFailed, why),
         Cause::OutputFailed(why) => failed(FinishReason::OutputFailed, why),
@@ -145,7 +149,8 @@ pub(crate) fn judge(job: &mut Job, (node, ended): Report) -> Verdict {
 
 pub(super) fn finished(seq: Seq, job: &Job, outcome: Outcome, report: Option<Report>) -> Finished {
     let body = job.open().expect("only an open job finishes");
-    let mut finished = Finished::new(seq, body.kind.name.to_string(), outcome.state);
+    let message = body.call.map_or(seq, |_| 0);
+    let mut finished = Finished::new(message, body.kind.name.to_string(), outcome.state);
     finished.kind_alias = body.kind.alias.as_deref().map(String::from);
     (finished.reason, finished.message) = outcome.reason.unzip();
     finished.attempts = body.attempts;

@@ -7,7 +7,7 @@ const FIXED_BYTES: usize = 20 << 10;
 /// JSON spells out a control character.
 const WORST_ESCAPE: usize = 6;
 
-/// Gives up the job's copy, then the output, and at last the files.
+/// Gives up the job's copy, then stderr, then stdout, and at last the files.
 pub(crate) fn fit(finished: &mut Finished, most: usize) {
     let output = finished.stdout.data.len() + finished.stderr.data.len();
     let is_plain = finished.job.is_none() && finished.spec.is_none() && finished.outputs.is_empty();
@@ -20,9 +20,11 @@ pub(crate) fn fit(finished: &mut Finished, most: usize) {
     if fits(finished) {
         return;
     }
-    for output in [&mut finished.stdout, &mut finished.stderr] {
-        *output = Output::new(Vec::new(), output.bytes);
+    finished.stderr = Output::new(Vec::new(), finished.stderr.bytes);
+    if fits(finished) {
+        return;
     }
+    finished.stdout = Output::new(Vec::new(), finished.stdout.bytes);
     if fits(finished) {
         return;
     }

@@ -7,7 +7,7 @@ use std::{
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::JobId;
-use plimsoll_wire::{ClassId, Seq};
+use plimsoll_wire::{ClassId, Seq, is_call};
 
 use super::Job;
 use crate::logic::model::{Body, Checked, SeqMap, ensure};
@@ -76,7 +76,8 @@ impl Table {
     }
 
     pub(super) fn find(&self, id: &JobId) -> Option<Seq> {
-        let is_unnamed = |seq: &Seq| self.get(*seq).is_some_and(|job| job.name.is_none());
+        let is_unnamed =
+            |seq: &Seq| !is_call(*seq) && self.get(*seq).is_some_and(|job| job.name.is_none());
         (id.seq().filter(is_unnamed)).or_else(|| self.names.get(id).copied())
     }
 

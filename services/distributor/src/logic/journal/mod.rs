@@ -21,7 +21,7 @@ use std::{
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::{JobEvent, JobId};
-use plimsoll_wire::{Epoch, Seq};
+use plimsoll_wire::{Epoch, Seq, is_call};
 
 use super::{
     Action, Actions, Asker, Failed, Purge, RecoveryInput, Ticket,
@@ -251,8 +251,11 @@ impl Journal {
             .extend(self.followers.remove(&seq).into_iter().flatten());
     }
 
-    /// Notes that a job has changed in memory.
+    /// Notes that a job has changed in memory. A call is never written, so its effects never wait.
     pub(crate) fn save(&mut self, seq: Seq) {
+        if is_call(seq) {
+            return;
+        }
         let pending = self.pending.entry(seq).or_default();
         pending.changed.get_or_insert_default();
         self.due.insert(seq);

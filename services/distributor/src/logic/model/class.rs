@@ -1,9 +1,9 @@
 //! A class: jobs that placement cannot tell apart, so that only the first of them need be tried.
 
 use plimsoll_protocol::{Labels, NodeName, Resource};
-use plimsoll_wire::{Levels, Resources};
+use plimsoll_wire::{Levels, PoolId, Resources, WARM_LEVEL, Warm};
 
-use super::{Body, KindName, Machine, PerResource, RESOURCES, Trial};
+use super::{Body, Call, KindName, Machine, PerResource, RESOURCES, Trial};
 
 /// Sizes within about 4 % of each other share a class.
 const STEPS_PER_DOUBLING: f64 = 8.0;
@@ -14,6 +14,10 @@ const LARGER: f64 = 1.02;
 pub(crate) struct ClassKey {
     pub kind: KindName,
     pub priority: i32,
+    pub urgent: bool,
+    /// Set if it is warm.
+    pub pool: Option<PoolId>,
+    pub call: Option<Call>,
     size_step: Option<i32>,
     /// A floor under its estimate, from its evictions.
     raised: PerResource<u64>,
@@ -69,11 +73,31 @@ impl ClassKey {
         Self {
             kind: body.kind.clone(),
             priority: body.job.priority,
+            urgent: body.job.urgent == Some(true),
+            pool: PoolId::of(&body.job),
+            call: body.call,
             size_step: body.job.size.map(|size| step(size).round() as i32),
             raised: PerResource::from_fn(|r| round_up(body.tally.raised.get(r))),
             constraints: Constraints::of(body),
             trial: body.trial(),
         }
+    }
+
+    pub(crate) fn is_primer(&self) -> bool {
+        self.call == Some(Call::Primer)
+    }
+
+    /// The pool of which its job would occupy a worker. A primer only adds one.
+    pub(crate) fn served_by(&self) -> Option<PoolId> {
+        self.pool.filter(|_| !self.is_primer())
+    }
+
+    pub(crate) fn warm(&self) -> Option<Warm> {
+        Some(Warm {
+            pool: self.pool?,
+            kind: self.kind.name.clone(),
+            primer: self.is_primer(),
+        })
     }
 
     pub(crate) fn size(&self) -> Option<f64> {
@@ -99,7 +123,9 @@ impl Constraints {
             outgrew: PerResource::from_fn(|resource| tally.outgrew.get(resource)),
             requires: body.job.requires.clone(),
             refused_by: tally.refused_by.clone(),
-            level: Levels::of(&body.job).node,
+            level: (body.call).map_or(Levels::of(&body.job).node, |_| {
+                WARM_LEVEL.max(Levels::of(&body.job).node)
+            }),
         }
     }
 

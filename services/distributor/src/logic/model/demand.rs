@@ -3,7 +3,7 @@
 use std::ops::{Add, Index, IndexMut};
 
 use plimsoll_protocol::Resource;
-use plimsoll_wire::{Estimate, Resources};
+use plimsoll_wire::{Estimate, PoolId, Resources};
 
 use super::PerResource;
 
@@ -73,6 +73,14 @@ impl Demand {
         self[Resource::Cpu].mean
     }
 
+    /// Its mean of a resource, without what is only guessed.
+    pub(crate) fn known(&self, resource: Resource) -> f64 {
+        match resource {
+            Resource::Memory => self[resource].mean - self.guessed,
+            _ => self[resource].mean,
+        }
+    }
+
     pub(crate) fn estimate(&self) -> Estimate {
         let (memory, disk) = (self[Resource::Memory], self[Resource::Disk]);
         Estimate {
@@ -83,6 +91,7 @@ impl Demand {
             },
             memory_spread: memory.variance.sqrt() as u64,
             disk_spread: disk.variance.sqrt() as u64,
+            guessed: self.guessed as u64,
         }
     }
 }
@@ -122,4 +131,9 @@ pub(crate) struct Forecast {
     pub late_growth: Option<Amount>,
     /// How long it runs, once one of its kind has finished.
     pub seconds: Option<f64>,
+    /// How long a worker for it takes to get ready, once one has.
+    pub start_seconds: Option<f64>,
+    /// These two are its class's.
+    pub urgent: bool,
+    pub pool: Option<PoolId>,
 }

@@ -1,6 +1,7 @@
 //! The values that the parts exchange. Nothing here knows of a part.
 
 mod batch_log;
+mod call;
 mod checkpoint;
 mod class;
 mod demand;
@@ -17,6 +18,7 @@ mod trial;
 
 pub use batch_log::{BatchEntry, BatchPage};
 pub(crate) use batch_log::{Count, read_digest};
+pub(crate) use call::{Call, call_id, call_number, default_id};
 pub use checkpoint::Checkpoint;
 pub(crate) use checkpoint::{Mark, Shift};
 pub(crate) use class::{ClassKey, Constraints, Unsuitable};

@@ -8,7 +8,7 @@ use plimsoll_protocol::{
 use plimsoll_wire::{AttemptId, Epoch, FIRST_LEVEL, LEVEL, Seq};
 use serde::{Deserialize, Serialize};
 
-use super::{KindName, Trial};
+use super::{Call, KindName, Trial};
 
 /// The `v` of every record that the distributor stores, but for jobs that need a later level.
 pub const FORMAT: u32 = 1;
@@ -70,6 +70,8 @@ pub(crate) struct Body {
     /// How often it has been assigned, and how many of those count as attempts.
     pub assignments: u32,
     pub attempts: u32,
+    /// Set if it has no record.
+    pub call: Option<Call>,
 }
 
 impl Body {
@@ -83,6 +85,7 @@ impl Body {
             tally: CLEAN.clone(),
             assignments: 0,
             attempts: 0,
+            call: None,
         }
     }
 
@@ -120,6 +123,7 @@ impl Open {
             tally: self.tally.clone(),
             assignments: self.assignments,
             attempts: self.attempts,
+            call: None,
         }
     }
 }

@@ -9,7 +9,7 @@ use super::{endings, nodes, placing, records};
 use crate::logic::{
     Distributor,
     jobs::{self, Job, Jobs, Outcome, Report, Verdict},
-    model::{Assignee, Body, Constraints, Effect},
+    model::{Assignee, Body, Call, Constraints, Effect},
     scheduler::{Node, Phase},
 };
 
@@ -38,7 +38,10 @@ pub(super) fn started(d: &mut Distributor, attempt: AttemptId, may_repeat: bool)
 pub(super) fn learn(d: &mut Distributor, (name, ended): Report) {
     let body = body(d, ended.attempt.job());
     let (kind, size) = (body.kind.clone(), body.job.size);
-    d.estimator.learn(&kind, size, ended);
+    match body.call {
+        Some(Call::Primer) => d.estimator.primed(&kind.name, ended),
+        _ => d.estimator.learn(&kind, size, ended),
+    }
     let runs_on = |other: &NodeName| d.scheduler.runs_kind(other, &kind);
     if d.cluster.judge(d.now, name, &kind.name, ended, runs_on) {
         nodes::restricted(d, name);

@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use plimsoll_protocol::{FinishReason, JobChange, JobId, Resource};
-use plimsoll_wire::{Order, Seq, StopReason};
+use plimsoll_wire::{Order, Seq, StopReason, is_call};
 
 use super::{
     attempts::{self, body},
-    placing, records,
+    calls, placing, records,
 };
 use crate::logic::{
     Distributor, Ticket,
     jobs::{Outcome, Report},
-    model::{Constraints, Effect, Halt, Operation},
+    model::{Call, Constraints, Effect, Halt, Operation},
 };
 
 /// How long a halted job's outcome waits for its attempt's last output. A kill takes 2 s, but a
@@ -22,8 +22,13 @@ const STOP_PATIENCE: Duration = Duration::from_secs(5);
 pub(super) fn finish(d: &mut Distributor, seq: Seq, outcome: Outcome, report: Option<Report>) {
     let mut finished = d.jobs.finished(seq, outcome, report);
     crate::logic::jobs::result_size::fit(&mut finished, d.settings.max_result_bytes);
-    d.counters.ended(finished.state);
-    settle(d, seq, JobChange::Finished(Box::new(finished)));
+    if body(d, seq).call != Some(Call::Primer) {
+        d.counters.ended(finished.state);
+    }
+    match is_call(seq) {
+        true => calls::finish(d, seq, finished),
+        false => settle(d, seq, JobChange::Finished(Box::new(finished))),
+    }
 }
 
 /// Fixes an open job's outcome. The journal writes it, publishes it, and has the job forgotten.
@@ -42,7 +47,12 @@ pub(super) fn settle(d: &mut Distributor, seq: Seq, change: JobChange) {
 pub(crate) fn cancel(d: &mut Distributor, id: &JobId, ticket: Ticket) {
     match d.jobs.find(id) {
         Some(seq) => records::apply(d, seq, Operation::Halt(Halt::Cancelled, Some(ticket))),
-        None => records::carry_out(d, Effect::Cancelled(ticket)),
+        None => {
+            for seq in d.jobs.calls().find(id).collect::<Vec<_>>() {
+                halt(d, seq, Halt::Cancelled, None);
+            }
+            records::carry_out(d, Effect::Cancelled(ticket));
+        }
     }
 }
 

@@ -14,7 +14,7 @@ pub(crate) fn check(d: &Distributor) -> Checked {
     let queue = d.scheduler.queue();
     let (mut members, mut queued) = (BTreeMap::new(), 0);
     ensure!(
-        d.jobs.len() == d.journal.len(),
+        d.jobs.len() == d.journal.len() + d.jobs.calls().len(),
         "the table and the journal have different jobs"
     );
     for (seq, job) in d.jobs.range(0..Seq::MAX) {

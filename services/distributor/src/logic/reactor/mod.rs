@@ -3,6 +3,7 @@
 //! This is the only code that changes several parts. It keeps no state of its own.
 
 pub(super) mod attempts;
+pub(super) mod calls;
 pub(super) mod checkpoints;
 pub(super) mod endings;
 pub(super) mod invariants;
@@ -118,6 +119,9 @@ fn attempt_ended(d: &mut Distributor, name: &NodeName, session: Session, ended: 
             None => attempts::fail(d, report),
         }
     }
+    if ended.attempt.is_call() {
+        return;
+    }
     let release = Effect::Order(name.clone(), session, Order::Release(ended.attempt));
     if let Some(release) = d.journal.once_published(seq, release) {
         records::carry_out(d, release);
@@ -148,7 +152,7 @@ fn node_joined(d: &mut Distributor, name: &NodeName, incarnation: Incarnation, o
 fn node_left(d: &mut Distributor, name: &NodeName, incarnation: Incarnation, left: Left) {
     let died = left.reason != LeaveReason::Shutdown;
     d.cluster.leave(d.now, name, incarnation, left);
-    let node = d.scheduler.remove_node(name).unwrap_or_default();
+    let node = d.scheduler.remove_node(d.now, name).unwrap_or_default();
     for (attempt, allocation) in node.iter() {
         if let Some(assignee) = d.jobs.current(attempt).filter(|to| to.node == *name) {
             let (assignee, started) = (assignee.clone(), allocation.phase.has_started());

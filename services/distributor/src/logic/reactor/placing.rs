@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use plimsoll_protocol::NodeName;
-use plimsoll_wire::{Assignment, AttemptId, Launch, Order, Seq, Session};
+use plimsoll_wire::{Assignment, AttemptId, Launch, Order, Seq, Session, StopReason};
 
 use super::{attempts, nodes, records};
 use crate::logic::{
@@ -74,6 +74,15 @@ pub(crate) fn place(d: &mut Distributor) {
     }
 }
 
+/// Evicts ordinary jobs for an urgent one that their memory or disk keeps out.
+pub(crate) fn make_room(d: &mut Distributor) {
+    let (scheduler, facts) = d.scheduling();
+    if let Some(eviction) = scheduler.make_room(&facts) {
+        let reason = StopReason::Evicted(eviction.resource);
+        nodes::stop_attempts(d, &eviction.node, eviction.victims, reason);
+    }
+}
+
 /// Turns the room that a pass allocated into an assignment.
 pub(super) fn assign(d: &mut Distributor, seq: Seq, name: &NodeName, session: Session) {
     let waiting = d.jobs.open_mut(seq).filter(|job| job.assignee().is_none());
@@ -121,7 +130,7 @@ pub(super) fn send_start(
         attempt,
         id: job.id(seq),
         number,
-        launch: Launch::of(&body.job, d.settings.max_log_bytes),
+        launch: Launch::of(&body.job, terms.warm, d.settings.max_log_bytes),
         estimate: terms.estimate,
         class: terms.class,
         slots: terms.slots,

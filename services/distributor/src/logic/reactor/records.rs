@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use plimsoll_protocol::{Duplicate, JobChange, JobEvent, JobId};
-use plimsoll_wire::Seq;
+use plimsoll_wire::{Seq, is_call};
 
 use super::{attempt_ended, attempts, endings, placing, settings};
 use crate::logic::{
@@ -86,8 +86,11 @@ pub(super) fn event(d: &Distributor, seq: Seq, change: JobChange) -> Arc<JobEven
     Arc::new(JobEvent::new(d.wall(), id_of(d, seq), change, meta))
 }
 
-/// Publishes an event about an open job, once the change behind it is durable.
+/// Publishes an event about an open job, once the change behind it is durable. A call has none.
 pub(super) fn announce(d: &mut Distributor, seq: Seq, change: JobChange, may_repeat: bool) {
+    if is_call(seq) {
+        return;
+    }
     let (event, then) = (event(d, seq, change), None);
     once_durable(
         d,

@@ -25,6 +25,9 @@ pub(crate) fn on_frame(d: &mut Distributor, name: &NodeName, from: FromNode) {
     while let Some(report) = d.cluster.links_mut().receive(name) {
         on_report(d, name, from.session, report, from.gauge.serial);
     }
+    if let Some(pools) = from.pools {
+        d.scheduler.on_pools(d.now, name, from.gauge.serial, pools);
+    }
     on_figures(d, name, from.gauge, from.usage.as_deref());
     if let Some(asked) = from.lease_asked {
         let length = d.settings.exclusive_lease;

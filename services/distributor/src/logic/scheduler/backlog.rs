@@ -10,6 +10,9 @@ use crate::logic::model::Forecast;
 
 /// One round trip's jobs are on their way to the node while another's wait there.
 const ROUND_TRIPS: f64 = 2.0;
+/// No spare slot fills a worker's idle moments, so its next job waits on the node from this many
+/// ends in a round trip on.
+const WORTH_A_BACKLOG: f64 = 0.02;
 /// A job is stuck in a backlog after three round trips, plus this for late timers.
 const STUCK: Duration = Duration::from_millis(20);
 /// Bounds the search for a better node.
@@ -22,8 +25,14 @@ pub(super) fn has_room(node: &Node, class: ClassId, job: &Forecast, round_trip: 
     };
     let ends_per_round_trip = f64::from(share.slots) * round_trip.as_secs_f64() / seconds;
     let backlog = share.allocations.saturating_sub(share.slots);
+    let wanted = match job.pool {
+        Some(_) if ends_per_round_trip > WORTH_A_BACKLOG => {
+            (ROUND_TRIPS * ends_per_round_trip).ceil()
+        }
+        _ => (ROUND_TRIPS * ends_per_round_trip).round(),
+    };
     // A backlog keeps its slots for ever, so it must run dry when they are wanted back.
-    f64::from(backlog) < (ROUND_TRIPS * ends_per_round_trip).round() && !node.room().is_overfull()
+    f64::from(backlog) < wanted && !node.room().is_overfull(job.urgent)
 }
 
 /// The attempts that are stuck in a backlog while one of the nodes `roomy` could run them.
@@ -32,13 +41,15 @@ pub(super) fn stuck(
     facts: &impl Facts,
     roomy: &OpenNodes,
 ) -> Vec<(NodeName, AttemptId)> {
-    let mut takers: Vec<_> = roomy.iter().take(NODES_TRIED).map(|(_, n)| n).collect();
+    let takers = roomy.iter(true).take(NODES_TRIED);
+    let mut takers: Vec<_> = takers.map(|(_, name)| name).collect();
     let mut recalls = Vec::new();
     for name in &scheduler.backlogged {
         let patience = STUCK + 3 * facts.round_trip(name);
         for (attempt, one) in scheduler.nodes[name].iter().rev() {
             let is_stuck = one.phase == Phase::Sent && facts.now().since(one.since) > patience;
-            let Some(class) = one.class.filter(|_| is_stuck && !one.stopping) else {
+            let is_waiting = !one.stopping && one.usage.is_none();
+            let Some(class) = one.class.filter(|_| is_stuck && is_waiting) else {
                 continue;
             };
             let takes = |taker: &&NodeName| {

@@ -7,7 +7,7 @@ use std::{cell::OnceCell, fmt};
 use plimsoll_protocol::{NodeName, NodeState, Resource};
 use plimsoll_wire::{ClassId, Seq};
 
-use super::{Facts, Scheduler, node::Node, queue::Rank};
+use super::{Facts, Scheduler, node::Node, queue::Rank, urgent_window};
 use crate::logic::model::{ClassKey, Closed, Forecast, Machine, QUICK, Unsuitable};
 
 /// Why a node does not take a job.
@@ -19,10 +19,24 @@ pub(crate) enum Refusal {
     BackOff,
     Trial,
     Reserved,
-    /// These two mean that only room is lacking.
+    /// These three mean that only room is lacking.
     Short(Resource),
     MaxJobs,
+    /// It has no free worker for the job, and waiting for a busy one beats starting another.
+    Workers,
 }
+
+/// What a node has for a warm job, the best first. It outweighs how full the node is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Warmth {
+    /// An idle worker, or the job needs none.
+    Ready,
+    Starting,
+    Cold,
+}
+
+/// How well a node suits a job. The lower is the better.
+pub(super) type Score = (Warmth, f64);
 
 /// One job, and one node that it might go to.
 pub(super) struct Candidate<'a, F> {
@@ -51,7 +65,7 @@ impl<'a, F: Facts> Candidate<'a, F> {
             facts,
             class,
             key,
-            rank: Rank::of(key, seq),
+            rank: scheduler.queue.rank_of(key, seq),
             name,
             node: &scheduler.nodes[name],
             machine: facts.machine(name),
@@ -59,8 +73,8 @@ impl<'a, F: Facts> Candidate<'a, F> {
         }
     }
 
-    /// The first check that fails, or else how full the node would be with the job.
-    pub(super) fn check(&self) -> Result<f64, Refusal> {
+    /// The first check that fails, or else how well the node suits the job.
+    pub(super) fn check(&self) -> Result<Score, Refusal> {
         let checks = [
             Self::meets_constraints,
             Self::is_open,
@@ -69,9 +83,23 @@ impl<'a, F: Facts> Candidate<'a, F> {
             Self::respects_reservation,
             Self::is_below_max_jobs,
             Self::has_room,
+            Self::has_worker,
         ];
         checks.iter().try_for_each(|check| check(self))?;
-        Ok(self.node.room().score_with(&self.forecast().demand))
+        let fullness = self.node.room().score_with(&self.forecast().demand);
+        Ok((self.warmth(), fullness))
+    }
+
+    pub(super) fn warmth(&self) -> Warmth {
+        let Some(pool) = self.key.served_by() else {
+            return Warmth::Ready;
+        };
+        let crew = self.scheduler.pools.crew(pool, self.name);
+        match self.node.slots_of(pool) {
+            busy if busy < crew.ready => Warmth::Ready,
+            busy if busy < crew.all => Warmth::Starting,
+            _ => Warmth::Cold,
+        }
     }
 
     pub(super) fn forecast(&self) -> &Forecast {
@@ -83,7 +111,9 @@ impl<'a, F: Facts> Candidate<'a, F> {
     }
 
     fn is_open(&self) -> Result<(), Refusal> {
-        if self.scheduler.open.contains(self.name) {
+        let urgent = self.key.urgent;
+        let has_window = || self.node.unstarted(true) < urgent_window(self.facts, self.name);
+        if self.scheduler.open.get(self.name, urgent).is_some() && (!urgent || has_window()) {
             return Ok(());
         }
         // If nothing else is wrong with it, its window is full.
@@ -135,14 +165,29 @@ impl<'a, F: Facts> Candidate<'a, F> {
 
     fn has_room(&self) -> Result<(), Refusal> {
         let (room, job) = (self.node.room(), self.forecast());
+        let is_first = || !self.scheduler.runs_kind(self.name, &self.key.kind);
         let is_unknown = job.seconds.is_none() && job.demand.guessed > 0.0;
-        let fit = match room.fit(&job.demand) {
-            Err(_) if is_unknown && !self.scheduler.runs_kind(self.name, &self.key.kind) => {
-                room.fit_first(&job.demand)
+        let fit = if self.key.is_primer() && !room.has_free_memory(&job.demand) {
+            Err(Resource::Memory)
+        } else if job.urgent {
+            room.fit_urgent(&job.demand, is_first)
+        } else {
+            match room.fit(&job.demand) {
+                Err(_) if is_unknown && is_first() => room.fit_first(&job.demand),
+                fit => fit,
             }
-            fit => fit,
         };
         fit.map_err(Refusal::Short)
+    }
+
+    fn has_worker(&self) -> Result<(), Refusal> {
+        let Scheduler { pools, queue, .. } = self.scheduler;
+        let (now, queued) = (self.facts.now(), || queue.waiting_in(self.class));
+        require(
+            self.warmth() != Warmth::Cold
+                || pools.is_start_worthwhile(now, self.forecast(), queued()),
+            Refusal::Workers,
+        )
     }
 }
 
@@ -165,6 +210,9 @@ impl fmt::Display for Refusal {
             Self::Trial => f.write_str("finding out whether a job that it runs kills nodes"),
             Self::Reserved => f.write_str("reserved for a job that has waited longer"),
             Self::MaxJobs => f.write_str("at --max-jobs"),
+            Self::Workers => {
+                f.write_str("without a free worker, and a busy one will be free sooner")
+            }
         }
     }
 }

@@ -1,9 +1,88 @@
-//! Relieving an overloaded node: stop its youngest jobs, and no more than it takes.
+//! Relieving an overloaded node, or making room for an urgent job: stop the youngest jobs, and no
+//! more than it takes.
 
 use plimsoll_protocol::{NodeName, Resource};
-use plimsoll_wire::{AttemptId, Consumer};
+use plimsoll_wire::{AttemptId, ClassId, Consumer, Seq, victims_for_room};
 
-use super::{Facts, Scheduler, checks::Candidate, room};
+use super::{
+    Facts, Node, Scheduler,
+    checks::{Candidate, Refusal},
+    room,
+};
+use crate::logic::model::Closed;
+
+/// A node stays paused until its use is this share of it below the pause mark.
+const UNPAUSE: f64 = 0.03;
+
+/// The attempts to be stopped on one node, for want of one resource.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Eviction {
+    pub node: NodeName,
+    pub resource: Resource,
+    pub victims: Vec<AttemptId>,
+}
+
+fn consumers(scheduler: &Scheduler, node: &Node, resource: Resource) -> Vec<Consumer> {
+    let measured = node
+        .iter()
+        .filter_map(|(_, one)| Some((one.usage?, one.class)));
+    measured
+        .map(|(used, class)| Consumer {
+            attempt: used.attempt,
+            age: used.age,
+            amount: used.now.get(resource),
+            urgent: (class.and_then(|c| scheduler.queue.key(c))).is_some_and(|key| key.urgent),
+        })
+        .collect()
+}
+
+fn is_being_relieved(node: &Node) -> bool {
+    (node.iter()).any(|(_, one)| one.stopping && one.usage.is_some())
+}
+
+/// What lets an urgent job in that measured memory or disk keeps out: the least work lost on any node.
+pub(super) fn for_urgent(
+    scheduler: &Scheduler,
+    facts: &impl Facts,
+    class: ClassId,
+    seq: Seq,
+) -> Option<Eviction> {
+    let mut best: Option<(f64, Eviction)> = None;
+    for (name, node) in &scheduler.nodes {
+        let candidate = Candidate::new(scheduler, facts, class, seq, name);
+        let (resource, paused) = match candidate.check() {
+            Ok(_) => return None,
+            Err(Refusal::Short(resource)) => (resource, false),
+            Err(Refusal::Closed(Closed::Short(resource))) => (resource, true),
+            Err(_) => continue,
+        };
+        if resource == Resource::Cpu {
+            continue;
+        } else if is_being_relieved(node) {
+            return None;
+        }
+        let (room, total) = (node.room(), candidate.machine.gauge.total.get(resource));
+        let mut excess = room.urgent_excess(&candidate.forecast().demand, resource);
+        if paused {
+            let used = candidate.machine.gauge.used.get(resource);
+            excess = excess.max(used + UNPAUSE * total - room.limit(resource));
+        }
+        let mut ordinary = consumers(scheduler, node, resource);
+        ordinary.retain(|consumer| !consumer.urgent);
+        let victims = victims_for_room(&ordinary, excess);
+        let lost = ordinary.iter().filter(|c| victims.contains(&c.attempt));
+        let lost: f64 = lost.map(|consumer| consumer.age).sum();
+        if !victims.is_empty() && best.as_ref().is_none_or(|(least, _)| lost < *least) {
+            let eviction = Eviction {
+                node: name.clone(),
+                resource,
+                victims,
+            };
+            best = Some((lost, eviction));
+        }
+    }
+    best.map(|(_, eviction)| eviction)
+}
 
 /// The attempts to be stopped. None while an earlier eviction has yet to free anything.
 pub(super) fn victims(
@@ -13,19 +92,12 @@ pub(super) fn victims(
     resource: Resource,
 ) -> Vec<AttemptId> {
     let (node, machine) = (&scheduler.nodes[name], facts.machine(name));
-    if node
-        .iter()
-        .any(|(_, one)| one.stopping && one.usage.is_some())
-    {
+    if is_being_relieved(node) {
         return Vec::new();
     }
-    let consumers: Vec<_> = (node.iter().filter_map(|(_, one)| one.usage))
-        .map(|used| Consumer {
-            attempt: used.attempt,
-            age: used.age,
-            amount: used.now.get(resource),
-        })
-        .collect();
+    let mut consumers = consumers(scheduler, node, resource);
+    // Urgent jobs get their CPUs wherever they are.
+    consumers.retain(|consumer| resource != Resource::Cpu || !consumer.urgent);
     // Added up from the attempts that are still there, since the gauge may count one that is gone.
     let used =
         machine.gauge.foreign.get(resource) + consumers.iter().map(|c| c.amount).sum::<f64>();
@@ -54,7 +126,7 @@ pub(super) fn destination<'a>(
             .get(name)
             .is_some_and(|(from, attempt)| scheduler.allocation(from, *attempt).is_some())
     };
-    let mut others = scheduler.open.iter().map(|(_, name)| name);
+    let mut others = scheduler.open.iter(false).map(|(_, name)| name);
     others.find(|name| {
         let candidate = Candidate::new(scheduler, facts, class, attempt.job(), name);
         let mut demand = candidate.forecast().demand;

@@ -9,9 +9,12 @@ mod lines;
 mod node;
 mod open;
 mod pass;
+mod pools;
 mod queue;
 mod reservations;
 mod room;
+mod search;
+mod visits;
 mod waiting;
 
 use std::{
@@ -23,22 +26,27 @@ use std::{
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::{NodeName, Resource};
-use plimsoll_wire::{AttemptId, AttemptUse, ClassId, Estimate, InventoryItem, Seq};
+use plimsoll_wire::{AttemptId, AttemptUse, ClassId, Estimate, InventoryItem, PoolUse, Seq, Warm};
 
 use super::model::{Checked, ClassKey, Closed, Forecast, KindName, Machine, ensure};
 pub(crate) use allocation::{Allocation, Phase};
 use caps::Caps;
+use eviction::Eviction;
 use lines::LineKey;
 pub(crate) use node::Node;
-use open::OpenNodes;
+use open::{OpenNodes, Opening};
 use pass::Pass;
+use pools::Pools;
 use queue::Queue;
 use reservations::Reservations;
-use room::Fullness;
 use waiting::Waiting;
 
 /// Nodes are tried from the emptiest. Once one fits, only this many are compared.
 const NODES_COMPARED: usize = 8;
+/// Urgent jobs have a window of their own. It is never smaller, whatever ordinary jobs do to theirs.
+const LEAST_URGENT_WINDOW: usize = 64;
+/// Making room for an urgent class visits every node, so only this many are tried at a time.
+const URGENT_CLASSES_TRIED: usize = 8;
 
 /// What the scheduler is told when it decides. It asks only about nodes that it has been given.
 pub(crate) trait Facts {
@@ -72,6 +80,7 @@ pub(crate) struct Terms {
     pub class: ClassId,
     pub estimate: Estimate,
     pub slots: u32,
+    pub warm: Option<Warm>,
 }
 
 #[derive(Debug, Default)]
@@ -85,6 +94,7 @@ pub(crate) struct Scheduler {
     backlogged: BTreeSet<NodeName>,
     reservations: Reservations,
     caps: Caps,
+    pools: Pools,
     /// The class of the last job to be placed, and its node, if it got a slot.
     last_slot: Option<(ClassId, NodeName)>,
     /// For a node, the last attempt that was stopped on another so as to move to it.
@@ -97,7 +107,48 @@ fn forecast(queue: &Queue, facts: &impl Facts, class: ClassId, machine: Machine)
         .unwrap_or_default()
 }
 
+fn urgent_window(facts: &impl Facts, name: &NodeName) -> usize {
+    facts.window(name).max(LEAST_URGENT_WINDOW)
+}
+
 impl Scheduler {
+    pub(crate) fn pools(&self) -> &Pools {
+        &self.pools
+    }
+
+    /// Takes in a node's workers, which came with the gauge of this serial.
+    pub(crate) fn on_pools(&mut self, now: Moment, name: &NodeName, serial: u64, to: Vec<PoolUse>) {
+        if let Some(from) = self.changing(name).and_then(|n| n.set_pools(serial, to)) {
+            (self.pools).rehost(now, name, &from, self.nodes[name].pools());
+        }
+    }
+
+    /// Whether a job of a class is on a node, or any job that shares its workers.
+    fn is_served(&self, class: ClassId) -> bool {
+        match self.queue.key(class).and_then(ClassKey::served_by) {
+            Some(pool) => self.pools.slots(pool) > 0,
+            None => self.queue.placed_of(class) > 0,
+        }
+    }
+
+    /// Evicts for the first urgent job that only ordinary jobs keep out, and reserves it their room.
+    ///
+    /// One that is like a job that runs waits for that one, so a flood evicts nothing.
+    pub(crate) fn make_room(&mut self, facts: &impl Facts) -> Option<Eviction> {
+        let may_evict = |(class, _): &(ClassId, Seq)| {
+            let is_primer = self.queue.key(*class).is_some_and(ClassKey::is_primer);
+            !is_primer && !self.is_served(*class) && self.cap_reached(*class).is_none()
+        };
+        let waiting = self.queue.waiting_urgently().filter(may_evict);
+        let (class, eviction) = (waiting.take(URGENT_CLASSES_TRIED)).find_map(|(class, seq)| {
+            Some((class, eviction::for_urgent(self, facts, class, seq)?))
+        })?;
+        self.reservations.release(class);
+        (self.reservations).reserve(facts.now(), class, &eviction.node, false);
+        self.changed.insert(eviction.node.clone());
+        Some(eviction)
+    }
+
     pub(crate) fn queue(&self) -> &Queue {
         &self.queue
     }
@@ -191,13 +242,17 @@ impl Scheduler {
         self.changed.insert(name.clone());
     }
 
-    pub(crate) fn remove_node(&mut self, name: &NodeName) -> Option<Node> {
+    pub(crate) fn remove_node(&mut self, now: Moment, name: &NodeName) -> Option<Node> {
         self.open.set(name, None);
         self.backlogged.remove(name);
         self.moves.remove(name);
         self.last_slot.take_if(|(_, last)| last == name);
         self.reservations.remove_node(name);
-        self.nodes.remove(name)
+        let node = self.nodes.remove(name)?;
+        node.shares()
+            .for_each(|share| self.pools.subtract(now, share));
+        self.pools.rehost(now, name, node.pools(), &[]);
+        Some(node)
     }
 
     fn changing(&mut self, name: &NodeName) -> Option<&mut Node> {
@@ -218,10 +273,13 @@ impl Scheduler {
             let Some(node) = self.nodes.get_mut(&name) else {
                 continue;
             };
-            let machine = facts.machine(&name);
+            let (now, machine) = (facts.now(), facts.machine(&name));
+            node.shares()
+                .for_each(|share| self.pools.subtract(now, share));
             node.measure(machine, |class| {
                 forecast(&self.queue, facts, class, machine)
             });
+            node.shares().for_each(|share| self.pools.add(now, share));
             if node.has_grown(machine) {
                 node.note_size(machine);
                 let suits = |line: &&LineKey| matches!(line, LineKey::Unsuited(wanted) if wanted.suit(&name, machine));
@@ -238,12 +296,15 @@ impl Scheduler {
     }
 
     /// Files a node among the open ones by how full it is, if it can be sent a job at all.
-    fn refile(&mut self, name: &NodeName, facts: &impl Facts) -> Option<Fullness> {
-        let node = &self.nodes[name];
-        let is_open = facts.closed(name).is_none() && node.unstarted() < facts.window(name);
-        let fullness = is_open.then(|| node.room().fullness());
-        self.open.set(name, fullness);
-        fullness
+    fn refile(&mut self, name: &NodeName, facts: &impl Facts) -> Option<Opening> {
+        let (node, closed) = (&self.nodes[name], facts.closed(name));
+        let opening =
+            matches!(closed, None | Some(Closed::Short(Resource::Cpu))).then(|| Opening {
+                urgent_only: closed.is_some() || node.unstarted(false) >= facts.window(name),
+                fullness: node.room().fullness(),
+            });
+        self.open.set(name, opening);
+        opening
     }
 
     /// Returns the attempts to be asked back, because they wait in a backlog while a node has room.
@@ -293,6 +354,7 @@ impl Scheduler {
             class,
             estimate: forecast.demand.estimate(),
             slots: node.share(class).map_or(1, |share| share.slots),
+            warm: self.queue.key(class).and_then(ClassKey::warm),
         })
     }
 
@@ -403,7 +465,7 @@ impl Scheduler {
     pub(crate) fn check_invariants(&self, facts: &impl Facts) -> Checked {
         let listed = self
             .open
-            .iter()
+            .iter(true)
             .map(|(_, name)| name)
             .chain(&self.backlogged);
         for name in listed.chain(self.reservations.nodes()) {
@@ -424,13 +486,20 @@ impl Scheduler {
                 LineKey::Capped(kind) => self.caps.is_reached(kind),
                 LineKey::Unsuited(wanted) => !self.nodes.keys().any(|name| {
                     !self.changed.contains(name)
-                        && self.open.contains(name)
+                        && self.open.get(name, true).is_some()
                         && wanted.suit(name, facts.machine(name))
                 }),
                 LineKey::Untried | LineKey::Blocked(_) => false,
             };
             ensure!(still_waits, "{line:?} is parked for nothing");
         }
+        let shares = self.nodes.values().flat_map(Node::shares);
+        let warm = shares.filter(|share| share.pool.is_some());
+        let totals = warm.fold((0, 0), |sum, s| (sum.0 + s.slots, sum.1 + s.allocations));
+        ensure!(
+            self.pools.totals() == totals,
+            "the pools miscount their jobs"
+        );
         self.queue.check_invariants()
     }
 }

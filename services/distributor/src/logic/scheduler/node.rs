@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use plimsoll_flow::Moment;
-use plimsoll_wire::{AttemptId, AttemptUse, ClassId, InventoryItem, Seq};
+use plimsoll_wire::{
+    AttemptId, AttemptUse, ClassId, InventoryItem, PoolId, PoolUse, Seq, WorkerUse,
+};
 
 use super::{
     allocation::{Allocation, Phase, provisional},
@@ -17,6 +19,16 @@ pub(super) struct Share {
     /// How many may run at once. The rest are the backlog.
     pub slots: u32,
     pub allocations: u32,
+    /// Set if each slot takes a worker.
+    pub pool: Option<PoolId>,
+}
+
+/// So many workers of a pool that ordinary jobs or primers must leave room for, and their mean memory.
+#[derive(Debug, Clone, Copy)]
+struct Spared {
+    pool: PoolId,
+    held: (u32, f64),
+    kept: (u32, f64),
 }
 
 #[derive(Debug, Default)]
@@ -25,8 +37,11 @@ pub(crate) struct Node {
     /// These three follow from the allocations, as of the last [`Self::measure`].
     shares: BTreeMap<ClassId, Share>,
     room: Room,
-    /// What the node's window counts.
-    unstarted: usize,
+    /// What the node's window counts: ordinary jobs, and apart from them urgent ones.
+    unstarted: [usize; 2],
+    /// Its workers, as of the gauge with this serial.
+    pools: (u64, Vec<PoolUse>),
+    spared: Vec<Spared>,
     /// Its size and its level when it was last compared with the classes that no node suits.
     size: (PerResource<f64>, u32),
     /// The last job that was placed here, if that began with a trial.
@@ -64,8 +79,42 @@ impl Node {
         &self.room
     }
 
-    pub(super) fn unstarted(&self) -> usize {
-        self.unstarted
+    pub(super) fn unstarted(&self, urgent: bool) -> usize {
+        self.unstarted[usize::from(urgent)]
+    }
+
+    pub(crate) fn pools(&self) -> &[PoolUse] {
+        &self.pools.1
+    }
+
+    /// Takes in its workers. Returns what they replace, unless they are stale.
+    pub(super) fn set_pools(&mut self, serial: u64, pools: Vec<PoolUse>) -> Option<Vec<PoolUse>> {
+        (serial > self.pools.0).then_some(())?;
+        let spared = pools.iter().map(|listed| {
+            let tally = |counts: fn(&&WorkerUse) -> bool| {
+                let workers = listed.workers.iter().filter(counts);
+                let count = workers.clone().count();
+                let memory: f64 = workers.map(|worker| worker.memory as f64).sum();
+                (count as u32, memory / count.max(1) as f64)
+            };
+            Spared {
+                pool: listed.pool,
+                held: tally(|worker| worker.held),
+                kept: tally(|worker| worker.kept),
+            }
+        });
+        self.spared = spared.filter(|s| s.held.0 + s.kept.0 > 0).collect();
+        Some(std::mem::replace(&mut self.pools, (serial, pools)).1)
+    }
+
+    /// How many of a pool's workers its jobs take.
+    pub(super) fn slots_of(&self, pool: PoolId) -> u32 {
+        let shares = self.shares().filter(|share| share.pool == Some(pool));
+        shares.map(|share| share.slots).sum()
+    }
+
+    pub(super) fn shares(&self) -> impl Iterator<Item = Share> {
+        self.shares.values().copied()
     }
 
     pub(super) fn share(&self, class: ClassId) -> Option<Share> {
@@ -96,23 +145,30 @@ impl Node {
                 .any(|r| machine.gauge.total.get(*r) > total[*r])
     }
 
-    /// Allocates room for a job: a slot of this demand, or without one, a place in the backlog.
+    /// Allocates room for a job: a slot, or else a place in the backlog. Returns what that adds.
     pub(super) fn allocate(
         &mut self,
         now: Moment,
         seq: Seq,
         class: ClassId,
-        slot: Option<&Demand>,
-    ) {
+        job: &Forecast,
+        is_slot: bool,
+    ) -> Share {
         let allocation = Allocation::new(now, Some(class), Phase::Writing);
         self.allocations.insert(provisional(seq), allocation);
-        self.unstarted += 1;
+        self.unstarted[usize::from(job.urgent)] += 1;
+        let added = Share {
+            slots: is_slot.into(),
+            allocations: 1,
+            pool: job.pool,
+        };
         let share = self.shares.entry(class).or_default();
-        share.allocations += 1;
-        if let Some(demand) = slot {
-            share.slots += 1;
-            self.room.add(demand);
+        (share.slots, share.allocations) = (share.slots + added.slots, share.allocations + 1);
+        share.pool = job.pool;
+        if is_slot {
+            self.room.add(job, None);
         }
+        added
     }
 
     /// Whether room is allocated for a job that has yet to be assigned.
@@ -202,13 +258,17 @@ impl Node {
             allocations: u32,
             started: u32,
         }
-        (self.room, self.unstarted) = (Room::of(machine), 0);
+        (self.room, self.unstarted) = (Room::of(machine), [0; 2]);
         let mut classes: BTreeMap<ClassId, Tally> = BTreeMap::new();
         for one in self.allocations.values() {
-            self.unstarted += usize::from(!one.phase.has_started() && !one.hangs());
+            let used = one.usage.map(|used| used.now);
             let Some(class) = one.class else {
-                let used = one.usage.map(|used| Demand::exactly(used.now));
-                self.room.add(&used.unwrap_or_default());
+                self.unstarted[0] += usize::from(!one.phase.has_started() && !one.hangs());
+                let job = Forecast {
+                    demand: used.map(Demand::exactly).unwrap_or_default(),
+                    ..Forecast::default()
+                };
+                self.room.add(&job, used);
                 continue;
             };
             let tally = classes.entry(class).or_insert_with(|| Tally {
@@ -217,20 +277,30 @@ impl Node {
                 started: 0,
             });
             tally.allocations += 1;
-            if one.hangs() {
-                tally.started += 1;
-                self.room.add(&Demand::default());
-            } else if one.phase.has_started() {
-                tally.started += 1;
-                self.room.add(&one.charge(&tally.forecast, machine));
-            }
+            let job = &tally.forecast;
+            // A warm job is measured while its worker starts, which may take minutes.
+            let demand = if one.phase.has_started() || job.pool.is_some() && used.is_some() {
+                one.charge(job, machine)
+            } else if one.hangs() {
+                Demand::default()
+            } else {
+                self.unstarted[usize::from(job.urgent)] += 1;
+                continue;
+            };
+            tally.started += 1;
+            self.room.add(&Forecast { demand, ..*job }, used);
         }
         self.shares.retain(|class, _| classes.contains_key(class));
         for (class, tally) in classes {
             let share = self.shares.entry(class).or_default();
-            share.allocations = tally.allocations;
+            (share.allocations, share.pool) = (tally.allocations, tally.forecast.pool);
             share.slots = share.slots.clamp(tally.started.max(1), tally.allocations);
-            (tally.started..share.slots).for_each(|_| self.room.add(&tally.forecast.demand));
+            (tally.started..share.slots).for_each(|_| self.room.add(&tally.forecast, None));
+        }
+        for spared in &self.spared {
+            let busy = self.slots_of(spared.pool);
+            let idle = |(count, each): (u32, f64)| f64::from(count.saturating_sub(busy)) * each;
+            self.room.add_idle(idle(spared.held), idle(spared.kept));
         }
     }
 }

@@ -7,27 +7,71 @@ use std::{
     sync::Arc,
 };
 
-use plimsoll_wire::{ClassId, Seq};
+use plimsoll_wire::{ClassId, Seq, is_call};
 
 use super::lines::{LineKey, Lines};
 use crate::logic::model::{Checked, ClassKey, ensure};
 
-/// A job's place in the queue: by priority, then arrival. The order is defined here and nowhere else.
+/// A job's place in the queue: urgent ones first, then by priority, then by arrival. The order is
+/// defined here and nowhere else.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
+    urgent: Reverse<bool>,
     priority: Reverse<i32>,
+    /// Its own number, or for a call, that of the last durable job before it.
+    arrival: Seq,
     pub seq: Seq,
 }
 
 impl Rank {
-    pub(super) fn of(key: &ClassKey, seq: Seq) -> Self {
-        let priority = Reverse(key.priority);
-        Self { priority, seq }
+    /// Urgent and ordinary jobs do not count against each other's CPUs, so neither passes the other.
+    pub(super) fn competes_with(self, other: Self) -> bool {
+        self.urgent == other.urgent
     }
 
     /// Whether it is ahead by more than its arrival, so that the other must not pass it at all.
     pub(super) fn outranks(self, other: Self) -> bool {
-        self.priority < other.priority
+        self.competes_with(other) && self.priority < other.priority
+    }
+}
+
+/// When the waiting calls came, as the durable jobs count time.
+#[derive(Debug, Default)]
+struct Arrivals {
+    newest_job: Seq,
+    /// Each call that was the first after a new job, and that job.
+    steps: BTreeMap<Seq, Seq>,
+}
+
+impl Arrivals {
+    /// Beyond this many, the oldest are merged, which only lets their calls come sooner.
+    const MAX_STEPS: usize = 4096;
+
+    fn note(&mut self, seq: Seq) {
+        let last = self.steps.last_key_value();
+        if !is_call(seq) {
+            self.newest_job = self.newest_job.max(seq);
+        } else if last.is_none_or(|(call, job)| *call < seq && *job < self.newest_job) {
+            self.steps.insert(seq, self.newest_job);
+            if self.steps.len() > Self::MAX_STEPS {
+                self.steps.pop_first();
+            }
+        }
+    }
+
+    fn rank(&self, key: &ClassKey, seq: Seq) -> Rank {
+        let before_call = || {
+            self.steps
+                .range(..=seq)
+                .next_back()
+                .map_or(0, |step| *step.1)
+        };
+        Rank {
+            urgent: Reverse(key.urgent),
+            priority: Reverse(key.priority),
+            arrival: if is_call(seq) { before_call() } else { seq },
+            seq,
+        }
     }
 }
 
@@ -39,12 +83,8 @@ struct Class {
     members: usize,
     /// Where it stands while it has waiting jobs.
     line: LineKey,
-}
-
-impl Class {
-    fn rank(&self) -> Option<Rank> {
-        self.waiting.first().map(|&seq| Rank::of(&self.key, seq))
-    }
+    /// Of the first of them.
+    rank: Option<Rank>,
 }
 
 #[derive(Debug, Default)]
@@ -54,6 +94,8 @@ pub(crate) struct Queue {
     lines: Lines,
     /// The classes whose constraints were learned from their jobs' own attempts.
     constrained: BTreeSet<ClassId>,
+    urgent: BTreeSet<ClassId>,
+    arrivals: Arrivals,
     last_id: u64,
     waiting: usize,
     /// Some class is to be tried although no node has changed.
@@ -77,8 +119,22 @@ impl Queue {
         (self.classes.get(&id)).is_some_and(|class| class.waiting.contains(&seq))
     }
 
-    pub(super) fn waiting_in(&self, id: ClassId) -> usize {
+    pub(crate) fn waiting_in(&self, id: ClassId) -> usize {
         self.classes.get(&id).map_or(0, |class| class.waiting.len())
+    }
+
+    /// How many of its open jobs do not wait here: they are on a node, or held.
+    pub(crate) fn placed_of(&self, id: ClassId) -> usize {
+        (self.classes.get(&id)).map_or(0, |class| class.members - class.waiting.len())
+    }
+
+    /// The urgent classes in which jobs wait, with the first of them.
+    pub(super) fn waiting_urgently(&self) -> impl Iterator<Item = (ClassId, Seq)> {
+        (self.urgent.iter()).filter_map(|id| Some((*id, self.first(*id)?)))
+    }
+
+    pub(super) fn rank_of(&self, key: &ClassKey, seq: Seq) -> Rank {
+        self.arrivals.rank(key, seq)
     }
 
     pub(crate) fn first(&self, id: ClassId) -> Option<Seq> {
@@ -86,7 +142,7 @@ impl Queue {
     }
 
     pub(super) fn rank(&self, id: ClassId) -> Option<Rank> {
-        self.classes.get(&id)?.rank()
+        self.classes.get(&id)?.rank
     }
 
     /// Whether two classes stand in the same line.
@@ -126,12 +182,16 @@ impl Queue {
         if key.constraints.are_learned() {
             self.constrained.insert(id);
         }
+        if key.urgent {
+            self.urgent.insert(id);
+        }
         self.ids.insert(key.clone(), id);
         let class = Class {
             key,
             waiting: BTreeSet::new(),
             members: 0,
             line: LineKey::Untried,
+            rank: None,
         };
         self.classes.insert(id, class);
         id
@@ -145,11 +205,13 @@ impl Queue {
             self.ids.remove(&class.key);
             self.classes.remove(&id);
             self.constrained.remove(&id);
+            self.urgent.remove(&id);
         }
     }
 
     /// Lets a member wait.
     pub(super) fn push(&mut self, id: ClassId, seq: Seq) {
+        self.arrivals.note(seq);
         self.edit(id, |waiting| waiting.insert(seq));
     }
 
@@ -159,24 +221,26 @@ impl Queue {
 
     fn edit(&mut self, id: ClassId, edit: impl FnOnce(&mut BTreeSet<Seq>) -> bool) {
         let class = class_mut(&mut self.classes, id);
-        let (before, count) = (class.rank(), class.waiting.len());
+        let (before, count) = (class.rank, class.waiting.len());
         edit(&mut class.waiting);
         self.waiting = self.waiting + class.waiting.len() - count;
-        if before == class.rank() {
+        let first = class.waiting.first().copied();
+        if before.map(|rank| rank.seq) == first {
             return;
         }
+        class.rank = first.map(|seq| self.arrivals.rank(&class.key, seq));
         if before.is_none() {
             (class.line, self.has_news) = (LineKey::Untried, true);
         }
-        self.lines.update(&class.line, id, before, class.rank());
+        self.lines.update(&class.line, id, before, class.rank);
     }
 
     /// Moves a waiting class to another line.
     pub(super) fn move_to(&mut self, id: ClassId, line: &LineKey) {
         let class = class_mut(&mut self.classes, id);
         let before = mem::replace(&mut class.line, line.clone());
-        self.lines.update(&before, id, class.rank(), None);
-        self.lines.update(line, id, None, class.rank());
+        self.lines.update(&before, id, class.rank, None);
+        self.lines.update(line, id, None, class.rank);
     }
 
     /// Moves a waiting class to a line that no pass visits until [`Self::wake`].
@@ -211,7 +275,7 @@ impl Queue {
         for (id, class) in &self.classes {
             let in_line = |rank| self.lines.contains(&class.line, rank, *id);
             ensure!(
-                class.rank().is_none_or(in_line),
+                class.rank.is_none_or(in_line),
                 "{id:?} is missing from its line"
             );
         }

@@ -35,6 +35,8 @@ pub(super) struct Reservation {
     passers: Demand,
     /// Seconds until the first of the jobs in the way is expected to end.
     wait: f64,
+    /// Whether ordinary jobs may pass. They take no CPU from an urgent job, only memory and disk.
+    spares_ordinary: bool,
 }
 
 /// A class whose first job has been passed by later ones.
@@ -139,16 +141,28 @@ impl Reservations {
             // It looks again only once another job has passed it.
             return self.release(class);
         };
+        self.reserve(now, class, name, key.urgent);
+        self.review(name, &nodes[name], queue, facts);
+    }
+
+    /// Follow it with [`Self::review`].
+    pub(super) fn reserve(
+        &mut self,
+        now: Moment,
+        class: ClassId,
+        name: &NodeName,
+        spares_ordinary: bool,
+    ) {
         let reservation = Reservation {
             class,
             since: now,
             demand: Demand::default(),
             passers: Demand::default(),
             wait: 0.0,
+            spares_ordinary,
         };
         self.by_node.insert(name.clone(), reservation);
         self.passed.entry(class).or_default().node = Some(name.clone());
-        self.review(name, &nodes[name], queue, facts);
     }
 
     /// Brings a node's reservation up to date with its room, or drops it if it is of no use any more.
@@ -203,6 +217,9 @@ impl Reservations {
 impl Reservation {
     /// Whether a later job can start on the node without delaying the one that it is reserved for.
     pub(super) fn lets_pass(&self, node: &Node, machine: Machine, job: &Forecast) -> bool {
+        if self.spares_ordinary && !job.urgent {
+            return true;
+        }
         let ends_in_time = (job.seconds).is_some_and(|seconds| seconds * SAFETY < self.wait);
         let (room, passers) = (node.room(), self.passers + job.demand);
         let beside = Demand::exactly(machine.gauge.foreign) + passers + self.demand;

@@ -2,7 +2,9 @@
 
 use plimsoll_protocol::Resource;
 
-use crate::logic::model::{Demand, Machine, PerResource, RESOURCES};
+use plimsoll_wire::Resources;
+
+use crate::logic::model::{Amount, Demand, Forecast, Machine, PerResource, RESOURCES};
 
 /// Nodes are filled to this many times their CPUs, so that a job's idle moments are used.
 const CPU_FILL: f64 = 1.25;
@@ -12,6 +14,9 @@ const SPARE_CPU: f64 = 0.9;
 const CROWDING: f64 = 0.05;
 /// What is taken off all guesses on a node for its first attempt of an unknown kind.
 const FIRST_DISCOUNT: f64 = 0.5;
+/// A node's first urgent job of a kind is let in up to this many times the limit on CPUs, so that
+/// one flooded service does not shut out the others.
+const FIRST_URGENT_FILL: f64 = 4.0;
 
 /// How much of a resource a node is given work for, up to a watermark.
 pub(super) fn limit(machine: Machine, resource: Resource, watermark: f64) -> f64 {
@@ -34,8 +39,15 @@ impl Fullness {
 
 #[derive(Debug, Default)]
 pub(super) struct Room {
-    /// Of its slots, and of the load that is not ours.
+    /// Of its slots, and of the load that is not ours. Urgent jobs' CPUs are left out.
     demand: Demand,
+    /// Of its urgent slots alone.
+    urgent: Demand,
+    /// What an urgent job has to fit beside: ordinary jobs count only as what they use now.
+    firm: PerResource<f64>,
+    /// The memory of idle workers that ordinary jobs must leave alone, and that primers must.
+    held: f64,
+    kept: f64,
     /// The part of that which is not ours.
     foreign_cpus: f64,
     /// How far it may be filled.
@@ -57,8 +69,8 @@ impl Room {
             foreign_cpus: machine.gauge.foreign.cpus,
             limit: up_to(marks.pause),
             ceiling: up_to(marks.overload),
-
-            jobs: 0,
+            firm: PerResource::from_fn(|resource| machine.gauge.foreign.get(resource)),
+            ..Self::default()
         }
     }
 
@@ -71,6 +83,8 @@ impl Room {
     }
 
     fn score(&self, demand: &Demand) -> f64 {
+        let mut demand = *demand;
+        demand[Resource::Cpu].mean += self.urgent.cpus();
         let share = |r| demand[r].with_margin() / self.limit[r].max(f64::MIN_POSITIVE);
         let crowding = CROWDING * f64::from(self.jobs) / self.limit[Resource::Cpu].max(1.0);
         RESOURCES.into_iter().map(share).fold(0.0, f64::max) + crowding
@@ -100,9 +114,10 @@ impl Room {
         })
     }
 
-    /// Whether its jobs have turned out to need more than it has.
-    pub(super) fn is_overfull(&self) -> bool {
-        self.jobs > 1 && self.exceeded_by(&self.demand).is_some()
+    /// Whether its jobs have turned out to need more than it has, as jobs of this urgency count.
+    pub(super) fn is_overfull(&self, urgent: bool) -> bool {
+        let demand = if urgent { &self.urgent } else { &self.demand };
+        self.jobs > 1 && self.exceeded_by(demand).is_some()
     }
 
     /// The resource that one more job would overfill.
@@ -115,6 +130,10 @@ impl Room {
         // The kernel shares CPUs between our work and other people's, so we always count on one.
         let own_cpus = self.demand.cpus() - self.foreign_cpus + job.cpus().min(1.0);
         let is_first_cpu = own_cpus <= CPU_FILL.min(self.limit[Resource::Cpu]);
+        let known = self.demand.known(Resource::Memory) + job.known(Resource::Memory);
+        if self.held > 0.0 && known + self.held > self.limit[Resource::Memory] {
+            return Err(Resource::Memory);
+        }
         match self.shortage(job) {
             Some(Resource::Cpu) if is_first_cpu => Ok(()),
             Some(resource) if self.jobs > 0 => Err(resource),
@@ -127,13 +146,67 @@ impl Room {
     /// Otherwise one unknown kind's guesses would keep every other from being measured. That
     /// several kinds all take what was guessed for them is unlikely.
     pub(super) fn fit_first(&self, job: &Demand) -> Result<(), Resource> {
-        let mut discounted = *job;
-        discounted[Resource::Memory].mean -= FIRST_DISCOUNT * (self.demand.guessed + job.guessed);
-        self.fit(&discounted)
+        self.fit(&discounted(job, &self.demand))
     }
 
-    pub(super) fn add(&mut self, job: &Demand) {
-        self.demand = self.demand + *job;
+    /// By how much an urgent job would overfill memory or disk. No guess counts.
+    pub(super) fn urgent_excess(&self, job: &Demand, resource: Resource) -> f64 {
+        self.firm[resource] + job.known(resource) - self.limit[resource]
+    }
+
+    /// As [`Self::fit`], for an urgent job. `is_first` says that the node has no other of its kind.
+    pub(super) fn fit_urgent(
+        &self,
+        job: &Demand,
+        is_first: impl Fn() -> bool,
+    ) -> Result<(), Resource> {
+        let is_short = |r: &Resource| self.jobs > 0 && self.urgent_excess(job, *r) > 0.0;
+        if let Some(resource) = Resources::SPACE.into_iter().find(is_short) {
+            return Err(resource);
+        }
+        let short = self.exceeded_by(&(self.urgent + *job));
+        let Some(resource) = short.filter(|_| self.urgent.cpus() > 0.0) else {
+            return Ok(());
+        };
+        let mut with_first = self.urgent + discounted(job, &self.urgent);
+        with_first[Resource::Cpu].mean /= FIRST_URGENT_FILL;
+        match is_first() {
+            true => self.exceeded_by(&with_first).map_or(Ok(()), Err),
+            false => Err(resource),
+        }
+    }
+
+    /// Whether a worker that nobody waits for can start without displacing a job or a kept worker.
+    pub(super) fn has_free_memory(&self, job: &Demand) -> bool {
+        let known = self.demand.known(Resource::Memory) + job.known(Resource::Memory);
+        known + self.kept <= self.limit[Resource::Memory]
+    }
+
+    /// Counts a slot. `used` is what its attempt was last measured to use.
+    pub(super) fn add(&mut self, job: &Forecast, used: Option<Resources>) {
+        let mut demand = job.demand;
+        let measured = used.filter(|_| !job.urgent);
+        for resource in Resources::SPACE {
+            self.firm[resource] += measured.map_or(demand.known(resource), |m| m.get(resource));
+        }
+        if job.urgent {
+            self.urgent = self.urgent + demand;
+            demand[Resource::Cpu] = Amount::default();
+        }
+        self.demand = self.demand + demand;
         self.jobs += 1;
     }
+
+    /// Counts the memory of idle workers that are held, and of those that are kept.
+    pub(super) fn add_idle(&mut self, held: f64, kept: f64) {
+        (self.held, self.kept) = (self.held + held, self.kept + kept);
+    }
+}
+
+/// A job with the discount on its own guess, and on those of the jobs `beside` it.
+fn discounted(job: &Demand, beside: &Demand) -> Demand {
+    let (mut job, discount) = (*job, FIRST_DISCOUNT * (beside.guessed + job.guessed));
+    job[Resource::Memory].mean -= discount;
+    job.guessed -= discount;
+    job
 }

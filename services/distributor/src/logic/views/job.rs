@@ -10,7 +10,7 @@ use crate::logic::{
     Distributor, Record,
     estimator::Estimator,
     jobs::{Job, State},
-    model::Halt,
+    model::{Halt, call_id},
 };
 
 /// Whether every message up to `seq` has been read, and is a job or has had its answer stored.
@@ -46,7 +46,21 @@ pub(crate) fn stored_at(d: &Distributor, id: &JobId) -> Option<Seq> {
 
 /// `stored` is the job's record from the bucket, for what memory lacks.
 pub fn describe(d: &Distributor, id: &JobId, stored: Option<&Record>) -> Option<api::Job> {
-    let seq = d.jobs.find(id)?;
+    let own_call = || d.jobs.calls().find(id).find(|seq| call_id(*seq) == *id);
+    describe_number(d, id, d.jobs.find(id).or_else(own_call)?, stored)
+}
+
+/// A call that is under way, by its own id or by its caller's.
+pub fn describe_call(d: &Distributor, id: &JobId) -> Option<api::Job> {
+    describe_number(d, id, d.jobs.calls().find(id).next()?, None)
+}
+
+fn describe_number(
+    d: &Distributor,
+    id: &JobId,
+    seq: Seq,
+    stored: Option<&Record>,
+) -> Option<api::Job> {
     let job = d.jobs.get(seq)?;
     let stored = stored.and_then(Record::open).filter(|_| !job.is_loaded());
     let stored = stored.map(|open| open.body());
@@ -55,7 +69,8 @@ pub fn describe(d: &Distributor, id: &JobId, stored: Option<&Record>) -> Option<
     if let Some(body) = body {
         (about.kind, about.batch) = (Some(body.kind.name.to_string()), body.job.batch.clone());
         (about.command, about.submitted) = (Some(body.job.command.summary()), Some(body.submitted));
-        about.fingerprint = (id.seq() != Some(seq)).then(|| body.job.fingerprint());
+        let is_named = id.seq() != Some(seq) && body.call.is_none();
+        about.fingerprint = is_named.then(|| body.job.fingerprint());
     } else if let Some(done) = job.finished() {
         (about.kind, about.batch) = (Some(done.kind.clone()), done.batch.clone());
         (about.command, about.submitted) = (done.command.clone(), done.submitted);
@@ -111,6 +126,10 @@ fn why_waiting(d: &Distributor, seq: Seq, job: &Job, spec: Option<&JobSpec>) -> 
                 "its attempt may still run on {node}, which has left; it restarts in {seconds} s, when that one's lease is over"
             )
         }
+        (_, Some(to), _) if spec.is_some_and(|job| job.warm) => format!(
+            r#"it waits on {} for a worker to be free, or to write {{"ready": true}} to descriptor 4"#,
+            to.node
+        ),
         (_, Some(to), _) => format!("it is about to start on {}", to.node),
         _ => "its record is being read or written".into(),
     })
@@ -133,6 +152,12 @@ pub(super) fn why_held(d: &Distributor, seq: Seq, spec: Option<&JobSpec>) -> Str
     }
 }
 
+/// How a call ends that is cancelled now. `None` if there is none, or a durable job has the id too.
+pub(crate) fn describe_as_cancelled_call(d: &Distributor, id: &JobId) -> Option<api::Job> {
+    let mut calls = d.jobs.calls().find(id);
+    cancelled(id, 0, d.jobs.get(calls.next()?)?).filter(|_| d.jobs.find(id).is_none())
+}
+
 /// What is certain about a cancelled job while its attempt is still being stopped.
 pub(crate) fn describe_cancelled(d: &Distributor, id: &JobId) -> Option<api::Job> {
     let seq = d.jobs.find(id)?;
@@ -140,9 +165,13 @@ pub(crate) fn describe_cancelled(d: &Distributor, id: &JobId) -> Option<api::Job
         .jobs
         .get(seq)
         .filter(|job| job.halt() == Some(Halt::Cancelled))?;
+    cancelled(id, seq, job)
+}
+
+fn cancelled(id: &JobId, seq: Seq, job: &Job) -> Option<api::Job> {
     let body = job.open()?;
     let mut finished = Finished::new(seq, body.kind.name.to_string(), FinalState::Cancelled);
-    finished.message = Some("it is being stopped: `job.wait` gives its output".into());
+    finished.message = (seq > 0).then(|| "it is being stopped: `job.wait` gives its output".into());
     finished.attempts = body.attempts;
     finished.node = job.assignee().map(|to| to.node.clone());
     let mut answer = api::Job::new(id.clone(), JobState::Finished(Box::new(finished)));

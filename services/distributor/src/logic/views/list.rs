@@ -9,7 +9,7 @@ use plimsoll_wire::Seq;
 use super::job::running;
 use crate::logic::{
     Distributor,
-    jobs::{self, Job, Past},
+    jobs::{self, Job, Past, Place},
 };
 
 /// Jobs that one call looks at, which takes a few milliseconds.
@@ -18,8 +18,7 @@ const MAX_SCANNED: usize = 50_000;
 /// A job in a list.
 #[derive(Debug, Clone)]
 pub(crate) struct Listed {
-    /// What the list is ordered by.
-    pub place: Seq,
+    pub place: Place,
     pub id: JobId,
     /// Its number and how it ended, if it has. Its id may be another job's by now.
     pub ended: Option<(Seq, FinalState)>,
@@ -64,13 +63,14 @@ fn pick_open(d: &Distributor, request: &ListRequest, seq: Seq, job: &Job) -> Opt
                 })
         });
     wanted.then(|| Listed {
-        place: seq,
+        place: Place(seq, 0),
         id: job.id(seq),
         ended: None,
     })
 }
 
-fn pick_past(d: &Distributor, request: &ListRequest, seq: Seq, past: &Past) -> Option<Listed> {
+fn pick_past(d: &Distributor, request: &ListRequest, place: Place, past: &Past) -> Option<Listed> {
+    let seq = if place.1 == 0 { place.0 } else { 0 };
     let wanted = request
         .state
         .is_none_or(|wanted| wanted == past.state.into())
@@ -79,16 +79,20 @@ fn pick_past(d: &Distributor, request: &ListRequest, seq: Seq, past: &Past) -> O
             .history()
             .is_some_and(|history| history.is_in_stream(past));
     wanted.then(|| Listed {
-        place: seq,
+        place,
         id: past.id(seq),
         ended: Some((seq, past.state)),
     })
 }
 
-fn pick(d: &Distributor, request: &ListRequest, seq: Seq) -> Option<Listed> {
-    match d.jobs.history().and_then(|history| history.jobs().get(seq)) {
-        Some(past) => pick_past(d, request, seq, past),
-        None => pick_open(d, request, seq, d.jobs.get(seq)?),
+fn pick(d: &Distributor, request: &ListRequest, place: Place) -> Option<Listed> {
+    let past = d.jobs.history().and_then(|history| match place {
+        Place(seq, 0) => history.jobs().get(seq),
+        _ => history.calls().get(&place),
+    });
+    match past {
+        Some(past) => pick_past(d, request, place, past),
+        None => pick_open(d, request, place.0, d.jobs.get(place.0)?),
     }
 }
 
@@ -96,30 +100,34 @@ fn pick(d: &Distributor, request: &ListRequest, seq: Seq) -> Option<Listed> {
 pub(crate) fn list(
     d: &Distributor,
     request: &ListRequest,
-    before: Seq,
+    before: Place,
     most: usize,
-) -> (Vec<Listed>, Option<Seq>) {
+) -> (Vec<Listed>, Option<Place>) {
     let ended = request.state.map(State::has_ended);
-    let open = d
-        .jobs
-        .range(0..if ended == Some(true) { 0 } else { before });
+    let end = before.0.saturating_add((before.1 > 0).into());
+    let open = d.jobs.range(0..if ended == Some(true) { 0 } else { end });
     let history = d
         .jobs
         .history()
         .into_iter()
         .filter(|_| ended != Some(false));
-    let past = history.flat_map(|history| history.jobs().range(..before));
-    let mut open = open.rev().map(|(seq, _)| seq).peekable();
-    let mut past = past.rev().map(|(seq, _)| seq).peekable();
+    let past = history
+        .clone()
+        .flat_map(|history| history.jobs().range(..end));
+    let calls = history.flat_map(|history| history.calls().range(..before));
+    let mut open = open.rev().map(|(seq, _)| Place(seq, 0)).peekable();
+    let mut past = past.rev().map(|(seq, _)| Place(seq, 0)).peekable();
+    let mut calls = calls.rev().map(|(place, _)| *place).peekable();
     let (mut found, mut scanned, mut last) = (Vec::new(), 0, before);
-    while let Some(&seq) = open.peek().max(past.peek()) {
+    while let Some(&place) = open.peek().max(past.peek()).max(calls.peek()) {
         if found.len() == most || scanned == MAX_SCANNED {
             return (found, Some(last));
         }
-        open.next_if_eq(&seq);
-        past.next_if_eq(&seq);
-        found.extend(pick(d, request, seq));
-        (scanned, last) = (scanned + 1, seq);
+        open.next_if_eq(&place);
+        past.next_if_eq(&place);
+        calls.next_if_eq(&place);
+        found.extend(pick(d, request, place));
+        (scanned, last) = (scanned + 1, place);
     }
     (found, None)
 }
@@ -133,7 +141,7 @@ pub(crate) fn list_batch(
     let log = d.jobs.logs().get(name)?;
     let runs = d.jobs.latest_runs(name, log).into_iter();
     let jobs = runs.filter_map(|run| {
-        let place = run.first;
+        let place = Place(run.first, 0);
         let Some(entry) = log.entries.get(run.seq) else {
             let listed = pick_open(d, request, run.seq, d.jobs.get(run.seq)?)?;
             return Some(Listed { place, ..listed });
@@ -176,7 +184,7 @@ pub(crate) fn cancellable(
     });
     open.take(most)
         .map(|(seq, job)| Listed {
-            place: seq,
+            place: Place(seq, 0),
             id: job.id(seq),
             ended: None,
         })

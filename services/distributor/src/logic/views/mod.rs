@@ -5,13 +5,17 @@ mod job;
 mod list;
 mod stored;
 mod summary;
+mod workers;
 
+pub(crate) use super::jobs::Place;
 pub(crate) use depot::{Access, Progress, access, progress, unfinished};
-pub use job::{describe, last_read};
+pub use job::{describe, describe_call, last_read};
 pub(crate) use job::{
-    describe_cancelled, has_lost_id, has_taken_in, is_arriving, kind_names, stored_at,
+    describe_as_cancelled_call, describe_cancelled, has_lost_id, has_taken_in, is_arriving,
+    kind_names, stored_at,
 };
 pub(crate) use list::{Listed, cancellable, has_history, has_loaded, list, list_batch};
 pub(crate) use stored::{checkpoint, records, settings};
 pub use summary::status;
 pub(crate) use summary::{capped_kinds, counters, drained, kinds, knows_kind, queue};
+pub(crate) use workers::{kept_workers, workers};

@@ -1,12 +1,12 @@
 //! What the buckets should hold, for filling one that was deleted.
 
-use plimsoll_wire::Seq;
+use plimsoll_wire::{FIRST_CALL, Seq};
 
 use crate::logic::{Checkpoint, Distributor, Record, Setting};
 
-/// Every unfinished job. One without a record is only in the bucket.
+/// Every unfinished job but the calls. One without a record is only in the bucket.
 pub(crate) fn records(d: &Distributor) -> impl Iterator<Item = (Seq, Option<Record>)> {
-    let jobs = d.jobs.range(0..Seq::MAX);
+    let jobs = d.jobs.range(0..FIRST_CALL);
     jobs.map(|(seq, job)| (seq, job.record(seq)))
 }
 

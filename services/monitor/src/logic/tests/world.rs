@@ -150,6 +150,7 @@ impl World {
             agent.beat.beat += 1;
             agent.gauge.serial += 1;
             let load = Load {
+                workers: None,
                 v: WIRE_VERSION,
                 incarnation: agent.beat.incarnation.clone(),
                 gauge: agent.gauge.clone(),

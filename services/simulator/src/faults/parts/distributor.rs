@@ -338,6 +338,7 @@ impl DistributorDriver {
                 return turn.deeds.push(Deed::Broadcast(Role::Monitor, message));
             }
             Action::Ended(_)
+            | Action::Answer { .. }
             | Action::Done {
                 ticket: SETTING, ..
             } => return,

@@ -27,6 +27,7 @@ impl Fixture {
             },
             discarded_files: 0,
             killed_leftovers: 0,
+            worker: None,
         };
         self.cluster
             .judge(self.now, &name(node), &"x".into(), &ended, |_| true)

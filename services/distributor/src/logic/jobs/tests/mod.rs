@@ -41,7 +41,7 @@ impl Fixture {
     /// It has no cache, so any waiting job's body can be shed.
     fn new() -> Self {
         Self {
-            jobs: Jobs::new(256 << 10, 0),
+            jobs: Jobs::new(plimsoll_wire::Epoch(1), 256 << 10, 0),
             out: Actions::new(),
             now: Moment::ZERO,
             last_seq: 0,

@@ -171,7 +171,7 @@ fn the_reason_for_a_wait_counts_only_the_nodes_that_suit_the_job() {
     );
 
     for node in ["full", "paused"] {
-        f.scheduler.remove_node(&name(node));
+        f.scheduler.remove_node(f.facts.now, &name(node));
     }
     assert_eq!(
         f.why(2).to_string(),

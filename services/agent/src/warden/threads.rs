@@ -13,7 +13,7 @@ use std::{
 use plimsoll_flow::Moment;
 use rustix::event::{EventfdFlags, eventfd};
 
-/// When no worker has come free for this long, they are taken to hang, and more are started.
+/// When no thread has come free for this long, they are taken to hang, and more are started.
 const STALL: Duration = Duration::from_millis(25);
 /// A start that hangs blocks a thread, and every attempt's start may hang.
 const MAX_THREADS: usize = 2 * crate::logic::MAX_RUNNING as usize;
@@ -32,14 +32,14 @@ struct Queue {
     moved: Moment,
 }
 
-pub(super) struct Workers {
+pub(super) struct Threads {
     shared: Arc<(Mutex<Queue>, Condvar)>,
     threads: usize,
     /// This many are started as soon as there is work for them.
     usual: usize,
 }
 
-impl Workers {
+impl Threads {
     pub(super) fn new(cores: usize) -> Self {
         Self {
             shared: Arc::default(),
@@ -102,7 +102,7 @@ impl Workers {
     }
 }
 
-/// Where workers leave results for the loop, which polls `wakeup`.
+/// Where threads leave results for the loop, which polls `wakeup`.
 pub(super) struct Mailbox<T> {
     pub(super) wakeup: OwnedFd,
     completions: Mutex<Vec<T>>,

@@ -1,0 +1,80 @@
+//! Workers: which jobs may share one, and what a node tells of those that it has.
+
+use std::sync::Arc;
+
+use plimsoll_protocol::{JobSpec, api::WorkerState};
+use ring::digest::{SHA256, digest};
+use serde::{Deserialize, Serialize};
+
+use crate::bounded;
+
+/// The most that one node has, so that their description fits one message.
+pub const MAX_WORKERS: usize = 2048;
+pub const MAX_POOLS: usize = 256;
+
+/// Names the workers that are alike: a hash of all that a process is started with.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PoolId(pub u64);
+
+impl PoolId {
+    /// `None` unless the job is warm.
+    pub fn of(job: &JobSpec) -> Option<Self> {
+        job.warm.then_some(())?;
+        let needs = (job.needs.cpus, job.needs.memory);
+        let process = (&job.command, &job.env, &job.cwd, job.is_exclusive(), needs);
+        // With a weak hash, one user could craft a worker that gets another's jobs.
+        let hash = digest(&SHA256, &serde_json::to_vec(&process).ok()?);
+        Some(Self(u64::from_le_bytes(*hash.as_ref().first_chunk()?)))
+    }
+}
+
+/// What a node needs to know of a warm job.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Warm {
+    pub pool: PoolId,
+    /// For people.
+    pub kind: Arc<str>,
+    /// It only starts one more worker, and succeeds once that is ready.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub primer: bool,
+}
+
+/// How a worker spoiled an attempt. It refines a [`crate::Cause`] that the first release can read.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WorkerEnd {
+    /// It died or broke the protocol during the attempt. With a message for people.
+    Failed(String),
+    /// It went after an earlier job, which is no fault of this one.
+    Left,
+}
+
+/// One pool's workers on one node.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct PoolUse {
+    pub pool: PoolId,
+    pub kind: Arc<str>,
+    /// The start of its command.
+    pub command: Arc<str>,
+    pub workers: Vec<WorkerUse>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct WorkerUse {
+    pub number: u32,
+    pub state: WorkerState,
+    #[serde(deserialize_with = "bounded::bytes")]
+    pub memory: u64,
+    pub jobs: u64,
+    /// Seconds since it was started, and how many of them it took to get ready.
+    #[serde(deserialize_with = "bounded::amount")]
+    pub age: f64,
+    #[serde(deserialize_with = "bounded::amount")]
+    pub start: f64,
+    /// By [`crate::Order::Keep`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub kept: bool,
+    /// It has just had an urgent job, so ordinary jobs must leave it its memory.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub held: bool,
+}
