@@ -33,6 +33,8 @@ pub(super) struct Consumer {
 pub(super) struct PullLimits {
     /// The server's `max_request_batch`.
     pub max_batch: Option<usize>,
+    /// Negative for no limit.
+    pub max_ack_pending: Option<i64>,
 }
 
 /// The settings of a consumer that only reads.

@@ -38,6 +38,8 @@ pub(super) struct Delivery {
     pub again: bool,
     /// Whether it is its consumer's first.
     pub is_first: bool,
+    /// How many of its consumer's messages may be unacknowledged, if there is a limit.
+    pub limit: Option<u64>,
     pub message: Message,
 }
 
@@ -227,6 +229,7 @@ impl Reader {
                         time: stamp.time,
                         again,
                         is_first: delivered == 1,
+                        limit: (consumer.config.max_ack_pending).and_then(|n| n.try_into().ok()),
                         message,
                     })
                     .await

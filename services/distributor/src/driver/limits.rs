@@ -9,7 +9,13 @@ use crate::{LARGEST_JOB, logic::Settings};
 /// What a kind takes of the state bucket, with as much again left for caps, drains and leases.
 const BYTES_PER_KIND: u64 = 2048;
 
+/// Jobs whose first write is put off stay in the submit buffer, of which they may take this part.
+const POSTPONED_DIVISOR: u64 = 4;
+
 pub(super) async fn fit(bus: &Bus, mut settings: Settings) -> Settings {
+    if let Ok(Some(room)) = bus.room_in(Store::Jobs).await {
+        settings.max_postponed_bytes = settings.max_postponed_bytes.min(room / POSTPONED_DIVISOR);
+    }
     settings.max_result_bytes = bus.fit(settings.max_result_bytes);
     let largest = bus.fit(LARGEST_JOB as usize);
     if largest < settings.max_job_bytes {

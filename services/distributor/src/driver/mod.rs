@@ -383,6 +383,9 @@ impl Driver<'_> {
 
     fn on_job(&mut self, mut delivery: Delivery) {
         if std::mem::take(&mut delivery.is_first) {
+            if let Some(limit) = delivery.limit {
+                self.core.handle(Input::ReaderLimit(limit));
+            }
             self.unchecked = Some(delivery);
             return self.core.handle(Input::NewReader);
         }

@@ -63,6 +63,8 @@ pub enum Input {
     Submitted(Submission),
     /// The messages that follow come from a new consumer, and so perhaps from another stream.
     NewReader,
+    /// The jobs stream delivers no more while this many messages are unacknowledged.
+    ReaderLimit(u64),
     /// Ends the job of a message that has yet to be read in its turn, as when the queue is full.
     Withdraw(Submission, Halt),
     /// In the stream's order. A repeat is harmless.

@@ -110,6 +110,7 @@ impl Distributor {
                 out.retain(|action| !matches!(action, Action::Ack { .. } | Action::Delete { .. }));
                 self.numbering.on_new_reader();
             }
+            Input::ReaderLimit(messages) => self.settings.fit_to_reader(messages),
             Input::Withdraw(message, halt) if self.numbering.is_sound() => {
                 reactor::receive(self, message, Some(halt));
             }

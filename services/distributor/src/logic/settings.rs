@@ -6,7 +6,7 @@ use plimsoll_flow::Control;
 use plimsoll_protocol::MAX_JOB_BYTES;
 
 /// What a stored record takes beyond its job's message, generously.
-const RECORD_OVERHEAD: u64 = 512;
+pub(super) const RECORD_OVERHEAD: u64 = 512;
 
 #[derive(Debug, Clone)]
 pub struct Settings {
@@ -23,6 +23,8 @@ pub struct Settings {
     pub max_queued_bytes: u64,
     /// Once the jobs take this much memory, waiting ones' bodies stay in the bucket until their turn.
     pub cache_bytes: u64,
+    /// What the jobs whose first write is put off may take, each with the overhead of a record.
+    pub max_postponed_bytes: u64,
     /// Past this, the kind that was used longest ago is forgotten.
     pub max_kinds: usize,
     /// Take a job's `needs` as the whole truth. The simulator's oracle places this way.
@@ -40,6 +42,7 @@ impl Default for Settings {
             max_queued: 1_000_000,
             max_queued_bytes: 1 << 30,
             cache_bytes: 96 << 20,
+            max_postponed_bytes: 24 << 20,
             max_kinds: 4096,
             needs_are_exact: false,
         }
@@ -47,6 +50,12 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Leaves to other jobs half of the messages that may be unacknowledged.
+    pub(super) fn fit_to_reader(&mut self, unacknowledged: u64) {
+        let half = unacknowledged.saturating_mul(RECORD_OVERHEAD) / 2;
+        self.max_postponed_bytes = self.max_postponed_bytes.min(half);
+    }
+
     /// Lowers the queue's limits to suit a bucket of this size.
     ///
     /// Messages may take a half of it, and their records' overhead a quarter. The rest is for

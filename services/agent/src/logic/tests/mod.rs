@@ -2,6 +2,8 @@
 
 mod lifecycle;
 mod pressure;
+mod urgent;
+mod workers;
 
 use std::{collections::BTreeMap, mem::take, sync::Arc, time::Duration};
 

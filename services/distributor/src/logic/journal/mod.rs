@@ -6,6 +6,7 @@
 
 mod ledger;
 mod outbox;
+mod postponed;
 mod recovery;
 mod settings;
 mod sweep;
@@ -32,6 +33,7 @@ use super::{
 };
 use ledger::Ledger;
 use outbox::Outbox;
+use postponed::Postponed;
 use recovery::Recovery;
 use settings::SettingWrites;
 pub(crate) use sweep::Chore;
@@ -123,6 +125,7 @@ pub(crate) struct Journal {
     loading: BTreeMap<Seq, Loading>,
     /// The jobs to be written at the next flush.
     due: BTreeSet<Seq>,
+    postponed: Postponed,
     /// For an unwritten job, the new jobs whose first write waits for its own.
     followers: BTreeMap<Seq, Vec<Seq>>,
     /// Writes and reads of records that have not been answered.
@@ -145,6 +148,7 @@ impl Journal {
             pending: BTreeMap::new(),
             loading: BTreeMap::new(),
             due: BTreeSet::new(),
+            postponed: Postponed::default(),
             followers: BTreeMap::new(),
             requests: 0,
             write_time: Duration::ZERO,
@@ -210,8 +214,17 @@ impl Journal {
         self.save(seq);
         prerequisites.jobs.retain(|other| self.is_unwritten(*other));
         if prerequisites.all_earlier || !prerequisites.jobs.is_empty() {
+            self.postponed.hurry();
             prerequisites.jobs.sort_unstable();
             self.pending.entry(seq).or_default().prerequisites = Some(Box::new(prerequisites));
+        }
+    }
+
+    /// Puts off the write of a job that has just been created, until it changes or has waited too
+    /// long. It counts as `bytes`, and all such jobs as no more than `most`.
+    pub(crate) fn postpone(&mut self, now: Moment, seq: Seq, bytes: u64, most: u64) {
+        if self.postponed.add(now, seq, bytes, most) {
+            self.due.remove(&seq);
         }
     }
 
@@ -258,6 +271,7 @@ impl Journal {
         }
         let pending = self.pending.entry(seq).or_default();
         pending.changed.get_or_insert_default();
+        self.postponed.remove(seq);
         self.due.insert(seq);
     }
 
@@ -297,6 +311,11 @@ impl Journal {
 
     /// Starts a write for each changed job that has none in flight.
     pub(crate) fn flush(&mut self, now: Moment, record: impl Fn(Seq) -> Record, out: &mut Actions) {
+        while !self.is_busy()
+            && let Some(seq) = self.postponed.pop_due(now)
+        {
+            self.due.insert(seq);
+        }
         for seq in mem::take(&mut self.due) {
             if let Some(unmet) = self.unmet_prerequisite(seq) {
                 self.followers.entry(unmet).or_default().push(seq);
@@ -379,6 +398,7 @@ impl Journal {
     /// Drops a job's unwritten changes and their effects. [`Self::fetch`] then reads it afresh.
     pub(crate) fn distrust(&mut self, seq: Seq, id: JobId) {
         self.pending.remove(&seq);
+        self.postponed.remove(seq);
         self.loading.insert(seq, Loading::new(id, Vec::new()));
         if let Some(stored) = self.stored.get_mut(seq) {
             (stored.verified, stored.readable) = (false, true);
@@ -525,6 +545,7 @@ impl Journal {
     /// Returns the effects that waited for the job's outcome to be published.
     pub(crate) fn remove(&mut self, seq: Seq) -> Vec<Effect> {
         self.stored.remove(seq);
+        self.postponed.remove(seq);
         self.wake_followers(seq);
         self.loading.remove(&seq);
         let pending = self.pending.remove(&seq);
@@ -604,7 +625,10 @@ impl Journal {
             );
             let moves = pending.writing.is_some()
                 || match pending.changed {
-                    Some(_) => self.due.contains(&seq) || following.contains(&seq),
+                    Some(_) => {
+                        let is_due = self.due.contains(&seq) || following.contains(&seq);
+                        is_due || self.postponed.contains(seq)
+                    }
                     None => pending.settled.is_some(),
                 };
             ensure!(moves, "job {seq} waits for a write that will never come");

@@ -16,13 +16,17 @@ pub(super) mod settings;
 use std::sync::Arc;
 
 use plimsoll_protocol::{FinalState, Incarnation, JobEvent, LeaveReason, Left, NodeName};
-use plimsoll_wire::{Ended, Levels, Offer, Order, Session, StopReason};
+use plimsoll_wire::{Ended, Levels, Offer, Order, Seq, Session, StopReason};
 
 use super::{
     Distributor, Submission,
     jobs::{Arrival, Decision, Message, Outcome},
     model::{Body, Effect, Halt, Prerequisites},
+    settings::RECORD_OVERHEAD,
 };
+
+/// Jobs that take less than this many seconds move through the queue fast.
+const SHORT: f64 = 0.05;
 
 /// Gives a message its number, and hands it to intake. With `halt`, it comes ahead of its turn.
 pub(super) fn receive(d: &mut Distributor, mut submission: Submission, halt: Option<Halt>) {
@@ -67,6 +71,13 @@ fn job_submitted(d: &mut Distributor, decision: Decision) {
             placing::track(d, seq, &body, Some(awaited));
             placing::enqueue(d, seq);
             d.journal.create(seq, prerequisites);
+            if is_soon_assigned(d, seq, &body) {
+                let (bytes, most) = (
+                    u64::from(bytes) + RECORD_OVERHEAD,
+                    d.settings.max_postponed_bytes,
+                );
+                d.journal.postpone(d.now, seq, bytes, most);
+            }
             records::once_durable(d, seq, Effect::Ack(seq));
             if let Some(halt) = halt {
                 endings::halt(d, seq, halt, None);
@@ -86,6 +97,18 @@ fn job_submitted(d: &mut Distributor, decision: Decision) {
         Decision::Repeat(seq) if d.journal.is_unwritten(seq) => {}
         Decision::Repeat(seq) => records::carry_out(d, Effect::Ack(seq)),
     }
+}
+
+/// Whether a new job waits only behind short ones like it, which are being worked off.
+fn is_soon_assigned(d: &Distributor, seq: Seq, body: &Body) -> bool {
+    let is_free = body.job.after.is_empty() && body.job.after_batch.is_none();
+    let queue = d.scheduler.queue();
+    let class = d
+        .jobs
+        .class(seq)
+        .filter(|c| is_free && queue.placed_of(*c) > 0);
+    let seconds = class.and_then(|class| d.estimator.seconds(queue.key(class)?));
+    seconds.is_some_and(|seconds| seconds < SHORT)
 }
 
 /// Decides about the messages that have waited in intake, as far as the store and one flush allow.

@@ -150,3 +150,28 @@ fn a_job_that_waits_for_a_batch_is_written_after_every_earlier_job() {
     f.confirm(1, 12);
     assert_eq!(f.flush(), "write 3 over 0");
 }
+
+#[test]
+fn a_postponed_job_is_written_when_it_changes_is_needed_or_has_waited_too_long() {
+    let postponed = || {
+        let mut f = Fixture::new();
+        for seq in 1..=3 {
+            f.journal.create(seq, Prerequisites::default());
+            f.journal.postpone(NOW, seq, 10, 20);
+        }
+        assert_eq!(f.flush(), "write 3 over 0", "there is room for two");
+        f.journal.check_invariants().unwrap();
+        f
+    };
+    let mut f = postponed();
+    f.journal.save(2);
+    assert_eq!(f.flush(), "write 2 over 0");
+    let later = NOW + Duration::from_secs(8);
+    f.journal.flush(later, record, &mut f.out);
+    assert_eq!(f.requests(), "write 1 over 0");
+
+    let mut f = postponed();
+    let (jobs, all_earlier) = (vec![1], false);
+    f.journal.create(4, Prerequisites { jobs, all_earlier });
+    assert_eq!(f.flush(), "write 1 over 0, write 2 over 0");
+}

@@ -3,6 +3,8 @@
 mod checks;
 mod moves;
 mod order;
+mod urgent;
+mod warm;
 
 use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
@@ -20,6 +22,8 @@ use crate::logic::model::{
 };
 
 const GB: u64 = 1 << 30;
+/// Seconds that a worker takes to start.
+const START: f64 = 1.0;
 
 #[derive(Default)]
 struct FakeNode {
@@ -59,6 +63,8 @@ impl Facts for FakeFacts {
             new if new.starts_with("new") => job.demand.guessed = key.floor(Resource::Memory),
             _ => {}
         }
+        (job.urgent, job.pool) = (key.urgent, key.served_by());
+        job.start_seconds = key.pool.and(job.seconds).map(|_| START);
         job
     }
 
@@ -111,7 +117,7 @@ fn job_with(kind: &str, edit: impl FnOnce(&mut Body)) -> ClassKey {
     ClassKey::of(&body)
 }
 
-fn urgent(mut job: ClassKey) -> ClassKey {
+fn preferred(mut job: ClassKey) -> ClassKey {
     job.priority = 1;
     job
 }
@@ -152,6 +158,7 @@ impl Fixture {
         self.scheduler.add_node(&name(node));
         let node = self.node(node);
         (node.offer.watermarks.pause, node.offer.watermarks.overload) = (1.0, 1.0);
+        node.offer.level = plimsoll_wire::LEVEL;
         node.gauge.total = Resources {
             cpus: 64.0,
             memory: gigabytes * GB,

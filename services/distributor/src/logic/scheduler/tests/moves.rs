@@ -72,7 +72,7 @@ fn a_backlog_is_not_refilled_while_a_job_of_higher_priority_waits_for_its_slot()
     f.submit(1, job("quick", 1));
     f.place();
     f.submit(1, job("quick", 1));
-    f.submit(1, urgent(job("x", 1)));
+    f.submit(1, preferred(job("x", 1)));
     assert_eq!(f.place(), "");
     f.end(1);
     assert_eq!(f.place(), "3@a");

@@ -11,7 +11,7 @@ fn jobs_go_by_priority_and_then_by_arrival_whatever_their_kind() {
         job("y", 1),
         job("x", 1),
         job("y", 1),
-        urgent(job("x", 1)),
+        preferred(job("x", 1)),
         job("x", 1),
     ] {
         f.submit(1, job);
@@ -77,7 +77,7 @@ fn reserved() -> Fixture {
     let mut f = Fixture::with_nodes(&[("a", 4)]);
     f.submit(1, job("slow", 1));
     f.place();
-    f.submit(1, urgent(job("large", 4)));
+    f.submit(1, preferred(job("large", 4)));
     f.submit(1, job("slow", 1));
     assert_eq!(f.place(), "3@a");
     f.wait(1);
