@@ -41,6 +41,7 @@ fn a_job_that_no_node_suits_names_the_nearest_miss_and_waits_for_a_node_that_doe
     f.add_node("a", 1).add_gpu();
     expect(&mut f, "a", Unsuitable::TooSmall, Waiting::NoneSuits);
     f.node("a").gauge.total.memory = 2 * GB;
+    f.node("a").offer.level = 1;
     expect(&mut f, "a", Unsuitable::Outdated, Waiting::Outdated);
     f.node("a").offer.level = 2;
     assert_eq!(f.place(), "1@a");
