@@ -20,6 +20,8 @@ use crate::{
 
 /// How long one `job.wait` lasts. Short, since a request lost in a failover is noticed only then.
 pub(crate) const LONG_POLL: Duration = Duration::from_secs(2);
+/// How every release begins its answer to a query of a later one.
+const UNKNOWN_QUERY: &str = "bad request: there is no query";
 
 impl Client {
     /// A job as it is now.
@@ -149,7 +151,7 @@ pub(crate) fn interpret<T: DeserializeOwned>(reply: &[u8]) -> Result<T, Error> {
     };
     let kind = match error.code {
         ErrorCode::NotFound => ErrorKind::NotFound,
-        ErrorCode::BadRequest if error.message.starts_with("there is no query") => {
+        ErrorCode::BadRequest if error.message.starts_with(UNKNOWN_QUERY) => {
             let message = format!("the distributor is too old, and must be upgraded: {error}");
             return Err(Error::new(ErrorKind::Unexpected, message));
         }
