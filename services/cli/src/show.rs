@@ -106,6 +106,12 @@ mod tests {
     }
 
     #[test]
+    fn a_blank_column_takes_no_room() {
+        let table = super::table(["A", "", "B"], [["a", "", "b"].map(String::from)]);
+        assert_eq!(table, "A  B\na  b");
+    }
+
+    #[test]
     fn escape_codes_cannot_garble_a_table() {
         let rows = [["é\n".into(), "\x1b[2J\u{9b}\u{202e}x".into()]];
         let table = super::table(["A", "B"], rows);

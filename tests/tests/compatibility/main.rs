@@ -6,6 +6,7 @@ mod later_events;
 mod libraries;
 mod mixed;
 mod stored;
+mod urgent;
 
 use plimsoll_tests::{Build, Cluster, until};
 use serde_json::json;

@@ -52,4 +52,5 @@ mod text_files;
 mod trouble;
 mod upgrade;
 mod variables;
+mod warm_commands;
 mod work;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use plimsoll_tests::Cluster;
+use plimsoll_tests::{Cluster, until};
 use serde_json::{Value, json};
 
 fn check(schemas: &Value, name: &str, message: &Value) -> Result<(), String> {
@@ -39,7 +39,26 @@ async fn every_schema_fits_real_messages_and_refuses_wrong_ones() {
     cluster.started(&"runs".parse().unwrap(), 1).await;
     cluster.finished(&"fails".parse().unwrap()).await;
     cluster.run(json!({"command": "true", "kind": "cat"})).await;
+    let worker = r#"echo '{"ready": true}' >&4; sed --unbuffered 's/"stdin":/"stdout":/' <&3 >&4"#;
+    let warm = json!({"command": worker, "warm": true, "urgent": true, "stdin": "x"});
+    let reply = cluster.query("call", warm.clone()).await;
+    assert_eq!(reply["stdout"]["text"], "x", "{reply}");
+    // Its reply goes nowhere, and it waits for such a node.
+    let waiting =
+        json!({"id": "called", "command": "true", "requires": {"gpu": "yes"}, "deadline": "1h"});
+    let sent = (cluster.nats()).publish("plimsoll.api.call", waiting.to_string().into());
+    sent.await.unwrap();
+    until("the call and the worker to be known", async || {
+        cluster.query("call.get", json!({"id": "called"})).await["state"] == "queued"
+            && cluster.query("workers", json!({})).await["workers"][0].is_object()
+    })
+    .await;
     for (query, request) in [
+        ("call", warm.clone()),
+        ("call", json!({"command": "false"})),
+        ("call.get", json!({"id": "called"})),
+        ("workers", json!({})),
+        ("workers.keep", json!({"job": warm, "count": 1})),
         ("status", json!({})),
         ("troubles", json!({})),
         ("queue", json!({})),

@@ -1,6 +1,6 @@
 //! Services files and inputs, and the commands or the complaints that they lead to.
 
-use plimsoll_protocol::Command;
+use plimsoll_protocol::{Command, MAX_JOB_BYTES};
 
 use super::*;
 
@@ -192,4 +192,100 @@ fn the_largest_ticket_fits_in_a_job() {
     (job.id, job.meta) = (Some(id), Some(ticket.meta()));
     job.validate().unwrap();
     assert_eq!(Ticket::read(job.meta.as_ref()), Some(ticket));
+}
+
+#[test]
+fn a_warm_service_has_its_own_mistakes() {
+    let warm = "warm = true\ncommand = ['w']";
+    for (before, line, cause) in [
+        (
+            "warm = true\ninputs.x = { type = 'string' }",
+            "command = ['w', '{x}']",
+            "outlives",
+        ),
+        ("warm = true\n", "command = ['jq', '{id}']", "write {{id}}"),
+        (
+            warm,
+            "inputs.x = { type = 'boolean', flag = '-v' }",
+            "`flag`, since a worker",
+        ),
+        (
+            warm,
+            "inputs.x = { type = 'string', file = 'x', stdin = true }",
+            "leave out `stdin`",
+        ),
+        (warm, "keep_warm = -1", "expected u32"),
+        ("command = ['w']\n", "keep_warm = 1", "add `warm = true`"),
+    ] {
+        let file = format!("[services.s]\n{before}\n{line}");
+        let mistake = parse(file.as_bytes()).unwrap_err().to_string();
+        assert!(
+            mistake.starts_with("line 4: ") && mistake.contains(cause),
+            "{line}: {mistake}"
+        );
+    }
+}
+
+const WARM: &str = "
+[services.s]
+command = ['w', '{{n}}', '{}']
+warm = true
+inputs.n = { type = 'integer', default = 1 }
+inputs.x = { type = 'number', default = 1, stdin = true }
+inputs.on = { type = 'boolean', default = false }
+inputs.data = { type = 'binary', default = '/w==' }
+inputs.text = { type = 'string', stdin = true }
+inputs.table = { type = 'string', file = 'table.csv', default = 'a,b' }
+";
+
+fn warm_order(inputs: &[(&str, &str)]) -> Order {
+    let given = inputs
+        .iter()
+        .map(|(name, json)| (name.to_string(), Given::Json(json.to_string())));
+    parse(WARM.as_bytes()).unwrap()["s"]
+        .order(given.collect())
+        .unwrap()
+}
+
+#[test]
+fn a_worker_gets_one_object_of_the_inputs_that_have_no_file() {
+    let inputs = [
+        ("n", "18446744073709551617"),
+        ("x", "0.10"),
+        ("text", r#""-é\u0000\"""#),
+    ];
+    let Order { job, uploads } = warm_order(&inputs);
+    assert_eq!(job.command, Command::argv(["w", "{n}", "{}"]));
+    assert_eq!(
+        str::from_utf8(&job.stdin.0).unwrap(),
+        r#"{"data":{"base64":"/w=="},"n":18446744073709551617,"on":false,"text":"-é\u0000\"","x":0.10}"#
+    );
+    let files: Vec<_> = uploads
+        .iter()
+        .map(|u| (u.file.as_deref(), &u.bytes[..]))
+        .collect();
+    assert_eq!(files, [(Some("table.csv"), &b"a,b"[..])]);
+}
+
+#[test]
+fn the_largest_inline_object_fits_in_a_message() {
+    for unit in ["a", r#"\""#, r"\u0001"] {
+        let order = |count| warm_order(&[("text", &format!("\"{}\"", unit.repeat(count)))]);
+        let counts = Vec::from_iter(0..MAX_JOB_BYTES);
+        let too_many = counts.partition_point(|count| !order(*count).job.stdin.is_empty());
+        assert!(
+            order(too_many)
+                .uploads
+                .iter()
+                .any(|upload| upload.file.is_none())
+        );
+
+        let mut job = order(too_many - 1).job;
+        job.id = Some(Ticket::id(&"s".repeat(40), u128::MAX));
+        job.meta = Some("m".repeat(1022).into());
+        job.inputs.insert("table.csv".into(), "o".repeat(60));
+        (job.deadline, job.urgent) = (Some("119.123456789".parse().unwrap()), Some(true));
+        let spare = MAX_JOB_BYTES.checked_sub(serde_json::to_vec(&job).unwrap().len());
+        assert!(spare.is_some_and(|spare| spare < 1024), "{spare:?}");
+    }
 }

@@ -154,7 +154,8 @@ async fn lists_come_in_pages_and_can_be_filtered() {
         }
         items.len()
     };
-    assert_eq!(all("/processes?limit=2", "processes").await, 3);
+    let services = EXAMPLES.matches("\n[services.").count();
+    assert_eq!(all("/processes?limit=2", "processes").await, services);
     for (filter, jobs) in [
         ("type=process", 6),
         ("processID=sort,gzip", 1),

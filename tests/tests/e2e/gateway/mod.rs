@@ -7,7 +7,9 @@ mod formats;
 mod inputs;
 mod jobs;
 mod limits;
+mod messages;
 mod peers;
+mod warm;
 
 use plimsoll_tests::{Cluster, Latch, Web};
 

@@ -27,6 +27,30 @@ fn a_line_stays_inside_one_argument() {
 }
 
 #[test]
+fn a_workers_code_keeps_its_braces_and_a_place_for_the_line_is_refused() {
+    let mut flags = JobFlags::default();
+    flags.warm = true;
+    let jobs = |word: &str| each_line(&flags, &["sh".into(), "-c".into(), word.into()], "$(id)");
+    for code in [
+        "worker",
+        "seen = {}",
+        "jq '. // {}'",
+        "f({})",
+        "--options={ }",
+    ] {
+        let job = jobs(code).unwrap().iter().next().unwrap();
+        assert_eq!(job.command, Command::argv(["sh", "-c", code]));
+        assert_eq!(job.stdin.0, b"$(id)");
+    }
+    for place in ["{}", "data/{}.csv", "--seed={}"] {
+        assert!(
+            outcome(jobs(place)).contains("a worker of its own"),
+            "{place}"
+        );
+    }
+}
+
+#[test]
 fn json_comes_as_lines_or_as_an_array_and_a_mistake_names_its_line() {
     let read = |text: &str| outcome(file(&JobFlags::default(), text.into()));
     let (a, b) = (r#"{"command": "a", "id": "x"}"#, "{\n\"command\": [\"b\"]}");
