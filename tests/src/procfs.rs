@@ -7,6 +7,22 @@ pub fn status_of(pid: u32, name: &str) -> Option<u64> {
     value.split_whitespace().next()?.parse().ok()
 }
 
+/// A field of `/proc/<pid>/stat`, counted from the one after the name.
+fn stat_of(pid: u32, index: usize) -> Option<String> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    Some(stat.rsplit_once(") ")?.1.split(' ').nth(index)?.into())
+}
+
+pub fn is_frozen(pid: u32) -> bool {
+    stat_of(pid, 0).is_some_and(|state| state == "T")
+}
+
+/// What a living process has used, without its children.
+pub fn cpu_seconds_of(pid: u32) -> f64 {
+    let ticks = |index| stat_of(pid, index).unwrap().parse::<f64>().unwrap();
+    (ticks(11) + ticks(12)) / rustix::param::clock_ticks_per_second() as f64
+}
+
 pub fn warden_of(agent: u32) -> u32 {
     let entries = std::fs::read_dir("/proc").unwrap().flatten();
     let mut pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());

@@ -7,7 +7,7 @@ use tokio::io::AsyncReadExt;
 
 use crate::logs::noise;
 
-async fn contents(cluster: &Cluster, file: &OutputFile) -> Vec<u8> {
+pub(crate) async fn contents(cluster: &Cluster, file: &OutputFile) -> Vec<u8> {
     let mut download = cluster.client().download(&file.object).await.unwrap();
     let mut bytes = Vec::new();
     while let Some(chunk) = download.next().await.unwrap() {
@@ -17,7 +17,7 @@ async fn contents(cluster: &Cluster, file: &OutputFile) -> Vec<u8> {
 }
 
 #[track_caller]
-fn assert_failed(done: &Finished, reason: FinishReason, text: &str) {
+pub(crate) fn assert_failed(done: &Finished, reason: FinishReason, text: &str) {
     let found = (done.state, done.reason);
     assert_eq!(found, (FinalState::Failed, Some(reason)), "{done:?}");
     assert!(done.message.as_ref().unwrap().contains(text), "{done:?}");

@@ -12,7 +12,7 @@ pub(crate) fn noise(length: usize) -> Vec<u8> {
 }
 
 /// What is there now, and how much is missing after it.
-async fn read(cluster: &Cluster, id: &JobId, stream: Stream) -> (Vec<u8>, u64) {
+pub(crate) async fn read(cluster: &Cluster, id: &JobId, stream: Stream) -> (Vec<u8>, u64) {
     let (mut logs, mut all) = (cluster.client().logs(id, stream), (Vec::new(), 0));
     while let Some(piece) = logs.next().await.unwrap() {
         assert_eq!(piece.offset, all.0.len() as u64);

@@ -2,6 +2,7 @@
 
 mod backpressure;
 mod batches;
+mod calls;
 mod cancelling;
 mod capacity;
 mod clocks;
@@ -51,6 +52,9 @@ mod strays;
 mod text_files;
 mod trouble;
 mod upgrade;
+mod urgent;
 mod variables;
 mod warm_commands;
 mod work;
+mod worker_faults;
+mod workers;

@@ -9,7 +9,7 @@ use plimsoll_tests::{Cluster, Process, plimsoll_path, until_some};
 use rustix::thread::{CpuSet, sched_getaffinity};
 use serde_json::json;
 
-use crate::work::{MANY_CPUS, WORK, at, job, succeeded};
+use crate::work::{MANY_CPUS, WORK, at, job, one_node, succeeded};
 
 /// Two jobs share `n1` and each take a step there, the younger only once `n2` has joined.
 async fn the_younger_job_moves(
@@ -47,10 +47,6 @@ async fn the_younger_job_moves(
     assert_eq!(succeeded(cluster, &older).await.attempts, 1);
     let recovered = cluster.node_event("n1", "recovered").await.change;
     assert!(matches!(recovered, NodeChange::Recovered(p) if p.resource == resource));
-}
-
-async fn one_node(flags: &[&str]) -> Cluster {
-    Cluster::builder().nodes(1).flags("n1", flags).start().await
 }
 
 #[tokio::test]

@@ -11,10 +11,13 @@
 //! | `sh=COMMAND` | Runs a command to its end |
 //! | `fork=COUNT` | Becomes so many processes, which each take the other steps |
 //! | `behead` | Ends its main thread, and takes the other steps in another |
+//! | `exit=CODE` | Exits at once |
+//! | `serve` | Becomes a [`worker`], and takes the other steps once its requests end |
 //!
 //! [`hold`] has further steps.
 
 mod hold;
+mod worker;
 
 use std::{fs::File, hint::black_box, io::Write, process::Command, thread, time::Duration};
 
@@ -26,11 +29,37 @@ fn main() -> anyhow::Result<()> {
 }
 
 fn take_steps(mut steps: std::vec::IntoIter<String>) -> anyhow::Result<()> {
-    let (mut taken, mut held) = (Vec::new(), hold::Held::default());
+    let mut state = State::default();
     while let Some(step) = steps.next() {
-        let (verb, value) = step.split_once('=').unwrap_or((&step, ""));
+        match step.split_once('=').unwrap_or((&step, "")) {
+            ("behead", _) => {
+                let rest = std::mem::take(&mut steps);
+                thread::spawn(|| std::process::exit(take_steps(rest).is_err().into()));
+                // SAFETY: the other thread borrows nothing from this one.
+                unsafe { libc::syscall(libc::SYS_exit, 0) };
+            }
+            ("serve", _) => worker::serve(&mut state)?,
+            (verb, value) => state.step(verb, value)?,
+        }
+    }
+    // A job ends with its first process, so that one waits for its copies.
+    while rustix::process::wait(rustix::process::WaitOptions::empty()).is_ok() {}
+    Ok(())
+}
+
+/// What one step leaves to the next.
+#[derive(Default)]
+struct State {
+    taken: Vec<Vec<u8>>,
+    held: hold::Held,
+    /// For the commands of `sh`.
+    env: Vec<(&'static str, String)>,
+}
+
+impl State {
+    fn step(&mut self, verb: &str, value: &str) -> anyhow::Result<()> {
         match verb {
-            "take" => taken.push(black_box(vec![1_u8; value.parse::<usize>()? << 20])),
+            "take" => (self.taken).push(black_box(vec![1_u8; value.parse::<usize>()? << 20])),
             "write" => {
                 let file = File::options().create(true).append(true).open("data")?;
                 write(&file, value.parse()?)?;
@@ -42,21 +71,18 @@ fn take_steps(mut steps: std::vec::IntoIter<String>) -> anyhow::Result<()> {
             "spin" => (0..value.parse()?).for_each(|_: u32| {
                 thread::spawn(|| compute(f64::INFINITY));
             }),
-            "sh" => ensure!(Command::new("sh").args(["-c", value]).status()?.success()),
+            "sh" => {
+                let mut shell = Command::new("sh");
+                shell.args(["-c", value]).envs(self.env.clone());
+                ensure!(shell.status()?.success());
+            }
             // SAFETY: no test forks once there are threads.
             "fork" => drop((1..value.parse()?).find(|_: &u32| unsafe { libc::fork() } == 0)),
-            "behead" => {
-                let rest = std::mem::take(&mut steps);
-                thread::spawn(|| std::process::exit(take_steps(rest).is_err().into()));
-                // SAFETY: the other thread borrows nothing from this one.
-                unsafe { libc::syscall(libc::SYS_exit, 0) };
-            }
-            _ => held.step(verb, value)?,
+            "exit" => std::process::exit(value.parse()?),
+            _ => self.held.step(verb, value)?,
         }
+        Ok(())
     }
-    // A job ends with its first process, so that one waits for its copies.
-    while rustix::process::wait(rustix::process::WaitOptions::empty()).is_ok() {}
-    Ok(())
 }
 
 fn write(mut file: &File, mebibytes: usize) -> std::io::Result<()> {
