@@ -1,11 +1,14 @@
 //! The parts of a simulated cluster, and what passes between them.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use plimsoll_agent::logic::{Command, Event};
 use plimsoll_distributor::logic::{Failed, Setting};
 use plimsoll_flow::Moment;
-use plimsoll_protocol::{JobId, NodeName};
+use plimsoll_protocol::{
+    JobId, JobSpec, NodeName,
+    api::{ApiError, Job},
+};
 use plimsoll_wire::{FromNode, Heartbeat, Load, NameTaken, Roster, RosterRequest, ToNode};
 
 use super::jetstream::{Request, Response};
@@ -54,13 +57,17 @@ pub(super) enum Message {
     AskRoster(Part, RosterRequest),
     /// With the `stamp` of the request.
     Roster((plimsoll_wire::Epoch, u64), Roster),
+    Call(Arc<Call>),
+    /// A `call.get`, and the call again if that finds none.
+    CheckCall(Arc<Call>),
+    Keep(Box<JobSpec>, u32),
     Cancel(JobId, u64),
     Set(Setting),
     /// The jobs stream has a new message.
     Submitted,
     /// The stream of node events has.
     NodeChanged,
-    Answer(Box<Call>, Result<Response, Failed>),
+    Response(Box<Rpc>, Result<Response, Failed>),
     Reconnected,
     Terminate,
 
@@ -72,9 +79,18 @@ pub(super) enum Message {
     Crowd(f64, Duration),
 }
 
+/// A user's call.
+#[derive(Debug)]
+pub(super) struct Call {
+    pub number: u64,
+    /// When it was first sent.
+    pub asked: Duration,
+    pub job: JobSpec,
+}
+
 /// A request to JetStream. It comes back with its answer.
 #[derive(Debug, Clone)]
-pub(super) struct Call {
+pub(super) struct Rpc {
     /// Of the time in office that made it; 0 outside one.
     pub epoch: u64,
     pub request: Request,
@@ -88,7 +104,15 @@ pub(super) enum Deed {
     Broadcast(Role, Message),
     /// Between an agent and its machine, which loses nothing and keeps the order.
     Pipe(Part, Message),
-    Call(Call),
+    Rpc(Rpc),
+    /// It has read a call, and tagged its program with its ticket.
+    Took(Box<Call>),
+    /// To the caller with this number.
+    Answer {
+        caller: u64,
+        ticket: u64,
+        reply: Result<Box<Job>, ApiError>,
+    },
     /// Tells the user who sent this number that the cancellation is durable.
     Cancelled(u64),
     /// Its own check of its state has failed.
@@ -107,7 +131,7 @@ impl Deed {
     /// Whether it changes anything, where most deeds only read or keep in touch.
     pub(super) fn is_weighty(&self) -> bool {
         match self {
-            Self::Call(call) => call.request.is_write(),
+            Self::Rpc(rpc) => rpc.request.is_write(),
             Self::Send(_, Message::Orders(orders)) => orders.frame.messages().len() > 0,
             Self::Broadcast(_, Message::Report(_, report)) => report.frame.messages().len() > 0,
             _ => false,

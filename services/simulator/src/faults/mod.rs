@@ -16,6 +16,7 @@ mod message;
 mod parts;
 mod plan;
 mod program;
+mod serving;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -205,6 +206,8 @@ fn print(summary: &Summary, out: &mut impl Write) -> io::Result<()> {
     } = summary;
     let Tally {
         jobs,
+        calls,
+        workers,
         steps,
         simulated_seconds,
         takeovers,
@@ -219,7 +222,7 @@ fn print(summary: &Summary, out: &mut impl Write) -> io::Result<()> {
         .map(|(name, count)| format!("{count} {name}"));
     writeln!(
         out,
-        "runs        {runs}: {jobs} jobs, {takeovers} takeovers, {steps} steps, {simulated_seconds} s simulated"
+        "runs        {runs}: {jobs} jobs, {calls} calls, {workers} workers, {takeovers} takeovers, {steps} steps, {simulated_seconds} s simulated"
     )?;
     writeln!(
         out,

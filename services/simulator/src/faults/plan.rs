@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use plimsoll_distributor::logic::{BLOCK, Setting, Settings};
 use plimsoll_flow::Control;
-use plimsoll_protocol::JobId;
+use plimsoll_protocol::{JobId, JobSpec};
 use plimsoll_wire::{LEVEL, Offer, Resources, Seq};
 
 use super::{
@@ -14,7 +14,7 @@ use super::{
     line::{Cut, Direction, Noise},
     message::{Part, Role},
     program::GIB,
-    workload,
+    serving, workload,
 };
 
 #[derive(Debug, Clone)]
@@ -24,6 +24,8 @@ pub(super) struct NodeSetup {
     pub hard_limit: bool,
     /// Every job fails on it at once.
     pub broken: bool,
+    /// The run goes on until its last worker has expired.
+    pub outlasts_workers: bool,
 }
 
 impl NodeSetup {
@@ -42,6 +44,7 @@ impl NodeSetup {
             offer,
             hard_limit: false,
             broken: false,
+            outlasts_workers: false,
         }
     }
 }
@@ -63,6 +66,10 @@ pub(super) struct Setup {
 #[derive(Debug, Clone)]
 pub(super) enum Step {
     Submit(String),
+    /// It has an id, by which its caller asks after it.
+    Call(Box<JobSpec>),
+    /// So many workers for this job.
+    Keep(Box<JobSpec>, u32),
     Cancel(JobId),
     /// A user drains a node or caps a kind, or lifts that. All are lifted when the faults end.
     Set(Setting),
@@ -125,6 +132,7 @@ enum Focus {
 impl Plan {
     pub(super) fn draw(rng: &mut Rng) -> Self {
         use Focus::{Distributors, Everything, Monitors, Nodes};
+        let seed = rng.get_seed();
         let focus = rng.pick(&[
             Everything,
             Everything,
@@ -173,6 +181,7 @@ impl Plan {
                 .push(NodeSetup::new(64.0, 16 * GIB, workload::BYSTANDERS));
             steps.extend(workload::canaries(rng, seconds));
         }
+        serving::add(seed, &mut setup, &mut steps);
         if rng.chance(0.1) {
             let settled = Duration::from_secs(1);
             steps.iter_mut().for_each(|(at, _)| *at += settled);
@@ -185,7 +194,7 @@ impl Plan {
 fn draw_setup(rng: &mut Rng) -> Setup {
     let node = |rng: &mut Rng| {
         let (cpus, memory) = (rng.pick(&[1.0, 2.0, 4.0]), rng.pick(&[16, 16, 32]) * GIB);
-        let mut node = NodeSetup::new(cpus, memory, workload::WORKERS);
+        let mut node = NodeSetup::new(cpus, memory, workload::GENERAL);
         node.offer.max_jobs = rng.pick(&[None, None, None, Some(1), Some(3)]);
         (node.hard_limit, node.broken) = (rng.bool(), rng.chance(0.03));
         node

@@ -23,6 +23,9 @@ macro_rules! tally {
 
 tally! {
     jobs,
+    calls,
+    /// Those that got ready.
+    workers,
     /// Drains and caps that users set or lifted.
     settings,
     steps,

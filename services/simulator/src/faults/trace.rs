@@ -1,16 +1,19 @@
 //! A run's story for people to read. It leaves out heartbeats, samples and reads.
+//!
+//! A worker appears as an attempt of job 0.
 
 use std::{fmt, io::Write, time::Duration};
 
 use plimsoll_agent::logic::{Command, Event};
 use plimsoll_distributor::logic::Record;
-use plimsoll_protocol::{JobChange, JobEvent, NodeChange};
+use plimsoll_protocol::{JobChange, JobEvent, NodeChange, api::JobState};
 use plimsoll_wire::{Order, Report, Seq};
 
 use super::{
     jetstream::{Request, Response},
     message::{Deed, Message, Part},
     plan::Step,
+    program::Program,
 };
 
 #[derive(Default)]
@@ -40,8 +43,17 @@ impl<'a> Trace<'a> {
     pub(super) fn step(&mut self, now: Duration, step: &Step, seq: Seq) {
         match step {
             Step::Submit(job) => {
-                self.note(now, "user", format_args!("submits job {seq}: {job:.600}"))
+                self.note(now, "user", format_args!("submits job {seq}: {job:.900}"))
             }
+            Step::Call(job) => {
+                let job = serde_json::to_string(job).expect("plain data");
+                self.note(now, "user", format_args!("calls: {job}"));
+            }
+            Step::Keep(job, count) => self.note(
+                now,
+                "user",
+                format_args!("keeps {count} workers of {:?}", job.command),
+            ),
             Step::Cancel(id) => self.note(now, "user", format_args!("cancels {id}")),
             Step::Set(setting) => self.note(now, "user", format_args!("sets {setting:?}")),
             Step::Fault(part, fault, length) => {
@@ -97,8 +109,18 @@ impl<'a> Trace<'a> {
             Message::Command(Command::Signal(attempt, signal)) => {
                 self.note(now, part, format_args!("signals {attempt}: {signal:?}"));
             }
-            Message::Answer(call, Err(_)) => {
-                if let Request::Write { seq, .. } = call.request {
+            Message::Command(Command::Serve(worker, job)) => {
+                self.note(
+                    now,
+                    part,
+                    format_args!("gives {} to {}", job.attempt, worker.tree()),
+                );
+            }
+            Message::Command(Command::Dismiss(worker)) => {
+                self.note(now, part, format_args!("dismisses {}", worker.tree()));
+            }
+            Message::Response(rpc, Err(_)) => {
+                if let Request::Write { seq, .. } = rpc.request {
                     self.note(now, part, format_args!("gives up on a write of job {seq}"));
                 }
             }
@@ -119,12 +141,26 @@ impl<'a> Trace<'a> {
                     format_args!("sees {attempt} end: {end:?}, exit code {code:?}"),
                 );
             }
+            Deed::Pipe(_, Message::Event(Event::Ready(worker))) => {
+                self.note(now, part, format_args!("has {} ready", worker.tree()));
+            }
             Deed::Pipe(_, Message::Event(Event::Reset)) => {
                 self.note(now, part, format_args!("kills every job"))
             }
             Deed::Lead { epoch, .. } if self.epochs[part.0 as usize] != *epoch => {
                 self.epochs[part.0 as usize] = *epoch;
                 self.note(now, part, format_args!("leads, in epoch {epoch}"));
+            }
+            Deed::Took(call) => {
+                let (id, tag) = (&call.job.id, Program::of(&call.job).tag);
+                self.note(now, part, format_args!("takes {id:?} as call {tag:x}"));
+            }
+            Deed::Answer { ticket, reply, .. } => {
+                let answer = match reply.as_ref().map(|job| &job.state) {
+                    Ok(JobState::Finished(end)) => format!("{} {:?}", end.state, end.message),
+                    other => format!("{other:?}"),
+                };
+                self.note(now, part, format_args!("answers call {ticket:x}: {answer}"));
             }
             Deed::Cancelled(_) => self.note(now, part, format_args!("confirms a cancellation")),
             _ => {}
@@ -175,7 +211,7 @@ fn order(order: &Order) -> String {
         Order::Stop(attempt, reason) => format!("stop {attempt} ({reason:?})"),
         Order::Recall(attempt) => format!("give back {attempt}"),
         Order::Release(attempt) => format!("release {attempt}"),
-        Order::Keep(_, count) => format!("keep {count} workers"),
+        Order::Keep(pool, count) => format!("keep {count} workers of pool {:x}", pool.0),
         Order::Sync => "list what you have".into(),
     }
 }

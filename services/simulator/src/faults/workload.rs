@@ -15,7 +15,7 @@ use super::{
 };
 
 /// The values of the nodes' `pool` label.
-pub(super) const WORKERS: &str = "workers";
+pub(super) const GENERAL: &str = "general";
 pub(super) const BYSTANDERS: &str = "bystanders";
 /// The kind of the jobs that show whether the bystander is delayed.
 pub(super) const CANARY: &str = "canary";
@@ -25,7 +25,7 @@ const IDS: u32 = 6;
 const BATCHES: [&str; 2] = ["a", "b"];
 
 #[derive(Debug, Clone, Copy)]
-enum Sort {
+pub(super) enum Sort {
     Tiny,
     Short,
     Long,
@@ -133,7 +133,7 @@ fn entangle(rng: &mut Rng, job: &mut JobSpec, earlier: &[JobId], chance: f64) {
     }
 }
 
-fn chosen_id(rng: &mut Rng) -> JobId {
+pub(super) fn chosen_id(rng: &mut Rng) -> JobId {
     format!("id{}", rng.u32(..IDS)).parse().expect("a valid id")
 }
 
@@ -169,12 +169,12 @@ fn draw_program(rng: &mut Rng, sort: Sort) -> Program {
     program
 }
 
-fn draw_job(rng: &mut Rng, sort: Sort) -> JobSpec {
+pub(super) fn draw_job(rng: &mut Rng, sort: Sort) -> JobSpec {
     // A kind that lies about its jobs makes for wrong estimates.
     let kind = if rng.chance(0.1) { Sort::Tiny } else { sort };
     let program = draw_program(rng, sort);
     let nowhere = rng.chance(0.02);
-    let pool = if nowhere { "none" } else { WORKERS };
+    let pool = if nowhere { "none" } else { GENERAL };
     let mut job = job(&format!("{kind:?}").to_lowercase(), &program, pool);
     job.retries = rng.pick(&[0, 0, 1, 2]);
     job.priority = rng.pick(&[0, 0, 0, 0, 1, -1]);

@@ -1,6 +1,6 @@
 //! The rules on attempts: what a node may be told, and what may run.
 
-use plimsoll_agent::logic::{End, Event};
+use plimsoll_agent::logic::{End, Event, WorkerId};
 use plimsoll_protocol::FinalState;
 use plimsoll_wire::{AttemptId, FromNode, Order, Report, ToNode};
 
@@ -11,13 +11,22 @@ use super::{
 
 impl Checker {
     fn run(&mut self, attempt: AttemptId) -> Option<&mut Run> {
-        self.story(attempt.job()).runs.get_mut(&attempt.1)
+        let story = match attempt.is_call() {
+            true => self.calls.story(attempt.job())?,
+            false if WorkerId::of(attempt).is_some() => return None,
+            false => self.story(attempt.job()),
+        };
+        story.runs.get_mut(&attempt.1)
     }
 
     pub(super) fn sent(&mut self, node: usize, orders: &ToNode) -> Verdict {
         for order in orders.frame.messages() {
             if let Order::Start(assignment) = order {
                 let attempt = assignment.attempt;
+                if attempt.is_call() {
+                    self.calls.assigned(node, assignment);
+                    continue;
+                }
                 let stored = self.is_excused(attempt.job())
                     || self.run(attempt).is_some_and(|run| run.node == node);
                 require!(
@@ -46,7 +55,7 @@ impl Checker {
                         run.ordered = true;
                     }
                 }
-                Order::Release(attempt) => self.released(*attempt)?,
+                Order::Release(attempt) if !attempt.is_call() => self.released(*attempt)?,
                 _ => {}
             }
         }
@@ -60,7 +69,9 @@ impl Checker {
             story.answer.is_some(),
             story.job.as_ref().is_some_and(|job| job.deadline.is_some()),
         );
-        let may_be_halted = has_deadline || story.id.iter().any(|id| self.cancels.contains(id));
+        let may_be_halted = has_deadline
+            || story.may_run_out()
+            || story.id.iter().any(|id| self.cancels.contains(id));
         let worthless = self.run(attempt).is_some_and(|run| {
             run.superseded && (run.progress != Progress::Succeeded || may_be_halted)
         });
@@ -86,10 +97,13 @@ impl Checker {
     }
 
     pub(super) fn happened(&mut self, node: usize, event: &Event) -> Verdict {
+        self.nodes[node].processes.happened(event);
         match event {
+            Event::Started(tree) if WorkerId::of(*tree).is_some() => {}
             Event::Started(attempt) => return self.started(node, *attempt),
             Event::Exited(attempt, exit) => {
-                self.nodes[node].broken |= matches!(exit.end, End::CannotStart(_));
+                self.nodes[node].broken |=
+                    matches!(exit.end, End::CannotStart(_) | End::WorkerFailed(_));
                 if let Some(run) = self.run(*attempt) {
                     run.progress = match (&exit.end, exit.exit_code) {
                         (End::ByItself, Some(0)) => Progress::Succeeded,
@@ -102,6 +116,7 @@ impl Checker {
                 let runs = self
                     .stories
                     .values_mut()
+                    .chain(self.calls.stories())
                     .flat_map(|story| story.runs.values_mut());
                 for run in runs.filter(|run| run.node == node && run.progress == Progress::Running)
                 {
@@ -114,9 +129,30 @@ impl Checker {
     }
 
     fn started(&mut self, node: usize, attempt: AttemptId) -> Verdict {
-        if self.is_excused(attempt.job()) {
-            return Ok(());
+        if !attempt.is_call() {
+            if self.is_excused(attempt.job()) {
+                return Ok(());
+            }
+            self.may_start(node, attempt)?;
         }
+        let run = self
+            .run(attempt)
+            .filter(|run| run.ordered && run.node == node);
+        let before = run.map(|run| std::mem::replace(&mut run.progress, Progress::Running));
+        require!(
+            before.is_some(),
+            STALE,
+            "n{node} started {attempt} on a deposed leader's order"
+        );
+        require!(
+            before == Some(Progress::Assigned),
+            STALE,
+            "n{node} started {attempt} twice"
+        );
+        Ok(())
+    }
+
+    fn may_start(&mut self, node: usize, attempt: AttemptId) -> Verdict {
         let awaited = self.awaited(attempt.job());
         let ready = awaited
             .iter()
@@ -139,20 +175,6 @@ impl Checker {
                 "{attempt} started on n{node} while the job runs on n{other}"
             );
         }
-        let run = self
-            .run(attempt)
-            .filter(|run| run.ordered && run.node == node);
-        let before = run.map(|run| std::mem::replace(&mut run.progress, Progress::Running));
-        require!(
-            before.is_some(),
-            STALE,
-            "n{node} started {attempt} on a deposed leader's order"
-        );
-        require!(
-            before == Some(Progress::Assigned),
-            STALE,
-            "n{node} started {attempt} twice"
-        );
         Ok(())
     }
 }

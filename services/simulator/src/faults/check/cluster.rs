@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, mem, time::Duration};
 use plimsoll_protocol::{Incarnation, NodeChange, NodeEvent, NodeState, Resource};
 use plimsoll_wire::{Resources, Session};
 
-use super::{Checker, LOCAL, NODE_EVENTS, ONE_LEADER, Verdict, require};
+use super::{Checker, LOCAL, NODE_EVENTS, ONE_LEADER, Verdict, require, workers::Processes};
 use crate::faults::{
     message::{Part, Role, node_index},
     plan::{Fault, NodeSetup},
@@ -25,6 +25,7 @@ pub(super) struct Node {
     pub sessions: BTreeMap<Incarnation, Session>,
     /// It fails at once jobs that other nodes can run.
     pub broken: bool,
+    pub processes: Processes,
     struck: bool,
     /// As the stream has it.
     present: Option<Incarnation>,

@@ -2,10 +2,12 @@
 //! never looks inside a part.
 
 mod attempts;
+mod calls;
 mod cluster;
 mod losses;
 mod outcomes;
 mod story;
+mod workers;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,15 +16,16 @@ use std::{
 
 use plimsoll_distributor::logic::Repair;
 use plimsoll_protocol::JobId;
-use plimsoll_wire::Seq;
+use plimsoll_wire::{Seq, is_call};
 
 use self::{
+    calls::{Calls, is_about_a_call},
     cluster::{Leader, Node},
     story::Story,
 };
 use super::{
     jetstream::{Request, Response},
-    message::{Call, Deed, Message, Part},
+    message::{Deed, Message, Part, Rpc},
     plan::Setup,
 };
 
@@ -37,6 +40,10 @@ const IN_ORDER: &str = "a job starts only after those that it waits for";
 const ONE_LEADER: &str = "one leader at a time";
 const NODE_EVENTS: &str = "node events make sense";
 const CONSISTENT: &str = "each part's state is consistent";
+const ONE_ANSWER: &str = "each call has one answer";
+const NO_TRACE: &str = "a call leaves no trace";
+const WORKERS: &str = "a worker has one job at a time";
+const THAWED: &str = "nothing stays frozen";
 const LOCAL: &str = "trouble stays local";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -77,6 +84,7 @@ pub(super) struct Checker {
     owners: BTreeMap<JobId, Seq>,
     /// Each request to cancel, by its number.
     cancels: Vec<JobId>,
+    calls: Calls,
     nodes: Vec<Node>,
     /// Of the monitors, and of the distributors.
     leaders: [Option<Leader>; 2],
@@ -99,6 +107,7 @@ impl Checker {
             has_forgotten: false,
             owners: BTreeMap::new(),
             cancels: Vec::new(),
+            calls: Calls::default(),
             nodes: setup.nodes.iter().map(Node::new).collect(),
             leaders: [None, None],
             monitor_misled: false,
@@ -108,11 +117,12 @@ impl Checker {
     }
 
     /// A part is about to handle a message.
-    pub(super) fn received(&mut self, part: Part, message: &Message) -> Verdict {
+    pub(super) fn received(&mut self, now: Duration, part: Part, message: &Message) -> Verdict {
         if self.blind {
             return Ok(());
         }
         match message {
+            Message::Command(command) => self.nodes[part.1].processes.commanded(now, command),
             Message::Orders(orders) => self.ordered(part.1, orders),
             Message::Report(_, report) => {
                 self.reported(report);
@@ -130,6 +140,20 @@ impl Checker {
             Deed::Send(node, Message::Orders(orders)) => self.sent(node.1, orders),
             Deed::Pipe(_, Message::Event(event)) => self.happened(part.1, event),
             Deed::Inconsistent(what) => violation(CONSISTENT, format!("in {part}, {what}")),
+            Deed::Took(call) => {
+                self.calls.taken(call.asked, &call.job);
+                Ok(())
+            }
+            Deed::Answer { ticket, reply, .. } => self.answered(now, *ticket, reply),
+            Deed::Rpc(Rpc { epoch, request }) => match request {
+                Request::Write { seq, .. } if is_call(*seq) => {
+                    violation(NO_TRACE, format!("call {seq} was given a record"))
+                }
+                Request::Publish(_, event, _) if is_about_a_call(event) => {
+                    self.calls.tells(now, *epoch, event)
+                }
+                _ => Ok(()),
+            },
             Deed::Cancelled(number) => self.cancelled(*number),
             Deed::Resign => {
                 self.resigns(now, part);
@@ -143,7 +167,7 @@ impl Checker {
     pub(super) fn served(
         &mut self,
         now: Duration,
-        Call { epoch, request }: &Call,
+        Rpc { epoch, request }: &Rpc,
         response: &Response,
     ) -> Verdict {
         if self.blind {
@@ -152,6 +176,7 @@ impl Checker {
         let stored = matches!(response, Response::Stored(_));
         match (request, response) {
             (Request::Write { seq, record, .. }, _) if stored => self.written(now, *seq, record),
+            (Request::Publish(_, event, _), _) if is_about_a_call(event) => Ok(()),
             (Request::Publish(_, event, _), _) => self.published(now, event, stored),
             (Request::SaveCheckpoint(_, checkpoint), _) if stored => {
                 self.renumber(checkpoint);

@@ -8,10 +8,14 @@ use plimsoll_wire::{Seq, Watermarks};
 
 use super::{
     Checker, LOCAL, ONE_OUTCOME, STALE, TRUE_OUTCOME, Verdict, WRITE_THEN_ACT, require,
-    story::Progress,
+    story::{Progress, Story},
 };
 use crate::faults::{
-    clock::MAX_WALL_ERROR, message::node_index, program::Program, trace, workload::CANARY,
+    clock::MAX_WALL_ERROR,
+    message::node_index,
+    program::{Flaw, Program, Server},
+    trace,
+    workload::CANARY,
 };
 
 /// A job of 10 ms on an idle node that no fault touches is over in this time.
@@ -27,9 +31,9 @@ impl Checker {
         if let Some(event) = record.outcome().filter(|_| !over && !is_excused)
             && let JobChange::Finished(finished) = &event.change
         {
-            self.judge(now, finished)?;
+            self.judge(now, &format!("job {seq}"), &self.stories[&seq], finished)?;
         }
-        let suspect = is_excused || self.suspect_runs(seq) > 0;
+        let suspect = is_excused || self.suspect_runs(&self.stories[&seq]) > 0;
         let story = self.story(seq);
         story.recorded = true;
         story.fixed.extend(record.outcome().cloned());
@@ -58,21 +62,31 @@ impl Checker {
     }
 
     /// How many of a job's attempts were on a node that may have lost them.
-    fn suspect_runs(&self, seq: Seq) -> usize {
-        let runs = self.stories[&seq].runs.values();
+    fn suspect_runs(&self, story: &Story) -> usize {
+        let runs = story.runs.values();
         runs.filter(|run| self.is_suspect(run.node)).count()
     }
 
     /// Whether an outcome that is being fixed follows from what happened.
-    fn judge(&self, now: Duration, finished: &Finished) -> Verdict {
-        let (seq, story) = (finished.seq, &self.stories[&finished.seq]);
+    pub(super) fn judge(
+        &self,
+        now: Duration,
+        name: &str,
+        story: &Story,
+        finished: &Finished,
+    ) -> Verdict {
         let Some(job) = &story.job else {
             return super::violation(
                 TRUE_OUTCOME,
-                format!("message {seq} is no job, and finished"),
+                format!("{name} is no valid one, and finished"),
             );
         };
-        let program = Program::of(&job.command);
+        let (program, server) = (Program::of(job), Server::of(&job.command));
+        require!(
+            program.wrote(&finished.stdout),
+            TRUE_OUTCOME,
+            "{name} ended with another job's output"
+        );
         let author = Program::author(&finished.stdout);
         let run = author.and_then(|assignment| story.runs.get(&assignment));
         let count = |wanted: &[Progress]| {
@@ -92,11 +106,12 @@ impl Checker {
             require!(
                 current || run.listed,
                 STALE,
-                "job {seq} ended {} by an attempt that was superseded",
+                "{name} ended {} by an attempt that was superseded",
                 finished.state
             );
         }
-        let tried = count(&[Progress::Failed, Progress::Stopped]) > job.retries as usize;
+        let ran_out = count(&[Progress::Succeeded]) * usize::from(story.may_run_out());
+        let tried = count(&[Progress::Failed, Progress::Stopped]) + ran_out > job.retries as usize;
         let warranted = match (finished.state, finished.reason) {
             (FinalState::Succeeded, _) => ended_as(Progress::Succeeded),
             (FinalState::Cancelled, _) => story.id.iter().any(|id| self.cancels.contains(id)),
@@ -107,8 +122,10 @@ impl Checker {
             }
             (FinalState::TimedOut, _) => {
                 // If the warden dies while an attempt is being stopped, its output goes with it.
-                let stopped =
-                    ended_as(Progress::Stopped) || run.is_none() && self.suspect_runs(seq) > 0;
+                // A warm one has none.
+                let stopped = job.warm
+                    || ended_as(Progress::Stopped)
+                    || run.is_none() && self.suspect_runs(story) > 0;
                 job.timeout.is_some() && stopped && tried
             }
             (FinalState::Failed, None) => ended_as(Progress::Failed) && tried,
@@ -118,21 +135,29 @@ impl Checker {
                     let lost = if job.is_exclusive() {
                         story.runs.len()
                     } else {
-                        self.suspect_runs(seq)
+                        self.suspect_runs(story)
                     };
                     lost > job.losses_allowed() as usize
                 }
             }
-            (FinalState::Failed, Some(FinishReason::CannotStart)) => program.missing_on != 0,
+            (FinalState::Failed, Some(FinishReason::CannotStart)) => match server {
+                Some(server) => server.missing_on != 0 || server.flaw.is_some(),
+                None => program.missing_on != 0,
+            },
+            (FinalState::Failed, Some(FinishReason::WorkerFailed)) => {
+                program.flaw == Some(Flaw::Crashes) && tried
+            }
             (FinalState::Failed, Some(FinishReason::TooLarge)) => self.nodes.iter().any(|node| {
                 let fills = |used: u64, total: u64| {
                     used as f64 >= 0.99 * Watermarks::default().pause * total as f64
                 };
-                fills(program.memory, node.capacity.memory)
-                    || fills(program.disk, node.capacity.disk)
+                fills(
+                    program.memory + server.map_or(0, |s| s.memory),
+                    node.capacity.memory,
+                ) || fills(program.disk, node.capacity.disk)
             }),
             (FinalState::Failed, Some(FinishReason::DependencyFailed)) => self
-                .awaited(seq)
+                .awaited(finished.seq)
                 .into_iter()
                 .flatten()
                 .any(|state| state != FinalState::Succeeded),
@@ -142,14 +167,14 @@ impl Checker {
         require!(
             warranted,
             TRUE_OUTCOME,
-            "job {seq} ended {state}, reason {reason:?}, after {:?}",
+            "{name} ended {state}, reason {reason:?}, after {:?}",
             story.runs
         );
         let halted = state == FinalState::Cancelled || reason == Some(FinishReason::Deadline);
         require!(
             halted || !story.doomed,
             TRUE_OUTCOME,
-            "job {seq} ended {state} after its cancellation was confirmed"
+            "{name} ended {state} after its cancellation was confirmed"
         );
         Ok(())
     }
@@ -183,11 +208,12 @@ impl Checker {
         let warranted = match &event.change {
             JobChange::Started(on) => ran_on(&on.node, &|progress| progress != Progress::Assigned),
             JobChange::Requeued(from) if from.reason == RequeueReason::NodeLeft => {
-                exclusive || self.suspect_runs(seq) > 0
+                exclusive || self.suspect_runs(story) > 0
             }
             JobChange::Requeued(from) if from.reason == RequeueReason::Retry => {
                 ran_on(&from.node, &|progress| {
                     matches!(progress, Progress::Failed | Progress::Stopped)
+                        || progress == Progress::Succeeded && story.may_run_out()
                 })
             }
             _ => true,

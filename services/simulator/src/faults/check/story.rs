@@ -66,6 +66,11 @@ pub(super) enum Progress {
 }
 
 impl Story {
+    /// Whether an attempt may time out and yet go on to succeed, which spares its worker.
+    pub(super) fn may_run_out(&self) -> bool {
+        self.job.iter().any(|job| job.warm && job.timeout.is_some())
+    }
+
     /// How its job ended, once the stream says so.
     pub(super) fn state(&self) -> Option<FinalState> {
         match &self.answer.as_ref()?.change {

@@ -1,20 +1,21 @@
 //! Drives the distributor's logic for one time in office.
 
-use std::{mem, time::Duration};
+use std::{collections::BTreeMap, mem, time::Duration};
 
 use plimsoll_distributor::logic::{
     Action, Distributor, Failed, Halt, HistoryInput, Input, RecoveryInput, RecoveryStep, Ticket,
     views,
 };
 use plimsoll_flow::Moment;
-use plimsoll_protocol::JobSpec;
+use plimsoll_protocol::{JobId, JobSpec};
 use plimsoll_wire::{Epoch, Seq};
 
 use super::{Turn, service::Term};
 use crate::faults::{
     jetstream::{Request, Response},
-    message::{Deed, Message, Part, Role, node_index},
+    message::{Call, Deed, Message, Part, Role, node_index},
     plan::Setup,
+    program::Program,
 };
 
 const ROSTER_TIMEOUT: Duration = Duration::from_secs(1);
@@ -25,8 +26,8 @@ const REDELIVER_EVERY: Duration = Duration::from_secs(2);
 
 /// A check walks every job. With more jobs than this, it is left out of some turns.
 const JOBS_PER_CHECK: u64 = 64;
-/// Nobody waits to hear that a setting has been stored.
-const SETTING: Ticket = Ticket(u64::MAX);
+/// Nobody waits to hear that a setting has been stored, or a call cancelled.
+const NOBODY: Ticket = Ticket(u64::MAX);
 
 pub(in crate::faults) struct DistributorDriver {
     epoch: u64,
@@ -52,6 +53,8 @@ pub(in crate::faults) struct DistributorDriver {
     history_read: usize,
     /// The stamp of the request that is out, and when to give up on it.
     roster: Option<((Epoch, u64), Moment)>,
+    /// The caller of each call that it has taken, and whether that has been answered.
+    calls: BTreeMap<Ticket, (u64, bool)>,
 }
 
 /// Reads a stream, one request at a time.
@@ -78,19 +81,19 @@ impl Reader {
 impl DistributorDriver {
     fn on_message(&mut self, turn: &mut Turn, message: Message) {
         let input = match message {
-            Message::Answer(call, Err(Failed)) if self.recovery.is_some() => {
-                return turn.call(self.epoch, call.request);
+            Message::Response(rpc, Err(Failed)) if self.recovery.is_some() => {
+                return turn.rpc(self.epoch, rpc.request);
             }
-            Message::Answer(_, Ok(response)) if self.recovery.is_some() => {
+            Message::Response(_, Ok(response)) if self.recovery.is_some() => {
                 return self.recover(turn, response);
             }
-            Message::Answer(call, answer) => return self.on_answer(turn.now, call.request, answer),
+            Message::Response(rpc, answer) => return self.on_answer(turn.now, rpc.request, answer),
             _ if !self.logic.has_recovered() => return,
             Message::Submitted => return self.jobs.due = turn.now,
             Message::NodeChanged => return self.node_events.due = turn.now,
             Message::Set(setting) => Input::Set {
                 setting,
-                ticket: SETTING,
+                ticket: NOBODY,
             },
             Message::Report(node, frame) => Input::Frame { node, frame },
             Message::Cancel(id, number) if views::describe(&self.logic, &id, None).is_some() => {
@@ -99,11 +102,15 @@ impl DistributorDriver {
                     ticket: Ticket(number),
                 }
             }
+            Message::Cancel(id, _) if self.has_call(&id) => Input::Cancel { id, ticket: NOBODY },
+            Message::CheckCall(call) if call.job.id.iter().any(|id| self.has_call(id)) => return,
+            Message::Call(call) | Message::CheckCall(call) => self.take_call(turn, &call),
+            Message::Keep(job, count) => Input::Keep { job, count },
             Message::Cancel(id, _) if self.logic.is_full() => {
                 return id
                     .seq()
                     .into_iter()
-                    .for_each(|seq| turn.call(self.epoch, Request::Peek(seq)));
+                    .for_each(|seq| turn.rpc(self.epoch, Request::Peek(seq)));
             }
             Message::Roster(stamp, roster) if self.roster.is_some_and(|(s, _)| s == stamp) => {
                 self.roster = None;
@@ -112,6 +119,30 @@ impl DistributorDriver {
             _ => return,
         };
         self.logic.handle(turn.now, input);
+    }
+
+    fn has_call(&self, id: &JobId) -> bool {
+        views::describe_call(&self.logic, id).is_some()
+    }
+
+    /// The tag tells this call's result from any other, even one for the same caller.
+    fn take_call(&mut self, turn: &mut Turn, call: &Call) -> Input {
+        let (tag, mut job) = (
+            (self.epoch << 32) + self.calls.len() as u64,
+            call.job.clone(),
+        );
+        Program {
+            tag,
+            ..Program::of(&job)
+        }
+        .give_to(&mut job);
+        let (ticket, payload) = (
+            Ticket(tag),
+            serde_json::to_vec(&job).expect("plain data").into(),
+        );
+        self.calls.insert(ticket, (call.number, false));
+        turn.deeds.push(Deed::Took(Box::new(Call { job, ..*call })));
+        Input::Call { ticket, payload }
     }
 
     /// Takes the answer to a step of its recovery.
@@ -153,7 +184,7 @@ impl DistributorDriver {
         self.carry_out_all(turn);
         if let (Some(request), Some(RecoveryStep::ReplayQueue { .. })) = (next_page, self.recovery)
         {
-            turn.call(self.epoch, request);
+            turn.rpc(self.epoch, request);
         }
     }
 
@@ -337,14 +368,20 @@ impl DistributorDriver {
                 let message = Message::AskRoster(turn.part, request);
                 return turn.deeds.push(Deed::Broadcast(Role::Monitor, message));
             }
-            Action::Ended(_)
-            | Action::Answer { .. }
-            | Action::Done {
-                ticket: SETTING, ..
-            } => return,
+            Action::Answer { ticket, reply } => {
+                let call = self.calls.get_mut(&ticket).expect("it gave out the ticket");
+                call.1 = true;
+                let (caller, ticket) = (call.0, ticket.0);
+                return turn.deeds.push(Deed::Answer {
+                    caller,
+                    ticket,
+                    reply,
+                });
+            }
+            Action::Ended(_) | Action::Done { ticket: NOBODY, .. } => return,
             Action::Done { ticket, .. } => return turn.deeds.push(Deed::Cancelled(ticket.0)),
         };
-        turn.call(self.epoch, request);
+        turn.rpc(self.epoch, request);
     }
 }
 
@@ -369,6 +406,7 @@ impl Term for DistributorDriver {
             reading_history: false,
             history_read: 0,
             roster: None,
+            calls: BTreeMap::new(),
         };
         driver.carry_out_all(turn);
         driver
@@ -400,7 +438,7 @@ impl Term for DistributorDriver {
             if self.redelivery <= now {
                 (self.jobs_read, self.redelivery) = (0, now + REDELIVER_EVERY);
             }
-            turn.call(
+            turn.rpc(
                 self.epoch,
                 Request::Take {
                     after: self.jobs_read,
@@ -412,11 +450,11 @@ impl Term for DistributorDriver {
         if self.logic.wants_history() && !mem::replace(&mut self.reading_history, true) {
             self.logic.handle(now, Input::History(HistoryInput::Begin));
             let after = self.history_read;
-            turn.call(self.epoch, Request::History { after });
+            turn.rpc(self.epoch, Request::History { after });
         }
         if self.node_events.starts(now) {
             let after = self.node_events_read;
-            turn.call(self.epoch, Request::NodeEvents { after });
+            turn.rpc(self.epoch, Request::NodeEvents { after });
         }
     }
 
@@ -435,6 +473,9 @@ impl Term for DistributorDriver {
     }
 
     fn leftovers(&self) -> Option<String> {
+        if let Some((ticket, _)) = self.calls.iter().find(|(_, (_, is_answered))| !is_answered) {
+            return Some(format!("has not answered call {:x}", ticket.0));
+        }
         let status = views::status(&self.logic);
         let (queued, running) = (status.queued, status.running);
         (queued + running > 0).then(|| format!("counts {queued} jobs queued and {running} running"))

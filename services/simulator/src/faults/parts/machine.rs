@@ -1,23 +1,21 @@
 //! A node's warden and kernel, with pretend processes that do what their command says.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
-use plimsoll_agent::logic::{Command, End, Event, Exit, Sample, Signal, TreeUse};
+use plimsoll_agent::logic::{Command, End, Event, Exit, Sample, WorkerId};
 use plimsoll_flow::Moment;
-use plimsoll_protocol::Output;
 use plimsoll_wire::{Assignment, AttemptId, Resources};
 
-use super::{Process, Turn};
+use super::{
+    Process, Turn,
+    tree::{SIGKILL, Tree},
+    worker::Worker,
+};
 use crate::faults::{
     message::{Deed, Message, Part, Role},
     plan::NodeSetup,
-    program::Program,
+    program::{Program, Server},
 };
-
-const SIGKILL: i32 = 9;
-const SIGTERM: i32 = 15;
-/// From a signal to the end of the whole tree.
-const DYING: Duration = Duration::from_millis(2);
 
 pub(in crate::faults) struct Machine {
     index: usize,
@@ -28,77 +26,7 @@ pub(in crate::faults) struct Machine {
     /// Memory that others use, and until when.
     crowd: (u64, Moment),
     trees: BTreeMap<AttemptId, Tree>,
-}
-
-struct Tree {
-    program: Program,
-    exit_code: i32,
-    exclusive: bool,
-    starts_at: Moment,
-    started: bool,
-    /// How long it had run when it was last frozen.
-    done: Duration,
-    /// `None` while it is frozen.
-    running_since: Option<Moment>,
-    /// Set once it has been signalled to end.
-    fate: Option<End>,
-    /// With the signal that it dies of.
-    dies_at: Option<(Moment, i32)>,
-}
-
-impl Tree {
-    fn progress(&self, now: Moment) -> Duration {
-        self.done
-            + self
-                .running_since
-                .map_or(Duration::ZERO, |at| now.since(at))
-    }
-
-    fn finishes_at(&self) -> Option<Moment> {
-        Some(self.running_since? + self.program.length.saturating_sub(self.done))
-    }
-
-    fn next_timeout(&self, lease: Moment) -> Option<Moment> {
-        let timers = [
-            (!self.started).then_some(self.starts_at),
-            self.finishes_at(),
-            self.dies_at.map(|(at, _)| at),
-            self.exclusive.then_some(lease),
-        ];
-        timers.into_iter().flatten().min()
-    }
-
-    /// `served` is the share of the CPU time that it wants which it gets.
-    fn usage(&self, now: Moment, served: f64) -> TreeUse {
-        let progress = self.progress(now);
-        let wanted = self.program.cpus * progress.as_secs_f64();
-        let grown = self.program.grown(progress);
-        TreeUse {
-            wall_seconds: now.since(self.starts_at).as_secs_f64(),
-            cpu_seconds: wanted * served,
-            waited_seconds: wanted * (1.0 - served),
-            memory: (self.program.memory as f64 * grown) as u64,
-            disk: (self.program.disk as f64 * grown) as u64,
-        }
-    }
-
-    fn signal(&mut self, now: Moment, signal: Signal) {
-        match signal {
-            Signal::Freeze => (self.done, self.running_since) = (self.progress(now), None),
-            Signal::Thaw => self.running_since = self.running_since.or(Some(now)),
-            Signal::Terminate => {
-                self.signal(now, Signal::Thaw);
-                self.fate.get_or_insert(End::Stopped);
-                if !self.program.ignores_sigterm || !self.started {
-                    self.dies_at.get_or_insert((now + DYING, SIGTERM));
-                }
-            }
-            Signal::Kill => {
-                self.fate.get_or_insert(End::Stopped);
-                self.dies_at.get_or_insert((now + DYING, SIGKILL));
-            }
-        }
-    }
+    workers: BTreeMap<WorkerId, Worker>,
 }
 
 impl Machine {
@@ -110,6 +38,7 @@ impl Machine {
             lease: Moment::ZERO,
             crowd: (0, Moment::ZERO),
             trees: BTreeMap::new(),
+            workers: BTreeMap::new(),
         }
     }
 
@@ -118,56 +47,78 @@ impl Machine {
         turn.deeds.push(Deed::Pipe(agent, Message::Event(event)));
     }
 
+    fn refuse(&self, turn: &mut Turn, attempt: AttemptId, end: End) {
+        self.tell(
+            turn,
+            Event::Exited(
+                attempt,
+                Exit {
+                    end,
+                    ..Exit::default()
+                },
+            ),
+        );
+    }
+
     fn start(&mut self, turn: &mut Turn, assignment: &Assignment) {
-        let mut program = Program::of(&assignment.launch.command);
-        if self.setup.broken {
-            program.length = DYING;
-        }
-        if program.is_missing_on(self.index) {
-            let end = End::CannotStart("no such program".into());
-            return self.tell(
-                turn,
-                Event::Exited(
-                    assignment.attempt,
-                    Exit {
-                        end,
-                        ..Exit::default()
-                    },
-                ),
-            );
-        }
-        let starts_at = turn.now + program.slow_start;
-        let tree = Tree {
-            exit_code: i32::from(self.setup.broken || assignment.number <= program.failures),
-            program,
-            exclusive: assignment.launch.exclusive,
-            starts_at,
-            started: false,
-            done: Duration::ZERO,
-            running_since: Some(starts_at),
-            fate: None,
-            dies_at: None,
+        let (attempt, launch) = (assignment.attempt, &assignment.launch);
+        let worker = WorkerId::of(attempt).zip(Server::of(&launch.command));
+        let missing_on = match worker {
+            Some((_, server)) => server.missing_on,
+            None => Program::launched_by(launch).missing_on,
         };
-        self.trees.insert(assignment.attempt, tree);
+        if missing_on.unbounded_shr(self.index as u32) & 1 == 1 {
+            self.refuse(turn, attempt, End::CannotStart("no such program".into()));
+        } else if let Some((id, server)) = worker {
+            self.workers
+                .insert(id, Worker::new(turn.now, id, server, launch.exclusive));
+        } else {
+            self.trees
+                .insert(attempt, Tree::new(turn.now, assignment, self.setup.broken));
+        }
+    }
+
+    fn serve(&mut self, turn: &mut Turn, id: WorkerId, job: &Assignment) {
+        match self.workers.get_mut(&id) {
+            Some(worker) => worker.serve(
+                turn.now,
+                job.attempt,
+                Tree::new(turn.now, job, self.setup.broken),
+            ),
+            None => self.refuse(turn, job.attempt, End::WorkerLeft),
+        }
+    }
+
+    fn worker(&mut self, tree: AttemptId) -> Option<&mut Worker> {
+        self.workers.get_mut(&WorkerId::of(tree)?)
     }
 
     fn sample(&mut self, turn: &mut Turn) {
         let (now, total) = (turn.now, self.setup.offer.capacity);
         let memory = if now < self.crowd.1 { self.crowd.0 } else { 0 };
         let started = self.trees.iter().filter(|(_, tree)| tree.started);
-        let awake = started.clone().filter(|(_, t)| t.running_since.is_some());
-        let wanted: f64 = awake.map(|(_, tree)| tree.program.cpus).sum();
+        let workers = self.workers.values().map(Worker::cpus);
+        let wanted: f64 = started
+            .clone()
+            .map(|(_, tree)| tree.cpus())
+            .chain(workers)
+            .sum();
         let served = total.cpus / wanted.max(total.cpus);
-        let trees: Vec<_> = started.map(|(id, t)| (*id, t.usage(now, served))).collect();
+        let mut trees: Vec<_> = started.map(|(id, t)| (*id, t.usage(now, served))).collect();
+        let workers = self.workers.iter_mut().filter(|(_, w)| w.has_process());
+        trees.extend(workers.map(|(id, worker)| (id.tree(), worker.sample(now, served))));
 
         let in_use: u64 = trees.iter().map(|(_, used)| used.memory).sum();
-        let largest = trees.iter().max_by_key(|(_, used)| used.memory);
         if self.setup.hard_limit
             && memory + in_use > total.memory
-            && let Some(tree) = largest.and_then(|(id, _)| self.trees.get_mut(id))
+            && let Some((largest, _)) = trees.iter().max_by_key(|(_, used)| used.memory)
         {
-            tree.fate.get_or_insert(End::OutOfMemory);
-            tree.dies_at = Some((now, SIGKILL));
+            if let Some(worker) = self.worker(*largest) {
+                worker.run_out_of_memory(now);
+            } else if let Some(tree) = self.trees.get_mut(largest) {
+                tree.fate.get_or_insert(End::OutOfMemory);
+                tree.dies_at = Some((now, SIGKILL));
+            }
             self.reap(turn);
             return self.sample(turn);
         }
@@ -197,22 +148,13 @@ impl Machine {
             if signal.is_none() && tree.finishes_at().is_none_or(|at| now < at) {
                 return true;
             }
-            let output = tree.program.output(*id);
-            let exit = Exit {
-                end: tree
-                    .fate
-                    .take()
-                    .or(lapsed.then_some(End::Stopped))
-                    .unwrap_or_default(),
-                exit_code: signal.is_none().then_some(tree.exit_code),
-                signal,
-                stdout: Output::new(output.clone(), output.len() as u64),
-                used: tree.usage(now, 1.0),
-                ..Exit::default()
-            };
-            events.push(Event::Exited(*id, exit));
+            if lapsed {
+                tree.fate.get_or_insert(End::Stopped);
+            }
+            events.push(Event::Exited(*id, tree.exit(now, *id, signal)));
             false
         });
+        (self.workers).retain(|_, worker| worker.advance(now, self.lease, &mut events));
         events.into_iter().for_each(|event| self.tell(turn, event));
     }
 }
@@ -231,6 +173,7 @@ impl Process for Machine {
             Message::WardenDies => {
                 self.has_warden = false;
                 self.trees.clear();
+                self.workers.clear();
                 self.tell(turn, Event::Reset);
             }
             Message::Command(Command::Start(assignment)) => self.start(turn, &assignment),
@@ -238,6 +181,15 @@ impl Process for Machine {
                 self.trees
                     .entry(id)
                     .and_modify(|tree| tree.signal(now, signal));
+                self.worker(id)
+                    .into_iter()
+                    .for_each(|worker| worker.signal(now, signal));
+            }
+            Message::Command(Command::Serve(id, job)) => self.serve(turn, id, &job),
+            Message::Command(Command::Dismiss(id)) => {
+                self.workers
+                    .entry(id)
+                    .and_modify(|worker| worker.leave(now));
             }
             Message::Command(Command::Lease(end)) => self.lease = end,
             Message::Command(Command::Sample) => self.sample(turn),
@@ -250,14 +202,21 @@ impl Process for Machine {
     }
 
     fn next_timeout(&self, _: Moment) -> Option<Moment> {
-        self.trees
-            .values()
-            .filter_map(|t| t.next_timeout(self.lease))
-            .min()
+        let trees = self.trees.values().map(|t| t.next_timeout(self.lease));
+        let workers = self.workers.values().map(|w| w.next_timeout(self.lease));
+        trees.chain(workers).flatten().min()
     }
 
     fn leftovers(&self) -> Option<String> {
-        let attempt = self.trees.keys().next()?;
-        Some(format!("has the processes of attempt {attempt}"))
+        let may_stay = |worker: &Worker| {
+            !(worker.has_job() || worker.is_frozen || self.setup.outlasts_workers)
+        };
+        let workers = self.workers.iter().filter(|(_, worker)| !may_stay(worker));
+        let mut trees = self
+            .trees
+            .keys()
+            .copied()
+            .chain(workers.map(|(id, _)| id.tree()));
+        Some(format!("has the processes of {}", trees.next()?))
     }
 }

@@ -5,6 +5,8 @@ mod distributor;
 mod machine;
 mod monitor;
 mod service;
+mod tree;
+mod worker;
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::Timestamp;
@@ -15,7 +17,7 @@ pub(super) use self::{
 };
 use super::{
     jetstream::Request,
-    message::{Call, Deed, Message, Part},
+    message::{Deed, Message, Part, Rpc},
 };
 
 pub(super) trait Process {
@@ -45,7 +47,7 @@ pub(super) struct Turn {
 }
 
 impl Turn {
-    fn call(&mut self, epoch: u64, request: Request) {
-        self.deeds.push(Deed::Call(Call { epoch, request }));
+    fn rpc(&mut self, epoch: u64, request: Request) {
+        self.deeds.push(Deed::Rpc(Rpc { epoch, request }));
     }
 }

@@ -53,7 +53,7 @@ impl MonitorDriver {
                 }
             }
             (Request::StoreNodeEvent(write), Some(Response::Conflict)) => {
-                turn.call(self.epoch, Request::LastNodeEvent(write));
+                turn.rpc(self.epoch, Request::LastNodeEvent(write));
             }
             (Request::LastNodeEvent(write), Some(Response::Last(last))) => {
                 self.read_at = now;
@@ -79,8 +79,8 @@ impl Term for MonitorDriver {
 
     fn receive(&mut self, turn: &mut Turn, message: Message, leading: bool) {
         let input = match message {
-            Message::Answer(call, answer) => {
-                return self.on_answer(turn, call.request, answer.ok());
+            Message::Response(rpc, answer) => {
+                return self.on_answer(turn, rpc.request, answer.ok());
             }
             _ if !self.rebuilt => return,
             Message::Heartbeat(node, beat) => Input::Heartbeat(node, *beat),
@@ -100,13 +100,13 @@ impl Term for MonitorDriver {
         let after = self.logic.read_up_to();
         if !self.reading && self.read_at <= turn.now {
             (self.reading, self.read_at) = (true, turn.now + READ_EVERY);
-            turn.call(self.epoch, Request::NodeEvents { after });
+            turn.rpc(self.epoch, Request::NodeEvents { after });
         }
         while self.rebuilt
             && let Some(action) = self.logic.poll(turn.now, turn.wall)
         {
             match action {
-                Action::Store(write) => turn.call(self.epoch, Request::StoreNodeEvent(write)),
+                Action::Store(write) => turn.rpc(self.epoch, Request::StoreNodeEvent(write)),
                 Action::Refuse(node, refusal) => {
                     let agent = Part(Role::Agent, node_index(&node));
                     turn.deeds

@@ -51,7 +51,7 @@ impl<T: Term> Service<T> {
         if let Reply::Read(Some((after, stored))) = reply
             && let Some(claim) = self.lease.release(&stored)
         {
-            turn.call(
+            turn.rpc(
                 0,
                 Request::Lease(turn.part.0, Operation::Write { claim, after }),
             );
@@ -86,7 +86,7 @@ impl<T: Term> Service<T> {
 impl<T: Term> Process for Service<T> {
     fn receive(&mut self, turn: &mut Turn, message: Message) {
         match (message, &mut self.term) {
-            (Message::Answer(call, answer), _) if matches!(call.request, Request::Lease(..)) => {
+            (Message::Response(rpc, answer), _) if matches!(rpc.request, Request::Lease(..)) => {
                 let reply = match answer {
                     Ok(Response::Claim(claim)) => Reply::Read(claim.map(|claim| *claim)),
                     Ok(Response::Stored(revision)) => Reply::Written(revision),
@@ -97,9 +97,9 @@ impl<T: Term> Process for Service<T> {
             (Message::Terminate, _) => {
                 (self.term, self.leaving) = (None, true);
                 turn.deeds.push(Deed::Resign);
-                turn.call(0, Request::Lease(turn.part.0, Operation::Read));
+                turn.rpc(0, Request::Lease(turn.part.0, Operation::Read));
             }
-            (Message::Answer(call, _), Some((epoch, _))) if call.epoch != *epoch => {}
+            (Message::Response(rpc, _), Some((epoch, _))) if rpc.epoch != *epoch => {}
             (message, Some((_, term))) => {
                 term.receive(turn, message, self.lease.is_valid(turn.now))
             }
@@ -111,7 +111,7 @@ impl<T: Term> Process for Service<T> {
         if !self.leaving
             && let Some(operation) = self.lease.poll(turn.now, turn.wall)
         {
-            turn.call(0, Request::Lease(turn.part.0, operation));
+            turn.rpc(0, Request::Lease(turn.part.0, operation));
         }
         if let Some((_, term)) = self.term.as_mut().filter(|_| self.lease.is_valid(turn.now)) {
             term.act(turn);

@@ -30,7 +30,7 @@ fn overload_beside_a_full_node(taken_for: f64) -> History {
         cpus: 4.0,
         ..busy(40.0)
     });
-    let occupant = workload::job("occupant", &busy(taken_for), workload::WORKERS);
+    let occupant = workload::job("occupant", &busy(taken_for), workload::GENERAL);
     script.submit(1.0, 1, &occupant).submit(1.5, 2, &greedy);
     script.play()
 }

@@ -5,6 +5,7 @@ mod congestion;
 mod distributor;
 mod resting;
 mod script;
+mod serving;
 
 use super::simulate_all;
 
@@ -17,6 +18,7 @@ fn three_hundred_seeds_keep_every_invariant() {
     }
     assert!(summary.tally.late_writes > 0);
     assert!(summary.tally.settings > 0);
+    assert!(summary.tally.calls > 0 && summary.tally.workers > 0);
 }
 
 /// Each shows a fault that fewer than one seed in 2,000 does. A change to the plans makes them ordinary.

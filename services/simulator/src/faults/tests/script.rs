@@ -11,7 +11,7 @@ use crate::faults::{
     plan::{Fault, NodeSetup, Plan, Setup, Step},
     program::{GIB, Program},
     trace::{self, Trace},
-    workload::{self, WORKERS},
+    workload::{self, GENERAL},
     world::World,
 };
 
@@ -38,13 +38,13 @@ pub(super) fn busy(seconds: f64) -> Program {
 }
 
 pub(super) fn job(program: &Program) -> JobSpec {
-    workload::job("work", program, WORKERS)
+    workload::job("work", program, GENERAL)
 }
 
 impl Script {
     /// So many nodes of 16 GiB that each run so many jobs, and a standby for each service.
     pub(super) fn new(nodes: usize, slots: u32) -> Self {
-        let mut node = NodeSetup::new(slots.into(), 16 * GIB, WORKERS);
+        let mut node = NodeSetup::new(slots.into(), 16 * GIB, GENERAL);
         node.offer.max_jobs = Some(slots);
         let setup = Setup {
             monitors: 2,
@@ -148,11 +148,13 @@ impl History {
 
     /// How many writes of jobs reached the bucket between two times.
     pub(super) fn writes(&self, seconds: Range<f64>) -> usize {
-        let writes = self
-            .story
-            .lines()
-            .filter(|line| line.contains("writes job"));
-        let times = writes.filter_map(|line| line.split_whitespace().next()?.parse().ok());
+        self.traced("writes job", seconds)
+    }
+
+    /// How many lines of the trace between two times have these words.
+    pub(super) fn traced(&self, words: &str, seconds: Range<f64>) -> usize {
+        let lines = self.story.lines().filter(|line| line.contains(words));
+        let times = lines.filter_map(|line| line.split_whitespace().next()?.parse().ok());
         times.filter(|at| seconds.contains(at)).count()
     }
 

@@ -186,7 +186,7 @@ impl World<'_> {
         if let Some(message) = message {
             if process.is_subscribed() {
                 self.trace.received(now, part, &message);
-                self.checker.received(part, &message)?;
+                self.checker.received(now, part, &message)?;
             }
             process.receive(&mut turn, message);
         }

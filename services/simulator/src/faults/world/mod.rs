@@ -1,12 +1,17 @@
 //! One simulated cluster: its hosts, its store, and the passing of time.
 
+mod callers;
 mod host;
 mod network;
 #[cfg(test)]
 mod nonsense;
 mod trouble;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use fastrand::Rng;
 use plimsoll_distributor::logic::{Repair, Setting};
@@ -17,7 +22,7 @@ use super::{
     check::{Checker, Violation, violation},
     clock::Clock,
     jetstream::{JetStream, Store},
-    message::{Call, Message, Part, Role},
+    message::{Call, Message, Part, Role, Rpc},
     plan::{Plan, Setup, Step},
     tally::{Digest, Tally},
     trace::Trace,
@@ -27,6 +32,8 @@ use super::{
 const LOOK_EVERY: Duration = Duration::from_millis(750);
 /// Enough for the largest workload to run one job at a time.
 const LONGEST_RUN: Duration = Duration::from_secs(1500);
+/// How long a worker stays without a job.
+const IDLE_HOUR: Duration = Duration::from_secs(3600);
 /// Only parts that keep each other busy while no time passes get this far.
 const MAX_STEPS: u64 = 5_000_000;
 
@@ -36,7 +43,8 @@ enum Happening {
     /// With a life, only that one gets it.
     Arrival(Part, Option<u32>, Message),
     /// A request reaches JetStream. Its caller waits until the time given.
-    Request(Part, u32, Box<Call>, Duration),
+    Request(Part, u32, Box<Rpc>, Duration),
+    CheckCall(Arc<Call>),
     Timer(Part),
     Resume(Part),
     Start(Part),
@@ -55,6 +63,8 @@ pub(super) struct World<'a> {
     troubled_until: Duration,
     /// What undoes each drain and cap of the run.
     lifts: Vec<Setting>,
+    /// Those who have had no answer yet.
+    callers: BTreeSet<u64>,
     checker: Checker,
     trace: Trace<'a>,
     pub jetstream: JetStream,
@@ -82,6 +92,7 @@ impl<'a> World<'a> {
             outages: BTreeMap::new(),
             troubled_until: Duration::ZERO,
             lifts: Vec::new(),
+            callers: BTreeSet::new(),
             checker: Checker::new(&setup),
             trace,
             jetstream: JetStream::default(),
@@ -107,6 +118,8 @@ impl<'a> World<'a> {
 
     /// Goes through the plan, lets every fault end, and waits until nothing is left.
     pub(super) fn run(&mut self) -> Result<(), Violation> {
+        let is_long = self.setup.nodes.iter().any(|node| node.outlasts_workers);
+        let longest = LONGEST_RUN + IDLE_HOUR * u32::from(is_long);
         let mut was_clean = false;
         loop {
             self.run_until(self.troubled_until.max(self.now + LOOK_EVERY))?;
@@ -117,7 +130,7 @@ impl<'a> World<'a> {
             match self.leftovers() {
                 None if was_clean => return Ok(()),
                 None => was_clean = true,
-                Some(left) if self.now > LONGEST_RUN => {
+                Some(left) if self.now > longest => {
                     return violation("everything ends once the faults do", left);
                 }
                 Some(_) => was_clean = false,
@@ -149,7 +162,8 @@ impl<'a> World<'a> {
         match happening {
             Happening::Step(step) => self.take_step(step),
             Happening::Arrival(part, life, message) => self.arrive(part, life, message)?,
-            Happening::Request(part, life, call, until) => self.serve(part, life, call, until)?,
+            Happening::Request(part, life, rpc, until) => self.serve(part, life, rpc, until)?,
+            Happening::CheckCall(call) => self.ask(call, Message::CheckCall),
             Happening::Timer(part) => self.ring(part)?,
             Happening::Resume(part) => self.resume(part)?,
             Happening::Start(part) => self.start(part),
@@ -180,7 +194,8 @@ impl<'a> World<'a> {
         };
         let is_closed = !self.jetstream.jobs.takes_submits(self.now);
         let closed = is_closed.then(|| "the jobs stream takes no submits".into());
-        let open = self.checker.unfinished().or(closed);
+        let caller = (self.callers.first()).map(|number| format!("caller {number} has no answer"));
+        let open = self.checker.unfinished().or(caller).or(closed);
         open.or_else(unread)
             .or_else(record)
             .or_else(|| self.parts().find_map(leftover))

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use plimsoll_agent::logic::Event;
 use plimsoll_distributor::logic::Failed;
 
 use super::{Happening, World};
@@ -9,7 +10,7 @@ use crate::faults::{
     check::Violation,
     jetstream::{Request, Response},
     line::Direction,
-    message::{Call, Deed, Message, Part, Role},
+    message::{Deed, Message, Part, Role, Rpc},
 };
 
 /// As in the drivers.
@@ -35,8 +36,12 @@ impl World<'_> {
                         self.broadcast(role, at, message);
                     }
                 }
-                Deed::Pipe(to, message) => self.pipe(to, message),
-                Deed::Call(call) => self.call(part, Box::new(call)),
+                Deed::Pipe(to, message) => {
+                    self.tally.workers +=
+                        u64::from(matches!(message, Message::Event(Event::Ready(_))));
+                    self.pipe(to, message);
+                }
+                Deed::Rpc(rpc) => self.rpc(part, Box::new(rpc)),
                 Deed::Lead { epoch, until } => {
                     let until = self.host(part).clock.reaches(until);
                     let before = self.checker.leader(part.0);
@@ -44,14 +49,15 @@ impl World<'_> {
                     self.tally.takeovers +=
                         u64::from(before.is_some() && before != self.checker.leader(part.0));
                 }
-                Deed::Cancelled(_) | Deed::Inconsistent(_) | Deed::Resign => {}
+                Deed::Answer { caller, .. } => self.answer_caller(part, caller),
+                Deed::Took(_) | Deed::Cancelled(_) | Deed::Inconsistent(_) | Deed::Resign => {}
                 Deed::Exit => self.exit(part),
             }
         }
         Ok(())
     }
 
-    fn cross(&mut self, part: Part, at: Duration, way: Direction) -> Option<Duration> {
+    pub(super) fn cross(&mut self, part: Part, at: Duration, way: Direction) -> Option<Duration> {
         let line = &self.hosts[part.0 as usize][part.1].line;
         let arrival = line.cross(at, way, &mut self.rng);
         self.tally.dropped += u64::from(arrival.is_none());
@@ -94,10 +100,10 @@ impl World<'_> {
             .push(self.now + PIPE, Happening::Arrival(to, life, message));
     }
 
-    fn call(&mut self, part: Part, call: Box<Call>) {
+    fn rpc(&mut self, part: Part, rpc: Box<Rpc>) {
         let (life, until) = (self.host(part).life, self.now + REQUEST_TIMEOUT);
         let mut arrival = self.cross(part, self.now, Direction::Out);
-        if call.request.is_write() {
+        if rpc.request.is_write() {
             let stall = self.hosts[part.0 as usize][part.1]
                 .line
                 .stall(self.now, &mut self.rng);
@@ -108,14 +114,14 @@ impl World<'_> {
             let now = self.now;
             let knows = arrival.is_none() && self.host(part).line.is_cut(now) && self.rng.bool();
             let at = if knows { now + RETRY_AFTER } else { until };
-            self.answer(part, life, call.clone(), at, Err(Failed));
+            self.answer(part, life, rpc.clone(), at, Err(Failed));
         }
         if let Some(at) = arrival {
             if at > self.now + PROMPT {
                 self.troubled_until = self.troubled_until.max(at);
             }
             self.agenda
-                .push(at, Happening::Request(part, life, call, until));
+                .push(at, Happening::Request(part, life, rpc, until));
         }
     }
 
@@ -123,10 +129,10 @@ impl World<'_> {
         &mut self,
         part: Part,
         life: u32,
-        call: Box<Call>,
+        rpc: Box<Rpc>,
         until: Duration,
     ) -> Result<(), Violation> {
-        let (now, request) = (self.now, &call.request);
+        let (now, request) = (self.now, &rpc.request);
         let outage = self
             .outages
             .get(&request.store())
@@ -136,7 +142,7 @@ impl World<'_> {
         if outage.is_none_or(|(applies, _)| applies) {
             let served = self.jetstream.serve(request);
             self.trace.served(now, part, request, &served);
-            self.checker.served(now, &call, &served)?;
+            self.checker.served(now, &rpc, &served)?;
             let stored = matches!(served, Response::Stored(_));
             self.tally.late_writes += u64::from(stored && now > until);
             if stored && matches!(request, Request::StoreNodeEvent(_)) {
@@ -161,9 +167,9 @@ impl World<'_> {
                     )
                 );
                 let at = if refused { at + RETRY_AFTER } else { at };
-                self.answer(part, life, call, at, Ok(response));
+                self.answer(part, life, rpc, at, Ok(response));
             }
-            None => self.answer(part, life, call, until, Err(Failed)),
+            None => self.answer(part, life, rpc, until, Err(Failed)),
         }
         Ok(())
     }
@@ -172,12 +178,12 @@ impl World<'_> {
         &mut self,
         to: Part,
         life: u32,
-        call: Box<Call>,
+        rpc: Box<Rpc>,
         at: Duration,
         answer: Result<Response, Failed>,
     ) {
-        if !matches!(call.request, Request::Ack { .. } | Request::SaveKind(..)) {
-            let message = Message::Answer(call, answer);
+        if !matches!(rpc.request, Request::Ack { .. } | Request::SaveKind(..)) {
+            let message = Message::Response(rpc, answer);
             self.agenda
                 .push(at, Happening::Arrival(to, Some(life), message));
         }

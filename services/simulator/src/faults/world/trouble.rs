@@ -46,6 +46,10 @@ impl World<'_> {
                 self.checker.submitted(now, stream.submit(now, &payload));
                 self.broadcast(Role::Distributor, now, Message::Submitted);
             }
+            Step::Call(job) => self.call(*job),
+            Step::Keep(job, count) => {
+                self.broadcast(Role::Distributor, now, Message::Keep(job, count))
+            }
             Step::Cancel(id) => {
                 let number = self.checker.cancelling(&id);
                 self.broadcast(Role::Distributor, now, Message::Cancel(id, number));

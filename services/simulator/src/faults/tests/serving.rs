@@ -1,0 +1,81 @@
+//! Stories about workers, calls and urgent jobs.
+
+use std::time::Duration;
+
+use plimsoll_protocol::JobSpec;
+
+use super::script::{Script, busy, job};
+use crate::faults::{
+    message::Role,
+    plan::{Fault, Step},
+    program::{Flaw, GIB, Server},
+};
+
+/// A job of so many seconds, whose worker takes 2 s to start.
+fn warm(seconds: f64, flaw: Option<Flaw>) -> JobSpec {
+    let server = Server {
+        start: Duration::from_secs(2),
+        memory: GIB,
+        flaw,
+        ..Server::default()
+    };
+    let mut job = job(&busy(seconds));
+    server.serve(&mut job);
+    job
+}
+
+#[test]
+fn a_worker_saves_the_next_job_its_start_and_goes_after_an_idle_hour() {
+    let (mut script, job) = (Script::new(1, 1), warm(1.0, None));
+    script.setup.nodes[0].outlasts_workers = true;
+    let history = script.submit(1.0, 1, &job).submit(10.0, 1, &job).play();
+    history.is(&[
+        "3 s: j1 started on n0, attempt 1",
+        "4 s: j1 succeeded",
+        "10 s: j2 started on n0, attempt 1",
+        "11 s: j2 succeeded",
+    ]);
+    assert_eq!(history.traced("dismisses", 3611.0..3612.0), 1);
+}
+
+#[test]
+fn a_worker_has_ten_minutes_to_get_ready() {
+    let job = warm(1.0, Some(Flaw::Hangs));
+    Script::new(1, 1)
+        .submit(0.6, 1, &job)
+        .play()
+        .is(&["601 s: j1 failed"]);
+}
+
+#[test]
+fn calls_outlast_a_node_and_a_leader_and_leave_nothing() {
+    let mut script = Script::new(2, 2);
+    for n in 0..200 {
+        let mut call = warm(0.05, None);
+        call.id = format!("c{n}").parse().ok();
+        script.at(1.0 + 0.1 * f64::from(n), Step::Call(Box::new(call)));
+    }
+    script.strike(6.0, 0, Fault::Crash, 30.0);
+    let history = script
+        .strike_leader(12.0, Role::Distributor, Fault::Crash, 30.0)
+        .play();
+    history.is(&[]);
+    assert_eq!(history.writes(0.0..f64::MAX), 0);
+}
+
+#[test]
+fn an_urgent_job_does_not_wait_and_the_job_that_it_froze_does_not_time_out() {
+    let (mut ordinary, mut urgent) = (job(&busy(10.0)), job(&busy(6.0)));
+    ordinary.timeout = Some(Duration::from_secs(11).into());
+    (urgent.kind, urgent.urgent) = (Some("urgent".into()), Some(true));
+    let mut script = Script::new(1, 1);
+    script.setup.nodes[0].offer.max_jobs = None;
+    let history = script
+        .submit(1.0, 1, &ordinary)
+        .submit(3.0, 1, &urgent)
+        .play();
+    let told = |seconds| history.during(seconds).collect::<Vec<_>>();
+    assert_eq!(told(3.0..3.1), ["j2 started on n0, attempt 1"]);
+    assert_eq!(told(3.1..13.0), ["j2 succeeded"]);
+    assert_eq!(told(13.0..17.0), ["j1 succeeded"]);
+}
