@@ -3,12 +3,14 @@
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 LINTERS := $(TARGET)/linters
 PEERS := $(TARGET)/peers
+MODEL_REVISION := 751bff37182d3f1213fa05d7196b954e230abad9
+MODEL := $(PEERS)/minilm
 CONTAINERS = $(shell docker info >/dev/null 2>&1 && echo --features plimsoll-tests/containers)
 
 build:
 	cargo build --release --locked --bin plimsoll
 
-# Three nodes, a few hundred real jobs, and a node killed half-way.
+# Three nodes, a few hundred real jobs, and a node killed half-way. Then the same for a web service.
 demo:
 	cargo build --release --locked --bin plimsoll --bin demo
 	PLIMSOLL_BIN="$(TARGET)/release/plimsoll" "$(TARGET)/release/demo"
@@ -44,10 +46,15 @@ $(LINTERS)/installed $(PEERS)/installed:
 	"$(@D)/bin/pip" install --quiet $(addprefix -r ,$^)
 	touch "$@"
 
-# Every benchmark, or one: make bench BENCH=node-death
-bench: $(PEERS)/installed
+$(MODEL)/$(MODEL_REVISION): | $(PEERS)/installed
+	HF_HUB_DISABLE_TELEMETRY=1 "$(PEERS)/bin/hf" download --quiet Xenova/all-MiniLM-L6-v2 \
+		onnx/model.onnx tokenizer.json --revision $(MODEL_REVISION) --local-dir "$(@D)"
+	touch "$@"
+
+# Every benchmark, or one: make bench BENCH=node-death. They run in a network of their own, with only loopback.
+bench: $(PEERS)/installed $(MODEL)/$(MODEL_REVISION)
 	cargo build --release --locked --bin plimsoll --bin bench --bin work
-	PLIMSOLL_BIN="$(TARGET)/release/plimsoll" PEERS_PYTHON="$(PEERS)/bin/python" \
+	PLIMSOLL_BIN="$(TARGET)/release/plimsoll" PEERS_PYTHON="$(PEERS)/bin/python" PEERS_MODEL="$(MODEL)" \
 		"$(TARGET)/release/bench" $(BENCH)
 
 # Breaks three invariants, each in a copy of the source, and expects `sim faults` to notice.

@@ -51,6 +51,13 @@ pub(crate) fn at_most(what: &str, value: f64, target: f64) -> bool {
     )
 }
 
+pub(crate) fn below(what: &str, value: f64, target: f64) -> bool {
+    verdict(
+        format_args!("{what}: {value:.2}; below {target}"),
+        value < target,
+    )
+}
+
 fn verdict(claim: fmt::Arguments, met: bool) -> bool {
     println!("{claim}: {}", if met { "met" } else { "MISSED" });
     met

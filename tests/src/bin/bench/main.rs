@@ -5,6 +5,7 @@ mod failover;
 mod figures;
 mod gateway;
 mod hostile;
+mod isolation;
 mod job_cost;
 mod life_cycle;
 mod meters;
@@ -17,15 +18,21 @@ mod scale;
 mod swarm;
 mod traffic;
 mod trouble;
+mod warm;
 
-use std::process::ExitCode;
+use std::{num::NonZeroUsize, process::ExitCode};
 
 use clap::{Parser, ValueEnum};
+
+use crate::warm::{beside_batch, durable, from_cold, many_services, serving, wrk};
 
 #[derive(Parser)]
 struct Cli {
     /// Which to run; all of them by default
     benchmarks: Vec<Benchmark>,
+    /// Another number of rounds, for `throughput` and the benchmarks of warm workers
+    #[arg(long)]
+    rounds: Option<NonZeroUsize>,
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
@@ -74,19 +81,48 @@ enum Benchmark {
     Mixed,
     /// Jobs whose memory varies fifty-fold, with and without their `size`
     Sized,
+    /// MiniLM through the gateway, with one caller and with 8, against FastAPI
+    Minilm,
+    /// 32 callers of a Python service that does nothing, against FastAPI and LitServe
+    CallRate,
+    /// The same with one caller
+    CallLatency,
+    /// 50,000 durable warm jobs by `submit --warm --wait`, against xargs
+    WarmJobs,
+    /// 10 calls a second to MiniLM beside 2,000 long jobs, against an idle cluster
+    BesideBatch,
+    /// Twelve services of 200 MiB on a node of 1 GiB, against dropping the least recently used
+    ManyServices,
+    /// 200 callers of a service that sleeps for 1 s, and has no worker yet
+    FromCold,
+}
+
+impl Benchmark {
+    fn needs_wrk(&self) -> bool {
+        matches!(self, Self::Minilm | Self::CallRate | Self::CallLatency)
+    }
+}
+
+fn main() -> anyhow::Result<ExitCode> {
+    let mut cli = Cli::parse();
+    if cli.benchmarks.is_empty() {
+        cli.benchmarks.extend(Benchmark::value_variants());
+    }
+    if cli.benchmarks.iter().any(Benchmark::needs_wrk) {
+        wrk::check_installed()?;
+    }
+    isolation::enter()?;
+    Ok(run(cli))
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
-    let mut benchmarks = Cli::parse().benchmarks;
-    if benchmarks.is_empty() {
-        benchmarks.extend(Benchmark::value_variants());
-    }
+async fn run(cli: Cli) -> ExitCode {
+    let rounds = |usual| cli.rounds.map_or(usual, NonZeroUsize::get);
     let mut all_met = true;
-    for benchmark in benchmarks {
+    for benchmark in cli.benchmarks {
         println!("== {benchmark:?}");
         all_met &= match benchmark {
-            Benchmark::Throughput => peers::throughput().await,
+            Benchmark::Throughput => peers::throughput(rounds(peers::ROUNDS)).await,
             Benchmark::JobCost => job_cost::run().await,
             Benchmark::Latency => peers::latency().await,
             Benchmark::IdleAgent => peers::idle_agent().await,
@@ -108,6 +144,13 @@ async fn main() -> ExitCode {
             Benchmark::ServerLoss => failover::server_loss().await,
             Benchmark::Mixed => mixed::run().await,
             Benchmark::Sized => mixed::run_sized().await,
+            Benchmark::Minilm => serving::minilm(rounds(serving::ROUNDS)).await,
+            Benchmark::CallRate => serving::call_rate(rounds(serving::ROUNDS)).await,
+            Benchmark::CallLatency => serving::call_latency(rounds(serving::ROUNDS)).await,
+            Benchmark::WarmJobs => durable::run(rounds(durable::ROUNDS)).await,
+            Benchmark::BesideBatch => beside_batch::run(rounds(beside_batch::ROUNDS)).await,
+            Benchmark::ManyServices => many_services::run(rounds(many_services::ROUNDS)).await,
+            Benchmark::FromCold => from_cold::run(rounds(from_cold::ROUNDS)).await,
         };
     }
     ExitCode::from(u8::from(!all_met))

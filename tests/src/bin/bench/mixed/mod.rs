@@ -38,7 +38,7 @@ struct Figures {
 }
 
 /// The `work` program under another name, which makes it a kind of its own.
-fn program(folder: &Path, name: &str) -> String {
+pub(crate) fn program(folder: &Path, name: &str) -> String {
     let (work, path) = (env::current_exe().unwrap(), folder.join(name));
     fs::copy(work.with_file_name("work"), &path).expect("`work` is built beside the benchmarks");
     path.display().to_string()
