@@ -1,4 +1,7 @@
 //! `make demo`: three nodes compress and checksum this machine's programs, and one of them dies.
+//! The other two then serve a web service, and one of those dies.
+
+mod service;
 
 use std::{collections::BTreeMap, fs, process, time::Instant};
 
@@ -18,8 +21,12 @@ async fn main() -> Result<()> {
     let files = files()?;
     println!("Starting NATS, a monitor, a distributor and three nodes.");
     let cluster = Cluster::start(3).await;
+    let both = async {
+        show(&cluster, &files).await?;
+        service::show(&cluster).await
+    };
     tokio::select! {
-        outcome = show(&cluster, &files) => outcome?,
+        outcome = both => outcome?,
         _ = tokio::signal::ctrl_c() => println!(),
     }
     drop(cluster);
