@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use plimsoll_protocol::{FinalState, Finished, JobChange, JobEvent, NodeChange, NodeEvent};
 
-/// Every job prints its own id and succeeds.
+/// Every job prints its own id and succeeds. A call may fail.
 #[derive(Default)]
 pub(crate) struct History {
     /// The ids whose submit JetStream acknowledged.
@@ -24,11 +24,20 @@ fn outcomes(events: &[JobEvent]) -> impl Iterator<Item = (&str, &Finished)> {
     })
 }
 
+fn is_call((_, outcome): &(&str, &Finished)) -> bool {
+    outcome.seq == 0
+}
+
+/// Without those of calls, which have no record, and so no promise of one outcome.
+fn job_outcomes(events: &[JobEvent]) -> impl Iterator<Item = (&str, &Finished)> {
+    outcomes(events).filter(|outcome| !is_call(outcome))
+}
+
 impl History {
     pub(crate) fn violations(&self) -> Vec<String> {
         let mut found = Vec::new();
         let mut stored = BTreeMap::new();
-        for (id, outcome) in outcomes(&self.job_events) {
+        for (id, outcome) in job_outcomes(&self.job_events) {
             if stored.insert(id, outcome).is_some() {
                 found.push(format!("{id} finished twice"));
             }
@@ -42,13 +51,17 @@ impl History {
             .iter()
             .filter(|id| !stored.contains_key(id.as_str()));
         found.extend(lost.map(|id| format!("{id} was lost")));
-        let forked = outcomes(&self.overheard).filter(|(id, seen)| stored.get(id) != Some(seen));
+        let forked =
+            job_outcomes(&self.overheard).filter(|(id, seen)| stored.get(id) != Some(seen));
         found.extend(forked.map(|(id, _)| format!("{id} was seen with another outcome")));
         found.extend(
             self.overlaps
                 .iter()
                 .map(|id| format!("{id} ran twice at once")),
         );
+        let calls = outcomes(&self.job_events).filter(is_call);
+        let needless = calls.filter(|(_, outcome)| outcome.state == FinalState::Succeeded);
+        found.extend(needless.map(|(id, _)| format!("{id} succeeded and left an event")));
 
         let mut present = BTreeMap::new();
         for NodeEvent {
@@ -89,11 +102,28 @@ fn each_kind_of_violation_is_found() {
         "v": 1, "type": "left", "time": time, "node": "n1", "incarnation": "i", "reason": "timeout",
     });
     let good = finished("a", "a", "n1");
+    let call = |id: &str, state| {
+        let mut event = finished(id, "", "n1");
+        if let JobChange::Finished(outcome) = &mut event.change {
+            (outcome.seq, outcome.state) = (0, state);
+        }
+        event
+    };
     let history = History {
         acknowledged: ["a", "b", "c"].map(String::from).into(),
-        job_events: vec![good.clone(), good.clone(), finished("b", "a", "n1")],
+        job_events: vec![
+            good.clone(),
+            good.clone(),
+            finished("b", "a", "n1"),
+            call("call-1", FinalState::Failed),
+            call("call-2", FinalState::Succeeded),
+        ],
         node_events: vec![from_value(left).unwrap()],
-        overheard: vec![good, finished("a", "a", "n2")],
+        overheard: vec![
+            good,
+            finished("a", "a", "n2"),
+            call("call-3", FinalState::Failed),
+        ],
         overlaps: vec!["x".into()],
     };
     let expected = [
@@ -102,6 +132,7 @@ fn each_kind_of_violation_is_found() {
         "c was lost",
         "a was seen with another outcome",
         "x ran twice at once",
+        "call-2 succeeded and left an event",
         "n1 joined or left out of turn",
     ];
     let found = history.violations();

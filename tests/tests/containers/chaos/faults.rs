@@ -5,15 +5,17 @@ use std::{fmt, time::Duration};
 use plimsoll_protocol::Namespace;
 use plimsoll_tests::{until, until_some};
 
-use super::{LEASE, NODES, SERVERS};
+use super::{LEASE, NODES, SERVERS, workers};
 use crate::site::{Site, ask};
 
 /// The cards in a deck.
-pub(super) const KINDS: u64 = 13;
+pub(super) const KINDS: u64 = 14;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Harm {
     Kill,
+    /// Of an agent alone, where `Kill` takes its machine too.
+    Crash,
     Suspend,
     CutOff,
     /// From the other servers, and not from its clients.
@@ -57,10 +59,12 @@ impl Deck {
                     .extend([Harm::Kill, Harm::Suspend, Harm::CutOff].map(|h| (h, part)));
             }
             self.cards.push((Harm::Isolate, Part::Server));
+            self.cards.push((Harm::Crash, Part::Agent));
             self.random.shuffle(&mut self.cards);
         }
         let (mut harm, part) = self.cards.pop().unwrap();
         let name: String = match part {
+            Part::Agent if harm == Harm::Crash => workers::NODE.into(),
             Part::Agent => self.random.choice(NODES).unwrap().into(),
             Part::Server => self.random.choice(SERVERS).unwrap().into(),
             Part::Monitor => leader(nats, "monitor").await,
@@ -72,7 +76,7 @@ impl Deck {
         // From too short to be noticed to long enough for every timeout.
         let lease = LEASE.as_secs();
         let (shortest, longest) = match (part, harm) {
-            (Part::Agent, Harm::Kill) => (1, 2 * lease),
+            (Part::Agent, Harm::Kill | Harm::Crash) => (1, 2 * lease),
             (Part::Agent, _) => (lease, 2 * lease + 2),
             (Part::Server, Harm::Isolate) => (5, 30),
             (Part::Server, _) => (1, 15),
@@ -106,9 +110,17 @@ impl Fault {
     /// Returns once the harm is undone. The next fault may hit while the cluster still recovers.
     pub(super) async fn inflict(&self, site: &Site, nats: &async_nats::Client) {
         let name = &self.name;
+        let signal = async |signal| match name.as_str() {
+            workers::NODE => workers::signal_agent(site, signal).await,
+            _ => site.signal(name, signal).await,
+        };
         match self.harm {
             Harm::Kill => site.signal(name, "KILL").await,
-            Harm::Suspend => site.signal(name, "STOP").await,
+            Harm::Crash => {
+                workers::crash_agent(site).await;
+                site.signal(name, "KILL").await;
+            }
+            Harm::Suspend => signal("STOP").await,
             Harm::CutOff => site.cut_off(name).await,
             Harm::Isolate => {}
         }
@@ -119,8 +131,8 @@ impl Fault {
         }
         tokio::time::sleep(self.length).await;
         match self.harm {
-            Harm::Kill => site.restart(name).await,
-            Harm::Suspend => site.signal(name, "CONT").await,
+            Harm::Kill | Harm::Crash => site.restart(name).await,
+            Harm::Suspend => signal("CONT").await,
             Harm::CutOff => site.reconnect(name).await,
             Harm::Isolate => {}
         }

@@ -1,4 +1,4 @@
-//! The flow of jobs: mostly instant, some long enough to be hit, and some exclusive.
+//! The flow of jobs: mostly instant, some long enough to be hit, and some exclusive, warm or urgent.
 
 use std::{cell::Cell, path::Path, time::Duration};
 
@@ -6,7 +6,7 @@ use plimsoll_protocol::Namespace;
 use plimsoll_tests::until;
 use serde_json::{Value, json};
 
-use super::LEASE;
+use super::{LEASE, workers};
 
 const SUBMIT_EVERY: Duration = Duration::from_millis(200);
 
@@ -23,16 +23,36 @@ fn job(number: u64) -> Value {
             );
             (format!("x{number}"), "exclusive", work)
         }
+        2 | 3 | 8 => return warm_job(number),
         5 => (format!("s{number}"), "slow", "sleep 5".into()),
+        7 => (format!("u{number}"), "urgent", "sleep 1".into()),
         _ => (format!("q{number}"), "quick", "true".into()),
     };
     json!({
         "command": format!("{work}; echo $PLIMSOLL_JOB_ID"),
         "kind": kind,
         "exclusive": is_exclusive(&id),
+        "urgent": kind == "urgent",
         "max_losses": 100,
         "id": id,
     })
+}
+
+fn warm_job(number: u64) -> Value {
+    let (id, kind) = match number % 20 {
+        3 => (format!("v{number}"), "warm-slow"),
+        _ => (format!("w{number}"), "warm"),
+    };
+    let mut job = workers::job(&id);
+    job["id"] = json!(id);
+    job["kind"] = json!(kind);
+    job["urgent"] = json!(number % 10 == 8);
+    job["max_losses"] = json!(100);
+    // So that the agent which crashes has a worker.
+    if number % 20 == 2 {
+        job["requires"] = workers::label();
+    }
+    job
 }
 
 pub(super) fn is_exclusive(id: &str) -> bool {

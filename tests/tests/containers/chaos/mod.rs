@@ -1,12 +1,14 @@
-//! The highly available cluster under a steady flow of jobs and one fault after another.
+//! The highly available cluster under a steady flow of jobs and calls, and one fault after another.
 //!
 //! `CHAOS_FAULTS` and `CHAOS_SECONDS` set the least number of faults and the least length.
 //! `CHAOS_SEED` repeats an order of faults.
 
+mod calls;
 mod faults;
 mod files;
 mod jobs;
 mod memory;
+mod workers;
 
 use std::{cell::Cell, pin::pin, time::Duration};
 
@@ -77,17 +79,13 @@ async fn no_fault_loses_a_job_finishes_one_twice_or_overlaps_an_exclusive_one() 
     };
     let overhear = outcomes.take_until(faults_end());
     let overhear = overhear.map(|message| serde_json::from_slice(&message.payload).unwrap());
-    let carry = async {
-        let carrying = files::carry_until(&servers, FILE_USERS, &over);
-        match select(pin!(carrying), pin!(faults_end())).await {
-            Either::Left((ids, _)) => ids,
-            Either::Right(((), rest)) => within("the last jobs with files", rest).await,
-        }
-    };
-    let ((), acknowledged, with_files, overheard) = tokio::join!(
+    let carrying = files::carry_until(&servers, FILE_USERS, &over);
+    let calling = calls::call_until(&servers, &over);
+    let ((), acknowledged, with_files, calls, overheard) = tokio::join!(
         inflict,
         jobs::submit_until(&nats, &over),
-        carry,
+        ends_after(faults_end(), "the last jobs with files", carrying),
+        ends_after(faults_end(), "the last calls", calling),
         overhear.collect()
     );
 
@@ -115,7 +113,7 @@ async fn no_fault_loses_a_job_finishes_one_twice_or_overlaps_an_exclusive_one() 
         )
     });
     println!(
-        "seed {seed}: {faults} faults in {:.0?}, {} jobs, {} of them with files, \
+        "seed {seed}: {faults} faults in {:.0?}, {} jobs, {} of them with files, {calls} calls, \
          {moved} requeues, {exclusive} of them exclusive",
         began.elapsed(),
         history.acknowledged.len(),
@@ -139,9 +137,18 @@ async fn no_fault_loses_a_job_finishes_one_twice_or_overlaps_an_exclusive_one() 
     }
 }
 
+/// Awaits some work, which may take any time until `moment`, and only a limited time from then on.
+async fn ends_after<T>(moment: impl Future, what: &str, work: impl Future<Output = T>) -> T {
+    match select(pin!(work), pin!(moment)).await {
+        Either::Left((outcome, _)) => outcome,
+        Either::Right((_, rest)) => within(what, rest).await,
+    }
+}
+
 async fn start() -> Site {
     let mut site = Site::new().await;
     let servers = servers::start(&mut site, servers::Advertise::Nothing).await;
+    workers::install(&site);
     let distributor = format!(
         "distributor --replicas 3 --logs-size 256MiB --exclusive-lease {}",
         LEASE.as_secs()
@@ -154,12 +161,11 @@ async fn start() -> Site {
         ("distributor2", &distributor),
     ];
     for (name, command) in services.into_iter().chain(NODES.map(|name| (name, agent))) {
-        site.start(
-            name,
-            &format!("plimsoll {command} --server {servers}"),
-            |_| {},
-        )
-        .await;
+        let mut command = format!("plimsoll {command} --server {servers}");
+        if name == workers::NODE {
+            command = workers::under_a_shell(&command);
+        }
+        site.start(name, &command, |_| {}).await;
     }
     site
 }
