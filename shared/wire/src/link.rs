@@ -80,6 +80,9 @@ pub struct FromNode {
     pub v: u32,
     pub incarnation: Incarnation,
     pub session: Session,
+    /// As in its offer, which reaches a distributor only while a monitor is up.
+    #[serde(default)]
+    pub level: u32,
     pub frame: Frame<Report>,
     pub gauge: Gauge,
     /// Each running attempt's use, when a fresh sample should not wait for the next load report.

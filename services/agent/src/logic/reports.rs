@@ -186,6 +186,7 @@ impl Agent {
             v: WIRE_VERSION,
             frame,
             session: *session,
+            level: self.offer.level,
             incarnation: self.incarnation.clone(),
             gauge: self.gauge(),
             usage: std::mem::take(&mut self.usage_due).then(|| self.usage(now)),

@@ -173,6 +173,13 @@ impl Cluster {
         }
     }
 
+    /// Takes in the level that a node's own frame gives.
+    pub(crate) fn note_level(&mut self, name: &NodeName, level: u32) {
+        if (self.present.get_mut(name)).is_some_and(|node| node.raise_level(level)) {
+            self.changed.insert(name.clone());
+        }
+    }
+
     /// Takes in a node's gauge. Returns the usage that came with it, unless that is stale.
     pub(crate) fn on_figures<'a>(
         &mut self,

@@ -119,6 +119,13 @@ impl Node {
         (RESOURCES.into_iter()).filter(move |resource| fresh && self.overloaded.contains(resource))
     }
 
+    /// Returns whether that is news.
+    pub(super) fn raise_level(&mut self, level: u32) -> bool {
+        let before = self.offer.level;
+        self.offer.level = before.max(level);
+        level > before
+    }
+
     pub(super) fn note_stopped(&mut self, serial: u64) {
         self.stopped_serial = serial;
     }

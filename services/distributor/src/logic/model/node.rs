@@ -11,7 +11,7 @@ pub(crate) struct Machine<'a> {
 }
 
 impl Machine<'_> {
-    /// Which job fields and orders its agent understands. Until the roster tells, only the first release's.
+    /// Which job fields and orders its agent understands. Until it has told, only the first release's.
     pub(crate) fn level(&self) -> u32 {
         self.offer.level.max(FIRST_LEVEL)
     }

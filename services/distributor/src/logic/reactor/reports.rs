@@ -22,6 +22,7 @@ pub(crate) fn on_frame(d: &mut Distributor, name: &NodeName, from: FromNode) {
     {
         return;
     }
+    d.cluster.note_level(name, from.level);
     while let Some(report) = d.cluster.links_mut().receive(name) {
         on_report(d, name, from.session, report, from.gauge.serial);
     }
