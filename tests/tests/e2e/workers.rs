@@ -227,8 +227,13 @@ async fn a_job_runs_out_if_its_worker_is_slow_to_replace() {
 async fn jobs_that_wait_get_more_workers_than_there_are_cpus() {
     let cluster = one_node(&[MANY_CPUS]).await;
     let (latch, mut ids) = (cluster.latch("latch"), Vec::new());
+    // Or its memory would be guessed, until the first of them ends.
+    let job = with(
+        warm(&[], &[&at(&latch)]),
+        json!({"needs": {"memory": "1MiB"}}),
+    );
     for _ in 0..24 {
-        ids.push(cluster.submit(warm(&[], &[&at(&latch)])).await);
+        ids.push(cluster.submit(job.clone()).await);
     }
     latch.reached(ids.len()).await;
     latch.open();
@@ -270,11 +275,14 @@ async fn an_idle_worker_gives_its_memory_to_a_job_at_no_cost() {
 #[tokio::test]
 async fn a_worker_that_leaks_a_mebibyte_a_job_serves_5000_on_a_small_node() {
     let cluster = one_node(&["--memory=512MiB"]).await;
-    let jobs = format!("{}\n", warm(&[], &["take=1"])).repeat(5000);
+    let jobs = format!("{}\n", warm(&[], &["take=1"])).repeat(1000);
     let file = cluster.path("jobs");
     fs::write(&file, jobs).unwrap();
     let submit = ["submit", "--wait", "--file", file.to_str().unwrap()];
-    cluster.cli(&submit).await.code(0);
+    // In parts, so that on a busy machine none outlasts the harness's patience.
+    for _ in 0..5 {
+        cluster.cli(&submit).await.code(0);
+    }
     assert_never_overloaded(&cluster).await;
 }
 
