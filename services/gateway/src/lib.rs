@@ -32,7 +32,11 @@ use crate::{
 };
 
 /// The services that `plimsoll dev` offers.
-pub const EXAMPLE_SERVICES: &str = include_str!("../../../examples/services.toml");
+pub const EXAMPLE_SERVICES: &str = concat!(
+    include_str!("../../../examples/services.toml"),
+    "\n",
+    include_str!("../../../examples/shout.toml"),
+);
 /// Covers a reconnect. After that, a caller is better served by a 503 and another gateway.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// Requests may together keep this many times `--max-body` in memory.

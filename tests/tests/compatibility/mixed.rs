@@ -8,12 +8,7 @@ use serde_json::json;
 
 use crate::{long_output, start};
 
-/// Has only the keys that every release knows.
-const SERVICES: &str = "
-[services.factor]
-command = ['factor', '--', '{n}']
-inputs.n = { type = 'integer', minimum = 2 }
-";
+const SERVICES: &str = include_str!("../../../examples/services.toml");
 
 /// Someone at a shell, with one build of the CLI.
 struct User<'a> {

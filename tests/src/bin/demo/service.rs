@@ -11,7 +11,7 @@ use futures_util::future::try_join_all;
 use plimsoll_tests::{Cluster, Web, until, until_some};
 use serde_json::json;
 
-const SERVICES: &str = include_str!("../../../../examples/services.toml");
+const SERVICES: &str = include_str!("../../../../examples/shout.toml");
 const CALLERS: usize = 8;
 /// Before the node is killed, and again after it has left.
 const CALLS: usize = 2000;

@@ -22,7 +22,7 @@ async fn owslib_lists_describes_and_runs_a_service() {
     python.env("no_proxy", "127.0.0.1");
     let seen = Process::spawn(python).wait().await.code(0).json();
 
-    assert_eq!(seen["listed"], json!(["factor", "gzip", "shout", "sort"]));
+    assert_eq!(seen["listed"], json!(["factor", "gzip", "sort"]));
     let schema = &seen["described"]["inputs"]["n"]["schema"];
     assert_eq!(*schema, json!({"type": "integer", "minimum": 2}));
     assert_eq!(seen["result"], json!({"stdout": "91: 7 13\n"}));
