@@ -42,6 +42,8 @@ pub(super) struct Attempt {
     pub(super) released: bool,
     pub(super) state: State,
     pub(super) launched: Moment,
+    /// The time that it spent in the backlog.
+    pub(super) waited: Duration,
     timeout: Option<Duration>,
     /// The time that it has spent frozen, without a freeze that is still going on.
     frozen_for: Duration,
@@ -107,6 +109,7 @@ impl Attempt {
             released: assignment.attempt.is_call(),
             state: State::Running,
             launched: now,
+            waited: Duration::ZERO,
             timeout: assignment.launch.timeout.map(|timeout| timeout.0),
             frozen_for: Duration::ZERO,
             next_look: Some(now + FIRST_LOOK),

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, VecDeque},
     sync::Arc,
+    time::Duration,
 };
 
 use plimsoll_flow::Moment;
@@ -58,10 +59,12 @@ impl Backlog {
         Some(first.clone())
     }
 
-    /// Moves a waiting assignment into a slot.
-    pub(super) fn occupy(&mut self, assignment: &Assignment) {
+    /// Moves a waiting assignment into a slot, and returns how long it has waited.
+    pub(super) fn occupy(&mut self, now: Moment, assignment: &Assignment) -> Duration {
+        let (_, patience_ends) = self.waiting[&assignment.attempt];
         self.change(assignment.class, |queue| queue.running += 1);
         self.remove(assignment.attempt);
+        (now + assignment.patience.0).since(patience_ends)
     }
 
     pub(super) fn vacate(&mut self, class: ClassId) {

@@ -119,7 +119,7 @@ impl Agent {
         let pool = assignment.launch.warm.as_ref().map(|warm| warm.pool);
         let seconds = pool.and_then(|pool| self.workers.seconds(pool));
         attempt.needs_way &= seconds.is_none_or(|seconds| seconds >= BRIEF);
-        self.backlog.occupy(&assignment);
+        attempt.waited = self.backlog.occupy(now, &assignment);
         self.running.insert(id, attempt);
         self.starts += 1;
         if pool.is_none() {
@@ -298,7 +298,9 @@ impl Agent {
         measured.start_seconds = start.unwrap_or_default().as_secs_f64();
         let ran = measured.cpu_seconds - attempt.cpu_seconds();
         self.giving_way.note_cpu(attempt.urgent, ran);
-        self.note_end(measured.wall_seconds, attempt.urgent || id.is_call());
+        // A caller who has had to wait in line gains more from a faster line than it loses by this.
+        let due = (attempt.urgent || id.is_call()).then(|| now + attempt.waited);
+        self.note_end(now, measured.wall_seconds, due);
         let mut worker = None;
         let cause = match (exit.end, attempt.state) {
             (End::ByItself, State::RunningOut(cause, _)) if is_for_good(&cause) => {

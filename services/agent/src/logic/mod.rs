@@ -114,8 +114,6 @@ pub struct Agent {
     last_frame: Moment,
     /// Set while frames are delayed.
     gather_until: Option<Moment>,
-    /// Whether someone waits for a result that has yet to be sent.
-    is_awaited: bool,
 }
 
 impl Agent {
@@ -154,7 +152,6 @@ impl Agent {
             usage_due: false,
             last_frame: Moment::ZERO,
             gather_until: None,
-            is_awaited: false,
         }
     }
 

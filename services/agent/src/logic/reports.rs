@@ -158,11 +158,14 @@ impl Agent {
         self.lease.next_ask(in_use)
     }
 
-    /// Notes that an attempt has ended, having run for so many seconds.
-    pub(super) fn note_end(&mut self, seconds: f64, is_awaited: bool) {
-        self.is_awaited |= is_awaited;
+    /// Notes that an attempt has ended, having run for so many seconds. If someone waits for its
+    /// result, that is `due` by some time.
+    pub(super) fn note_end(&mut self, now: Moment, seconds: f64, due: Option<Moment>) {
         if seconds < SHORT {
-            self.gather_until = Some(self.last_frame + GATHER);
+            self.gather_until.get_or_insert(self.last_frame + GATHER);
+        }
+        if let Some(due) = due {
+            self.gather_until = Some(self.gather_until.map_or(now, |until| until.min(due)));
         }
     }
 
@@ -170,8 +173,7 @@ impl Agent {
         let ask = self.next_lease_ask() <= now;
         // A node whose backlog is empty reports at once, to get more work.
         let is_due = ask || self.usage_due || self.workers.has_changed();
-        let is_awaited = std::mem::take(&mut self.is_awaited);
-        let can_wait = self.backlog.len() > 0 && !is_due && !is_awaited;
+        let can_wait = self.backlog.len() > 0 && !is_due;
         self.gather_until.take_if(|at| *at <= now || !can_wait);
         if self.gather_until.is_some() {
             return None;

@@ -61,3 +61,27 @@ fn under_a_flood_ordinary_jobs_share_over_a_tenth_and_neither_time_out_nor_overl
         "{last:?}"
     );
 }
+
+#[test]
+fn an_urgent_result_is_gathered_for_no_longer_than_its_job_waited_in_line() {
+    let mut rig = Rig::new();
+    for number in 1..=4 {
+        let mut job = job(number);
+        (job.slots, job.launch.urgent) = (1, true);
+        rig.start(job);
+    }
+    rig.wait(10);
+    rig.end(1, End::ByItself);
+    assert!(rig.cause(1).is_some());
+
+    rig.wait(5);
+    rig.end(2, End::ByItself);
+    rig.wait(9);
+    assert_eq!(rig.cause(2), None);
+    rig.wait(1);
+    assert!(rig.cause(2).is_some());
+
+    // The line is empty once the last job starts.
+    rig.end(3, End::ByItself);
+    assert!(rig.cause(3).is_some());
+}
