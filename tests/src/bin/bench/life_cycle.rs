@@ -92,7 +92,7 @@ pub(crate) async fn servers(count: u8, ports: &[Port]) -> Cluster {
     cluster
 }
 
-/// After the submit, six operations a job: record it, acknowledge it, record its assignment,
+/// After the submit, five operations a job: record it with its assignment, acknowledge it,
 /// publish `started`, record its outcome, publish `finished`.
 async fn carry_jobs(connect: Settings) {
     let bus = &Bus::connect(&connect, Role::Service).await.unwrap();
@@ -119,9 +119,8 @@ async fn carry_jobs(connect: Settings) {
             r#"{{"seq":{seq},"state":"succeeded","node":"bare"}}{:340}"#,
             ""
         );
-        let revision = write(bus, key.clone(), Some(0), &outcome[..190]).await;
+        let revision = write(bus, key.clone(), Some(0), &outcome[..310]).await;
         message.ack().await.unwrap();
-        let revision = write(bus, key.clone(), Some(revision), &outcome[..310]).await;
         let started = write(bus, event("started"), None, &outcome[..100]);
         tokio::join!(started, write(bus, key, Some(revision), &outcome));
         write(bus, event("finished"), Some(0), &outcome).await;

@@ -12,7 +12,7 @@ use crate::{
     peers::default_node,
 };
 
-pub(crate) const ROUNDS: usize = 5;
+pub(crate) const ROUNDS: usize = 9;
 /// Of each server in each round, and once before them, which is not counted.
 const TURN_SECONDS: u32 = 2;
 
