@@ -7,5 +7,5 @@ with open(3, "rb") as requests, open(4, "w") as replies:
     print(json.dumps({"ready": True}), file=replies, flush=True)
     for line in requests:
         job = json.loads(line)
-        reply = {"id": job["id"], "stdout": job["stdin"].upper()}
+        reply = {"id": job["id"], "stdout": job["stdin"].upper() + "\n"}
         print(json.dumps(reply), file=replies, flush=True)

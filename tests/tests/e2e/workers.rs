@@ -151,6 +151,36 @@ async fn each_job_has_a_folder_for_its_files_and_the_worker_keeps_its_own() {
 }
 
 #[tokio::test]
+async fn a_worker_that_knows_of_no_stdin_file_gets_a_long_input_whole_or_fails() {
+    let cluster = one_node(&[MANY_CPUS]).await;
+    let command = ["python3", "-c", include_str!("../../../examples/shout.py")];
+    let submit = async |letters| {
+        let object = cluster.client().upload(&b"a".repeat(letters)[..]).await;
+        let job = json!({"command": command, "warm": true, "stdin_file": object.unwrap()});
+        cluster.submit(job).await
+    };
+    let id = submit(1 << 20).await;
+    succeeded(&cluster, &id).await;
+    let shouted = [b"A".repeat(1 << 20), b"\n".into()].concat();
+    assert!(read(&cluster, &id, Stream::Stdout).await == (shouted, 0));
+
+    let id = submit((1 << 20) + 1).await;
+    assert_eq!(cluster.finished(&id).await.state, FinalState::Failed);
+}
+
+#[tokio::test]
+async fn what_python_prints_without_a_flush_belongs_to_the_job_that_it_has() {
+    let cluster = one_node(&[MANY_CPUS]).await;
+    let program = include_str!("../../../examples/shout.py");
+    let program = program.replace("json.loads(line)", "json.loads(line); print(job['stdin'])");
+    for word in ["one", "two"] {
+        let job = json!({"command": ["python3", "-c", program], "warm": true, "stdin": word});
+        let done = cluster.run(job).await;
+        assert_eq!(done.stderr.text().map(str::trim), Some(word));
+    }
+}
+
+#[tokio::test]
 async fn a_worker_runs_as_the_job_user_and_gets_no_file_that_is_not_that_users() {
     if !root_or_skip("--job-user") {
         return;
@@ -202,8 +232,10 @@ async fn a_timeout_or_a_cancel_stops_a_worker_that_is_quick_to_replace() {
 async fn a_job_runs_out_if_its_worker_is_slow_to_replace() {
     let cluster = one_node(&[MANY_CPUS]).await;
     let (latch, start) = (cluster.latch("latch"), ["sleep=6"]);
-    // The start does not count towards the timeout.
-    let pid = worker_for(&cluster, &start, json!({"timeout": 5})).await;
+    // Every job takes a second, so the node expects that. The start does not count towards the timeout.
+    let usual = with(warm(&start, &["sleep=1", "pid"]), json!({"timeout": 5}));
+    let worker = async || stdout(&cluster.run(usual.clone()).await).to_owned();
+    let pid = worker().await;
 
     let late = with(
         warm(&start, &["sleep=1", "say=late"]),
@@ -211,7 +243,7 @@ async fn a_job_runs_out_if_its_worker_is_slow_to_replace() {
     );
     let done = cluster.run(late).await;
     assert_eq!((done.state, done.stdout.bytes), (FinalState::TimedOut, 0));
-    assert_eq!(worker_for(&cluster, &start, json!({})).await, pid);
+    assert_eq!(worker().await, pid);
 
     let id = cluster
         .submit(warm(&start, &[&at(&latch), "say=late"]))
@@ -220,7 +252,7 @@ async fn a_job_runs_out_if_its_worker_is_slow_to_replace() {
     cluster.client().cancel(&id).await.unwrap();
     latch.open();
     assert_eq!(cluster.finished(&id).await.state, FinalState::Cancelled);
-    assert_eq!(worker_for(&cluster, &start, json!({})).await, pid);
+    assert_eq!(worker().await, pid);
 }
 
 #[tokio::test]
@@ -251,7 +283,11 @@ async fn kept_workers_are_started_beforehand() {
     until("two workers to be ready", are_ready).await;
     let pid = worker_for(&cluster, &[&sign(&pids)], json!({})).await;
     assert!(signed(&pids).contains(&pid) && signed(&pids).len() == 2);
-    assert!(cluster.workers().await.iter().all(|worker| worker.kept));
+    let are_kept = async || {
+        cluster.query("workers.keep", keep.clone()).await;
+        cluster.workers().await.iter().all(|worker| worker.kept)
+    };
+    until("both to show as kept", are_kept).await;
 }
 
 #[tokio::test]

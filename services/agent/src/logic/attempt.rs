@@ -94,6 +94,13 @@ struct Seen {
 }
 
 impl Attempt {
+    /// Whether it may be back because it filled a node of this size.
+    pub(super) fn may_have_filled(&self, total: Resources) -> bool {
+        let is_large =
+            |resource: &Resource| self.estimate.get(*resource) > total.get(*resource) / 2.0;
+        self.number > 1 && Resources::SPACE.iter().any(is_large)
+    }
+
     pub(super) fn new(now: Moment, assignment: &Assignment) -> Self {
         let launch = &assignment.launch;
         Self {

@@ -120,6 +120,10 @@ impl Agent {
         let seconds = pool.and_then(|pool| self.workers.seconds(pool));
         attempt.needs_way &= seconds.is_none_or(|seconds| seconds >= BRIEF);
         attempt.waited = self.backlog.occupy(now, &assignment);
+        if let Some(pool) = pool.filter(|_| attempt.may_have_filled(self.total)) {
+            // Only a new worker shows what the job itself needs.
+            self.workers.kill_idle(pool);
+        }
         self.running.insert(id, attempt);
         self.starts += 1;
         if pool.is_none() {
@@ -288,6 +292,8 @@ impl Agent {
             self.workers.signal(id, Signal::Thaw);
         }
         let is_crowded = self.room(Resource::Memory, self.offer.watermarks.mark) < 0.0;
+        let may_be_blameless =
+            self.workers.has_used_worker(id) && !attempt.may_have_filled(self.total);
         let start = (self.workers).finish(now, id, &mut exit, (self.total.memory, is_crowded));
         self.move_use(attempt.used(), Resources::default());
         if start.is_some() {
@@ -326,6 +332,12 @@ impl Agent {
                 self.cause_of_exhaustion(Resource::Memory, measured.peak_memory)
             }
             (End::DiskFull, _) => self.cause_of_exhaustion(Resource::Disk, measured.peak_disk),
+        };
+        let cause = match cause {
+            Cause::Outgrew { resource, .. } if may_be_blameless => {
+                Cause::Stopped(StopReason::Evicted(resource))
+            }
+            other => other,
         };
         let ended = Arc::new(Ended {
             attempt: id,

@@ -55,10 +55,17 @@ pub(super) fn explain(launch: &Launch, step: Step, cause: &io::Error) -> String 
             };
             return format!("{program:?} was not found in the job's PATH{advice}");
         }
-        (_, libc::ENOENT) if !name.starts_with('/') && launch.cwd.is_none() => format!(
-            "{cause}: a job starts in an empty folder, so bring the program with --input, or use a \
-             shared folder with --here"
-        ),
+        (_, libc::ENOENT) if !name.starts_with('/') && launch.cwd.is_none() => {
+            // A worker starts before any job's inputs are there.
+            let remedy = match launch.warm {
+                Some(_) => "give the program's whole path",
+                None => "bring the program with --input",
+            };
+            format!(
+                "{cause}: a job starts in an empty folder, so {remedy}, or use a shared folder \
+                 with --here"
+            )
+        }
         (_, libc::EISDIR) => "it is a folder: name a program in it".into(),
         (_, libc::ENOEXEC) => format!(
             "{cause}: it is neither a script nor a program for this node's {}: build it for that, \

@@ -52,8 +52,11 @@ impl Variables {
         let borrow = |(name, value): (&'a String, &'a String)| (name.as_str(), value.into());
         let launch = &assignment.launch;
         let mut all: BTreeMap<_, _> = self.common.iter().map(borrow).collect();
-        // A worker has these in each request.
-        if launch.warm.is_none() {
+        if launch.warm.is_some() {
+            // Or what one job prints would stay in a buffer, and come out during another.
+            all.insert("PYTHONUNBUFFERED", "1".into());
+        } else {
+            // A worker has these in each request.
             all.insert("PLIMSOLL_JOB_ID", Cow::from(assignment.id.as_str()));
             all.insert("PLIMSOLL_ATTEMPT", assignment.number.to_string().into());
         }

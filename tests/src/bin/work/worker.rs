@@ -27,8 +27,7 @@ use crate::State;
 #[derive(Deserialize)]
 struct Request {
     id: String,
-    #[serde(default)]
-    stdin: Data,
+    stdin: Option<Data>,
     dir: Option<String>,
     stdin_file: Option<String>,
 }
@@ -63,14 +62,16 @@ fn answer(state: &mut State, line: &str, replies: &mut File) -> anyhow::Result<(
     let request: Request = serde_json::from_str(line)?;
     state.env = vec![("PLIMSOLL_JOB_ID", request.id.clone())];
     state.env.extend(request.dir.map(|dir| ("DIR", dir)));
+    let stdin = request.stdin.filter(|_| request.stdin_file.is_none());
+    let stdin = stdin.unwrap_or_default().0;
     let mut reply = Reply {
         id: request.id,
         stdout_file: request.stdin_file,
         ..Reply::default()
     };
-    let steps = match serde_json::from_slice(&request.stdin.0) {
+    let steps = match serde_json::from_slice(&stdin) {
         Ok(Inputs { steps }) => steps,
-        Err(_) => String::from_utf8(request.stdin.0).unwrap_or_else(|binary| {
+        Err(_) => String::from_utf8(stdin).unwrap_or_else(|binary| {
             reply.stdout = Data(binary.into_bytes());
             String::new()
         }),

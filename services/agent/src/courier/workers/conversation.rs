@@ -1,10 +1,10 @@
 //! All that passes between the agent and one worker, from its start until its processes are gone.
 
-use std::{io, path::PathBuf, pin::pin, sync::Arc, time::Duration};
+use std::{fs, io, path::PathBuf, pin::pin, sync::Arc, time::Duration};
 
 use plimsoll_bus::clock;
 use plimsoll_flow::Moment;
-use plimsoll_protocol::{Size, api::Stream};
+use plimsoll_protocol::{Data, Size, api::Stream};
 use plimsoll_wire::Assignment;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -16,10 +16,11 @@ use tracing::warn;
 
 use super::{
     Site, Word,
-    protocol::{MAX_LINE, Reply, quote, stray, write_request},
+    protocol::{MAX_INLINE, MAX_LINE, Reply, quote, stray, write_request},
     transcript::Transcript,
 };
 use crate::{
+    courier::blocking,
     logic::{End, Event, Exit, GRACE, WorkerId},
     warden::{KEPT_OUTPUT, Kept, Notice},
 };
@@ -106,6 +107,14 @@ async fn write(pipe: &mut Option<Sender>, bytes: &[u8]) -> io::Result<usize> {
     }
 }
 
+async fn read_if_small(path: PathBuf) -> Option<Data> {
+    let read = move || {
+        let is_small = fs::metadata(&path).ok()?.len() <= MAX_INLINE;
+        is_small.then(|| fs::read(path).ok())?
+    };
+    blocking(read).await.map(Data)
+}
+
 impl Conversation {
     pub(super) fn new(id: WorkerId, site: Arc<Site>, pipes: Pipes, folder: PathBuf) -> Self {
         Self {
@@ -141,7 +150,7 @@ impl Conversation {
                     Err(_) => self.on_closed(3),
                 },
                 word = words.recv() => match word {
-                    Some(Word::Serve(assignment)) => self.serve(assignment),
+                    Some(Word::Serve(assignment)) => self.serve(assignment).await,
                     Some(Word::Dismiss) => self.pipes.requests = None,
                     Some(Word::Exited(exit)) => return self.on_exit(*exit).await,
                     None => return,
@@ -162,17 +171,30 @@ impl Conversation {
         }
     }
 
-    fn serve(&mut self, assignment: Arc<Assignment>) {
+    async fn serve(&mut self, assignment: Arc<Assignment>) {
         let (id, launch, places) = (assignment.attempt, &assignment.launch, &self.site.places);
         let dir = launch.has_files().then(|| places.work(id));
         let stdin_file = launch.stdin_file.as_ref().map(|_| places.stdin(id));
+        let from_file;
+        let stdin = match &stdin_file {
+            Some(path) => {
+                from_file = read_if_small(path.clone()).await;
+                from_file.as_ref()
+            }
+            None => Some(&launch.stdin),
+        };
         let (line, written) = &mut self.request;
         line.clear();
         line.shrink_to(4 * READ_BYTES);
         *written = 0;
         if self.fault.is_none()
-            && let Err(cause) =
-                write_request(line, &assignment, dir.as_deref(), stdin_file.as_deref())
+            && let Err(cause) = write_request(
+                line,
+                &assignment,
+                stdin,
+                dir.as_deref(),
+                stdin_file.as_deref(),
+            )
         {
             line.clear();
             let end = End::CannotStart(format!("cannot name its folder to a worker: {cause}"));
@@ -351,6 +373,9 @@ impl Conversation {
                 (exit.exit_code, exit.signal) = (None, None);
                 Some(fault.what)
             }
+            (None, End::ByItself, Some(0)) if self.greeting.is_some() => Some(
+                r#"exited with code 0, and did not write {"ready": true} to descriptor 4"#.into(),
+            ),
             (None, End::ByItself, Some(code)) => Some(format!("exited with code {code}")),
             (None, End::ByItself, None) => exit.signal.map(|n| format!("died of signal {n}")),
             (None, ..) => None,

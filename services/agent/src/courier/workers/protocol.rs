@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 /// A worker that never ends its line must not fill the agent's memory.
 pub(super) const MAX_LINE: usize = 8 << 20;
+/// An input that came as a file is in the request too, up to this size, so that few workers need
+/// to know of `stdin_file`.
+pub(super) const MAX_INLINE: u64 = 1 << 20;
 /// Enough to recognise a line.
 const QUOTED_CHARS: usize = 200;
 
@@ -15,7 +18,8 @@ const QUOTED_CHARS: usize = 200;
 struct Request<'a> {
     id: &'a JobId,
     attempt: u32,
-    stdin: Stdin<'a>,
+    /// Null, and not empty, if it is only in the file: a worker that overlooks that must fail.
+    stdin: Option<Stdin<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     dir: Option<&'a Path>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -34,14 +38,14 @@ enum Stdin<'a> {
 pub(super) fn write_request(
     line: &mut Vec<u8>,
     job: &Assignment,
+    stdin: Option<&Data>,
     dir: Option<&Path>,
     stdin_file: Option<&Path>,
 ) -> serde_json::Result<()> {
-    let stdin = &job.launch.stdin;
     let request = Request {
         id: &job.id,
         attempt: job.number,
-        stdin: str::from_utf8(&stdin.0).map_or(Stdin::Bytes(stdin), Stdin::Text),
+        stdin: stdin.map(|data| str::from_utf8(&data.0).map_or(Stdin::Bytes(data), Stdin::Text)),
         dir,
         stdin_file,
     };
@@ -75,7 +79,14 @@ impl Reply {
             Ok(reply) => Ok(reply),
             Err(cause) => Err(match serde_path_to_error::deserialize::<_, Self>(reader) {
                 Err(at) if cause.is_data() => {
-                    stray(line, format!("with a bad `{}`: {cause}", at.path()))
+                    let field = at.path().iter().next().map(ToString::to_string);
+                    let why = match field.as_deref() {
+                        Some("stdout") => r#"it must be text, or {"base64": …}"#.into(),
+                        Some("exit_code") => "it must be from 0 to 255".into(),
+                        _ => cause.to_string(),
+                    };
+                    let field = field.unwrap_or_else(|| "field".into());
+                    stray(line, format!("with a bad `{field}`: {why}"))
                 }
                 _ => stray(line, format!("which is not valid JSON: {cause}")),
             }),
@@ -114,8 +125,8 @@ mod tests {
             ("loading\n", "`loading` to descriptor 4, which is no JSON"),
             ("[true]", "no JSON object"),
             ("{\"id\": \"a\"", "not valid JSON"),
-            (r#"{"id": "a", "stdout": [1]}"#, "bad `stdout`"),
-            (r#"{"id": "a", "exit_code": 256}"#, "bad `exit_code`"),
+            (r#"{"stdout": {"a": 1}}"#, "bad `stdout`: it must be text"),
+            (r#"{"exit_code": 256}"#, "bad `exit_code`: it must be from"),
             (r#"{"stdout": "", "stdout_file": "f"}"#, "has both"),
         ] {
             let told = Reply::parse(line.as_bytes()).unwrap_err();

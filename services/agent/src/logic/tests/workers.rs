@@ -175,6 +175,34 @@ fn an_idle_worker_goes_after_an_hour_and_is_killed_if_it_lingers() {
 }
 
 #[test]
+fn a_job_is_too_large_only_on_a_new_worker() {
+    let mut rig = Rig::new();
+    let worker = rig.warm_up(1, 10, 1);
+    let fill = |rig: &mut Rig, job, worker| {
+        rig.tree(worker).memory = 101 * UNIT;
+        rig.wait(1000);
+        rig.bury();
+        let exit = Exit {
+            end: End::Stopped,
+            ..Exit::default()
+        };
+        rig.input(Input::Host(Event::Exited(id(job), exit)));
+    };
+    rig.start(warm(2, 1));
+    fill(&mut rig, 2, worker);
+    assert_eq!(rig.cause(2), evicted(Resource::Memory));
+
+    let used = rig.warm_up(1, 10, 1);
+    let mut again = warm(4, 1);
+    (again.number, again.estimate.mean.memory) = (2, 60 * UNIT);
+    rig.start(again);
+    assert_eq!(rig.bury(), [used]);
+    let worker = rig.get_ready(1000, 10);
+    fill(&mut rig, 4, worker);
+    assert!(matches!(rig.cause(4), Some(Cause::Outgrew { .. })));
+}
+
+#[test]
 fn a_worker_that_keeps_growing_is_replaced_but_not_one_that_grew_once() {
     for (sizes, replaced) in [([20, 30, 40], true), ([60, 60, 60], false)] {
         let mut rig = Rig::new();

@@ -31,7 +31,7 @@ const KEEP: Duration = Duration::from_secs(30);
 const MEASURING: Duration = Duration::from_millis(250);
 /// A new worker is sampled whenever its count of jobs has doubled, up to this one, to catch a leak.
 const WATCHED_JOBS: u64 = 1024;
-/// A job that is stopped may run out for this many times what it should still take, and this long.
+/// A job that is stopped may run out for this many times what it has taken or should still take, and this long.
 const RUN_OUT: (f64, f64) = (4.0, 0.5);
 
 /// What the agent is to do.
@@ -117,6 +117,18 @@ impl Workers {
     /// How long a pool's jobs have taken here.
     pub(super) fn seconds(&self, pool: PoolId) -> Option<f64> {
         self.pools.get(&pool)?.seconds
+    }
+
+    /// Whether an attempt's worker has had other jobs, and so may hold what they left.
+    pub(super) fn has_used_worker(&self, attempt: AttemptId) -> bool {
+        let served = self.tasks.get(&attempt).and_then(|t| t.served.as_ref());
+        served.is_some_and(|served| !served.is_first)
+    }
+
+    pub(super) fn kill_idle(&mut self, pool: PoolId) {
+        while let Some(id) = self.pools.get_mut(&pool).and_then(|pool| pool.idle.pop()) {
+            self.stop(id, Signal::Kill);
+        }
     }
 
     /// Finds a worker for an attempt, if it is warm.
@@ -399,7 +411,7 @@ impl Workers {
             // One that has outlasted its like is taken to last as long again.
             _ => age,
         };
-        let patience = Duration::from_secs_f64(RUN_OUT.0 * left + RUN_OUT.1);
+        let patience = Duration::from_secs_f64(RUN_OUT.0 * left.max(age) + RUN_OUT.1);
         (left < start.as_secs_f64()).then(|| patience.min(start))
     }
 
