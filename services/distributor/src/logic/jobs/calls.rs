@@ -24,6 +24,8 @@ const MAX_CALLS: u64 = 20_000;
 const LEAST_BYTES: u64 = MAX_BYTES / MAX_CALLS;
 /// So many failures a second get a `finished`. More would push other jobs' results out of the stream.
 const FAILURES_TOLD: usize = 10;
+/// A kept worker that cannot start is tried again and again, with nobody asking.
+const PRIMER_TOLD_EVERY: Duration = Duration::from_secs(60);
 /// Each leader has this many numbers to itself, so that a node never mistakes one's call for another's.
 const PER_EPOCH: Seq = 1 << 40;
 
@@ -54,6 +56,7 @@ pub(crate) struct Calls {
     bytes_by_kind: BTreeMap<Arc<str>, u64>,
     /// When the last failures were told.
     told: VecDeque<Moment>,
+    primers_told: BTreeMap<PoolId, Moment>,
 }
 
 /// Reads a call's message, and gives it its defaults.
@@ -98,6 +101,7 @@ impl Calls {
             bytes: 0,
             bytes_by_kind: BTreeMap::new(),
             told: VecDeque::new(),
+            primers_told: BTreeMap::new(),
         }
     }
 
@@ -157,9 +161,14 @@ impl Calls {
     }
 
     /// Whether a failure is to get a `finished`. If so, it is counted.
-    pub(super) fn may_tell_failure(&mut self, now: Moment) -> bool {
+    pub(super) fn may_tell_failure(&mut self, now: Moment, caller: &Caller) -> bool {
         (self.told).retain(|at| now.since(*at) <= Duration::from_secs(1));
-        let may = self.told.len() < FAILURES_TOLD;
+        let mut may = self.told.len() < FAILURES_TOLD;
+        if let (true, Caller::Primer(pool)) = (may, caller) {
+            (self.primers_told).retain(|_, at| now.since(*at) < PRIMER_TOLD_EVERY);
+            may = !self.primers_told.contains_key(pool);
+            self.primers_told.entry(*pool).or_insert(now);
+        }
         self.told.extend(may.then_some(now));
         may
     }

@@ -143,8 +143,8 @@ impl Jobs {
         self.calls.close(seq)
     }
 
-    pub(crate) fn may_tell_failure(&mut self, now: Moment) -> bool {
-        self.calls.may_tell_failure(now)
+    pub(crate) fn may_tell_failure(&mut self, now: Moment, caller: &Caller) -> bool {
+        self.calls.may_tell_failure(now, caller)
     }
 
     pub(crate) fn dependencies(&self) -> &Dependencies {
@@ -405,6 +405,10 @@ impl Jobs {
                 state => matches!(state, Some(State::Stopping(_) | State::Orphaned(_))),
             });
         overdue
+    }
+
+    pub(crate) fn deadline(&self, seq: Seq) -> Option<Moment> {
+        self.table.deadline(seq)
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Moment> {

@@ -129,6 +129,10 @@ impl Table {
         Some(class)
     }
 
+    pub(super) fn deadline(&self, seq: Seq) -> Option<Moment> {
+        self.deadline_of.get(seq).copied()
+    }
+
     pub(super) fn next_deadline(&self) -> Option<Moment> {
         self.deadlines.first().map(|(at, _)| *at)
     }

@@ -9,7 +9,7 @@ use super::{endings, nodes, placing, records};
 use crate::logic::{
     Distributor,
     jobs::{self, Job, Jobs, Outcome, Report, Verdict},
-    model::{Assignee, Body, Call, Constraints, Effect},
+    model::{Assignee, Body, Call, ClassKey, Constraints, Effect},
     scheduler::{Node, Phase},
 };
 
@@ -92,8 +92,11 @@ fn requeue(d: &mut Distributor, seq: Seq, reason: Option<RequeueReason>) {
     }
     let requeued = job(d, seq).unassign(reason);
     // What it went through may have changed its class. If not, the class must not end in between.
-    let before = d.jobs.untrack(seq);
-    placing::track(d, seq, &body(d, seq).clone(), None);
+    // Its deadline stays as it was, whatever the wall clock has done since.
+    let (deadline, before) = (d.jobs.deadline(seq), d.jobs.untrack(seq));
+    let body = body(d, seq).clone();
+    let class = d.scheduler.join_class(ClassKey::of(&body));
+    d.jobs.track(seq, class, &body, deadline, None);
     if let Some(class) = before {
         d.scheduler.leave_class(class, seq);
     }

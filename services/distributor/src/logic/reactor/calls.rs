@@ -77,7 +77,8 @@ pub(super) fn finish(d: &mut Distributor, seq: Seq, finished: Finished) {
     placing::untrack(d, seq);
     let caller = d.jobs.close_call(seq);
     let has_failed = matches!(finished.state, FinalState::Failed | FinalState::TimedOut);
-    let is_told = has_failed && !d.journal.is_busy() && d.jobs.may_tell_failure(d.now);
+    let may_tell = |caller| !d.journal.is_busy() && d.jobs.may_tell_failure(d.now, caller);
+    let is_told = has_failed && caller.as_ref().is_some_and(may_tell);
     if is_told {
         let change = JobChange::Finished(Box::new(shortened(finished.clone())));
         let event = Arc::new(JobEvent::new(time, call_id(seq), change, meta.clone()));

@@ -127,7 +127,7 @@ fn why_waiting(d: &Distributor, seq: Seq, job: &Job, spec: Option<&JobSpec>) -> 
             )
         }
         (_, Some(to), _) if spec.is_some_and(|job| job.warm) => format!(
-            r#"it waits on {} for a worker to be free, or to write {{"ready": true}} to descriptor 4"#,
+            r#"it starts on {} once a worker is free, or has written {{"ready": true}} to descriptor 4"#,
             to.node
         ),
         (_, Some(to), _) => format!("it is about to start on {}", to.node),

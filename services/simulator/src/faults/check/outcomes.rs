@@ -132,7 +132,8 @@ impl Checker {
             (FinalState::Failed, Some(FinishReason::LostTooOften)) => {
                 {
                     // An exclusive attempt is also lost when no distributor renews its lease.
-                    let lost = if job.is_exclusive() {
+                    // A call's result is not kept, so it is also lost when a new session begins.
+                    let lost = if job.is_exclusive() || finished.seq == 0 {
                         story.runs.len()
                     } else {
                         self.suspect_runs(story)

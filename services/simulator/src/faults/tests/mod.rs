@@ -24,7 +24,9 @@ fn three_hundred_seeds_keep_every_invariant() {
 /// Each shows a fault that fewer than one seed in 2,000 does. A change to the plans makes them ordinary.
 #[test]
 fn rare_seeds_keep_every_invariant() {
-    for seed in [13580, 17247, 24402, 32354, 33014, 42997, 63527] {
+    for seed in [
+        13580, 17247, 20213, 24402, 32354, 33014, 42997, 63527, 66441,
+    ] {
         assert_eq!(simulate_all(seed, 1).failures, []);
     }
 }

@@ -1,6 +1,7 @@
 //! `Jobs` alone, with a map in place of the event stream.
 
 mod batches;
+mod calls;
 mod dependencies;
 mod intake;
 mod states;
