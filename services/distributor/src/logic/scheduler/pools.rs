@@ -29,7 +29,7 @@ struct Pool {
     allocations: u32,
     /// Its jobs in the queue, as the last pass left them.
     queued: usize,
-    /// The seconds that its jobs have waited for a busy worker since the last start, up to `at`.
+    /// The seconds that its jobs would have waited with the workers that it has now, up to `at`.
     waited: f64,
     at: Moment,
 }
@@ -126,7 +126,9 @@ impl Pools {
         self.change(now, id, |pool| {
             pool.queued = queued;
             if starts {
-                pool.waited = 0.0;
+                // With this worker the line would have been one shorter. What is left may pay for more.
+                let line = queued as f64 + pool.backlog();
+                pool.waited *= line / (line + 1.0);
             }
         });
     }

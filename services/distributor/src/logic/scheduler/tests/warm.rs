@@ -68,6 +68,16 @@ fn a_short_line_that_lasts_earns_another_worker() {
 }
 
 #[test]
+fn a_line_that_has_lasted_long_earns_several_workers_at_once() {
+    let mut f = Fixture::with_nodes(&[("a", 8)]);
+    f.report_workers("a", 1, false);
+    f.submit(5, warm());
+    assert_eq!(f.place(), "1@a");
+    f.wait(1500);
+    assert_eq!(f.place(), "2@a 3@a");
+}
+
+#[test]
 fn an_idle_worker_keeps_out_an_ordinary_job_only_while_it_is_held() {
     let mut f = Fixture::with_nodes(&[("a", 2)]);
     f.report_workers("a", 1, true);
