@@ -179,6 +179,7 @@ impl Distributor {
         endings::enforce_deadlines(self);
         self.cluster.links_mut().run_timers(now);
         placing::place(self);
+        calls::shed_load(self);
         if is_tick {
             placing::make_room(self);
         }

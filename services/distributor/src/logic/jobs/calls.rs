@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
+    ops::Range,
     sync::Arc,
     time::Duration,
 };
@@ -47,7 +48,8 @@ struct Open {
 
 #[derive(Debug)]
 pub(crate) struct Calls {
-    next: Seq,
+    /// The numbers given out since [`Self::take_new`]. Its end is the next one.
+    new: Range<Seq>,
     open: BTreeMap<Seq, Open>,
     /// The callers' ids. Several calls may have the same.
     named: BTreeSet<(JobId, Seq)>,
@@ -93,8 +95,9 @@ pub(crate) fn parse_call(payload: &[u8], max_bytes: usize) -> Result<JobSpec, St
 
 impl Calls {
     pub(super) fn new(epoch: Epoch) -> Self {
+        let first = FIRST_CALL + epoch.0 % (FIRST_CALL / PER_EPOCH) * PER_EPOCH;
         Self {
-            next: FIRST_CALL + epoch.0 % (FIRST_CALL / PER_EPOCH) * PER_EPOCH,
+            new: first..first,
             open: BTreeMap::new(),
             named: BTreeSet::new(),
             primers: BTreeSet::new(),
@@ -107,6 +110,12 @@ impl Calls {
 
     pub(crate) fn len(&self) -> usize {
         self.open.len()
+    }
+
+    /// The calls that have come since this was last asked. Some may have ended.
+    pub(crate) fn take_new(&mut self) -> Range<Seq> {
+        let next = self.new.end;
+        std::mem::replace(&mut self.new, next..next)
     }
 
     /// The calls that were given this id, or whose own it is.
@@ -128,8 +137,8 @@ impl Calls {
     }
 
     pub(super) fn open(&mut self, caller: Caller, kind: Arc<str>, bytes: u32) -> Seq {
-        let (seq, bytes) = (self.next, u64::from(bytes).max(LEAST_BYTES));
-        self.next += 1;
+        let (seq, bytes) = (self.new.end, u64::from(bytes).max(LEAST_BYTES));
+        self.new.end += 1;
         match &caller {
             Caller::Client(_, id) => self.named.extend(id.clone().map(|id| (id, seq))),
             Caller::Primer(pool) => _ = self.primers.insert((*pool, seq)),
@@ -161,7 +170,7 @@ impl Calls {
     }
 
     /// Whether a failure is to get a `finished`. If so, it is counted.
-    pub(super) fn may_tell_failure(&mut self, now: Moment, caller: &Caller) -> bool {
+    pub(crate) fn may_tell_failure(&mut self, now: Moment, caller: &Caller) -> bool {
         (self.told).retain(|at| now.since(*at) <= Duration::from_secs(1));
         let mut may = self.told.len() < FAILURES_TOLD;
         if let (true, Caller::Primer(pool)) = (may, caller) {

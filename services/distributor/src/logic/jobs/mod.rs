@@ -128,6 +128,10 @@ impl Jobs {
         &self.calls
     }
 
+    pub(crate) fn calls_mut(&mut self) -> &mut Calls {
+        &mut self.calls
+    }
+
     /// Enters a call, as `Dequeued`.
     pub(crate) fn open_call(&mut self, caller: Caller, body: Body) -> Seq {
         let seq = (self.calls).open(caller, body.kind.name.clone(), body.bytes);
@@ -141,10 +145,6 @@ impl Jobs {
     pub(crate) fn close_call(&mut self, seq: Seq) -> Option<Caller> {
         self.table.remove(seq);
         self.calls.close(seq)
-    }
-
-    pub(crate) fn may_tell_failure(&mut self, now: Moment, caller: &Caller) -> bool {
-        self.calls.may_tell_failure(now, caller)
     }
 
     pub(crate) fn dependencies(&self) -> &Dependencies {

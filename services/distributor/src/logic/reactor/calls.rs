@@ -1,6 +1,6 @@
 //! Calls, which are jobs like any other between their arrival and their answer; and kept workers.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use plimsoll_protocol::{
     FinalState, Finished, JobChange, JobEvent, JobSpec, NodeName, Output,
@@ -30,24 +30,59 @@ pub(crate) fn on_call(d: &mut Distributor, ticket: Ticket, payload: &[u8]) {
 fn admit(d: &mut Distributor, ticket: Ticket, payload: &[u8]) -> Result<(), ApiError> {
     let bad = |why| ApiError::new(ErrorCode::BadRequest, format!("bad request: {why}"));
     let mut job = parse_call(payload, d.settings.max_job_bytes).map_err(bad)?;
-    let (caller, limit) = (Caller::Client(ticket, job.id.take()), job.deadline);
+    let caller = Caller::Client(ticket, job.id.take());
     let Some(seq) = open(d, caller, job, payload.len() as u32) else {
         return Err(busy("too many calls of its kind wait"));
     };
-    let (class, queue) = (d.jobs.class(seq).expect("it is open"), d.scheduler.queue());
-    let (ahead, served) = (queue.waiting_in(class), queue.placed_of(class) - 1);
-    let key = queue.key(class).filter(|_| ahead > 0 && served > 0);
-    let seconds = key.and_then(|key| d.estimator.seconds(key));
-    let wait = seconds.map(|seconds| seconds * ahead as f64 / served as f64);
-    if let Some(wait) = wait.filter(|wait| limit.is_some_and(|l| *wait > l.0.as_secs_f64())) {
-        placing::untrack(d, seq);
-        d.jobs.close_call(seq);
-        return Err(busy(&format!(
-            "the {ahead} calls ahead of it would take {wait:.1} s, which is past its deadline"
-        )));
-    }
     placing::enqueue(d, seq);
     Ok(())
+}
+
+/// Refuses each new call whose line would outlast its deadline.
+///
+/// It follows a pass, since until then nobody knows how many of a burst can run at once.
+pub(crate) fn shed_load(d: &mut Distributor) {
+    let mut lines = BTreeMap::<_, Vec<_>>::new();
+    for seq in d.jobs.calls_mut().take_new() {
+        let class = d.jobs.class(seq);
+        if let Some(class) = class.filter(|class| d.scheduler.queue().contains(*class, seq)) {
+            lines.entry(class).or_default().push(seq);
+        }
+    }
+    for (class, new) in lines {
+        let queue = d.scheduler.queue();
+        let key = queue.key(class).filter(|key| !key.is_primer());
+        let Some(seconds) = key.and_then(|key| d.estimator.seconds(key)) else {
+            continue;
+        };
+        let (mut ahead, mut slots) = (queue.waiting_in(class) - new.len(), None);
+        for seq in new {
+            let limit = attempts::body(d, seq).job.deadline;
+            let limit = limit.expect("a call has a deadline").0.as_secs_f64();
+            let work = seconds * ahead as f64;
+            // Counting the slots visits every node, so it is done only if one would be too few.
+            let slots = match work > limit {
+                true => *slots.get_or_insert_with(|| d.scheduler.slots_of(class)),
+                false => 1,
+            };
+            // With no slot at all, there is no telling when the line will move.
+            if slots > 0 && work / f64::from(slots) > limit {
+                refuse(d, seq, ahead, work / f64::from(slots));
+            } else {
+                ahead += 1;
+            }
+        }
+    }
+}
+
+fn refuse(d: &mut Distributor, seq: Seq, ahead: usize, wait: f64) {
+    placing::untrack(d, seq);
+    if let Some(Caller::Client(ticket, _)) = d.jobs.close_call(seq) {
+        let reply = Err(busy(&format!(
+            "the {ahead} calls ahead of it would take {wait:.1} s, which is past its deadline"
+        )));
+        d.actions.push_back(Action::Answer { ticket, reply });
+    }
 }
 
 fn busy(why: &str) -> ApiError {
@@ -77,7 +112,8 @@ pub(super) fn finish(d: &mut Distributor, seq: Seq, finished: Finished) {
     placing::untrack(d, seq);
     let caller = d.jobs.close_call(seq);
     let has_failed = matches!(finished.state, FinalState::Failed | FinalState::TimedOut);
-    let may_tell = |caller| !d.journal.is_busy() && d.jobs.may_tell_failure(d.now, caller);
+    let calls = d.jobs.calls_mut();
+    let may_tell = |caller| !d.journal.is_busy() && calls.may_tell_failure(d.now, caller);
     let is_told = has_failed && caller.as_ref().is_some_and(may_tell);
     if is_told {
         let change = JobChange::Finished(Box::new(shortened(finished.clone())));

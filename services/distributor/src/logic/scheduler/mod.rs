@@ -131,6 +131,12 @@ impl Scheduler {
         }
     }
 
+    /// How many jobs of a class may run at once, on all nodes. A backlog does not count.
+    pub(crate) fn slots_of(&self, class: ClassId) -> u32 {
+        let shares = self.nodes.values().filter_map(|node| node.share(class));
+        shares.map(|share| share.slots).sum()
+    }
+
     /// Evicts for the first urgent job that only ordinary jobs keep out, and reserves it their room.
     ///
     /// One that is like a job that runs waits for that one, so a flood evicts nothing.

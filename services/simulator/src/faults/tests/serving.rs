@@ -64,6 +64,31 @@ fn calls_outlast_a_node_and_a_leader_and_leave_nothing() {
 }
 
 #[test]
+fn a_flood_of_calls_is_cut_to_what_fits_their_deadline() {
+    // All in one turn of the leader; and one after another, while the node has a backlog.
+    for (seconds, gap) in [(0.02, 0.0), (0.002, 0.0001)] {
+        let (mut script, mut call) = (Script::new(1, 1), warm(seconds, None));
+        script.setup.sluggishness = 1.0;
+        script.submit(1.0, 5, &call);
+        call.deadline = Some(Duration::from_secs_f64(50.0 * seconds).into());
+        for n in 0..300 {
+            call.id = format!("c{n}").parse().ok();
+            script.at(
+                10.0 + gap * f64::from(n),
+                Step::Call(Box::new(call.clone())),
+            );
+        }
+        let history = script.play();
+        let answered = |words| history.traced(words, 10.0..12.0);
+        let (served, refused) = (answered(": succeeded None"), answered("busy: true"));
+        assert!(
+            served >= 30 && refused >= 220,
+            "calls of {seconds} s: {served} were served, and {refused} refused"
+        );
+    }
+}
+
+#[test]
 fn an_urgent_job_does_not_wait_and_the_job_that_it_froze_does_not_time_out() {
     let (mut ordinary, mut urgent) = (job(&busy(10.0)), job(&busy(6.0)));
     ordinary.timeout = Some(Duration::from_secs(11).into());
