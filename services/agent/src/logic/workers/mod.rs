@@ -4,6 +4,7 @@
 //! worker, or has one started for it and then takes whichever is free first. A worker's memory counts
 //! as its attempt's. Without one it is spare, and is given up when anything needs the room.
 
+mod cache;
 mod pool;
 mod worker;
 
@@ -18,6 +19,7 @@ use plimsoll_protocol::{Resource, Seconds, api::NodeWorkers};
 use plimsoll_wire::{Assignment, AttemptId, MAX_POOLS, MAX_WORKERS, PoolId, PoolUse};
 
 use self::{
+    cache::Cache,
     pool::Pool,
     worker::{State, Worker},
 };
@@ -86,8 +88,7 @@ pub(super) struct Workers {
     /// So many of a pool may start at once, or as many as are ready.
     pub cpus: usize,
     starts: u32,
-    /// The worth of the last worker that had to make room.
-    floor: f64,
+    cache: Cache,
     /// Since when a sample has been wanted.
     sample_wanted: Option<Moment>,
     /// Whether one has got ready or gone since the last description, and whether anything happened.
@@ -204,7 +205,8 @@ impl Workers {
         let pool = self.pools.entry(task.pool).or_default();
         pool.members.insert(id);
         pool.starting.insert(id);
-        self.all.insert(id, Worker::new(now, task.pool, self.floor));
+        self.all
+            .insert(id, Worker::new(now, task.pool, self.cache.floor()));
         self.attach(attempt, Some(id));
     }
 
@@ -352,7 +354,7 @@ impl Workers {
         }
         self.has_stirred = true;
         if let Some(worker) = worker {
-            (worker.job, worker.last_used, worker.floor) = (None, now, self.floor);
+            (worker.job, worker.last_used, worker.floor) = (None, now, self.cache.floor());
             worker.jobs += 1;
             if task.assignment.launch.urgent {
                 worker.hold(now);
@@ -470,32 +472,12 @@ impl Workers {
         self.pools.values().flat_map(|p| p.kept(now)).collect()
     }
 
-    /// The spare workers, in the order in which they are given up.
-    fn by_worth(&self, now: Moment) -> Vec<WorkerId> {
-        let kept = self.kept(now);
-        let spare = self.all.iter().filter(|(_, worker)| worker.is_spare());
-        let rank = |(id, worker): (&WorkerId, &Worker)| {
-            let stays = !matches!(worker.state, State::Leaving(_));
-            ((stays, kept.contains(id)), worker.worth(), *id)
-        };
-        let mut spare: Vec<_> = spare.map(rank).collect();
-        spare.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
-        spare.into_iter().map(|(.., id)| id).collect()
-    }
-
     /// Kills spare workers until they use no more than `room`.
     pub(super) fn shrink_to(&mut self, now: Moment, resource: Resource, room: f64) {
-        let mut excess = self.spare(resource) - room.max(0.0);
-        if excess <= 0.0 {
-            return;
-        }
-        for id in self.by_worth(now) {
-            let worker = &self.all[&id];
-            if excess > 0.0 && worker.uses(resource) > 0.0 {
-                excess -= worker.uses(resource);
-                if worker.state == State::Ready {
-                    self.floor = self.floor.max(worker.worth());
-                }
+        let excess = self.spare(resource) - room.max(0.0);
+        if excess > 0.0 {
+            let kept = self.kept(now);
+            for id in self.cache.evict(&self.all, &kept, resource, excess) {
                 self.stop(id, Signal::Kill);
             }
         }
@@ -527,7 +509,9 @@ impl Workers {
         let excess =
             (members.saturating_sub(MAX_WORKERS)).max(pools.count().saturating_sub(MAX_POOLS));
         if excess > 0 {
-            let least = self.by_worth(now).into_iter().take(excess);
+            let least = cache::by_worth(&self.all, &self.kept(now))
+                .into_iter()
+                .take(excess);
             least.for_each(|id| self.stop(id, Signal::Kill));
         }
         for pool in self.pools.keys().copied().collect::<Vec<_>>() {

@@ -1,4 +1,4 @@
-//! One worker: its state, what it has been seen to use, and what it is worth.
+//! One worker: its state, and what it has been seen to use.
 
 use std::time::Duration;
 
@@ -87,12 +87,6 @@ impl Worker {
             Resource::Disk => self.tree.disk as f64,
             _ => self.tree.memory as f64,
         }
-    }
-
-    /// Greedy-Dual's measure of what keeping it saves for its size.
-    pub(super) fn worth(&self) -> f64 {
-        let saved = self.jobs as f64 * self.start.as_secs_f64();
-        self.floor + saved / self.tree.memory.max(1) as f64
     }
 
     pub(super) fn hold(&mut self, now: Moment) {
