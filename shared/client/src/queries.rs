@@ -7,11 +7,11 @@ use plimsoll_protocol::{
     JobId,
     api::{
         ApiError, CancelRequest, Cap, DrainRequest, Drained, ErrorCode, ForgetKind, Job,
-        JobRequest, Kind, Kinds, KindsRequest, Node, Nodes, NodesRequest, Status, Trouble,
-        Troubles, WaitRequest,
+        JobRequest, Kind, Kinds, Node, Nodes, NodesRequest, Status, Trouble, Troubles, WaitRequest,
     },
 };
 use serde::{Serialize, de::DeserializeOwned};
+use serde_json::json;
 
 use crate::{
     Client, Error, ErrorKind,
@@ -86,15 +86,8 @@ impl Client {
 
     /// What has been learned about each kind of job.
     pub async fn kinds(&self) -> Result<Vec<Kind>, Error> {
-        let (mut kinds, mut request) = (Vec::new(), KindsRequest::default());
-        loop {
-            let page: Kinds = self.query("kinds", &request).await?;
-            kinds.extend(page.kinds);
-            request.cursor = page.cursor;
-            if request.cursor.is_none() {
-                return Ok(kinds);
-            }
-        }
+        let open = |page: Kinds| (page.kinds, page.cursor);
+        self.all_pages("kinds", open).await
     }
 
     /// Drops what has been learned about a kind, as after a change to its program.
@@ -108,6 +101,23 @@ impl Client {
     pub async fn cap_kind(&self, kind: &str, max_running: Option<u32>) -> Result<Cap, Error> {
         self.query("kinds.cap", &Cap::new(kind.into(), max_running))
             .await
+    }
+
+    /// For a query that takes only a `cursor`. `open` gives a page's items, and its cursor.
+    pub(crate) async fn all_pages<Page: DeserializeOwned, T>(
+        &self,
+        name: &str,
+        open: fn(Page) -> (Vec<T>, Option<String>),
+    ) -> Result<Vec<T>, Error> {
+        let (mut all, mut request) = (Vec::new(), json!({}));
+        loop {
+            let (items, cursor) = open(self.query(name, &request).await?);
+            all.extend(items);
+            match cursor {
+                Some(cursor) => request = json!({"cursor": cursor}),
+                None => return Ok(all),
+            }
+        }
     }
 
     pub(crate) async fn query<T: DeserializeOwned>(

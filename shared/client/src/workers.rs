@@ -2,7 +2,7 @@
 
 use plimsoll_protocol::{
     JobSpec,
-    api::{KeepWorkers, KeptWorkers, Worker, Workers, WorkersRequest},
+    api::{KeepWorkers, KeptWorkers, Worker, Workers},
 };
 
 use crate::{Client, Error};
@@ -10,15 +10,8 @@ use crate::{Client, Error};
 impl Client {
     /// Every worker, by node.
     pub async fn workers(&self) -> Result<Vec<Worker>, Error> {
-        let (mut workers, mut request) = (Vec::new(), WorkersRequest::default());
-        loop {
-            let page: Workers = self.query("workers", &request).await?;
-            workers.extend(page.workers);
-            request.cursor = page.cursor;
-            if request.cursor.is_none() {
-                return Ok(workers);
-            }
-        }
+        let open = |page: Workers| (page.workers, page.cursor);
+        self.all_pages("workers", open).await
     }
 
     /// Has `count` workers for jobs like this one started beforehand, and kept. It lapses after

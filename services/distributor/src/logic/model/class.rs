@@ -123,9 +123,7 @@ impl Constraints {
             outgrew: PerResource::from_fn(|resource| tally.outgrew.get(resource)),
             requires: body.job.requires.clone(),
             refused_by: tally.refused_by.clone(),
-            level: (body.call).map_or(Levels::of(&body.job).node, |_| {
-                WARM_LEVEL.max(Levels::of(&body.job).node)
-            }),
+            level: (Levels::of(&body.job).node).max(body.call.map_or(0, |_| WARM_LEVEL)),
         }
     }
 

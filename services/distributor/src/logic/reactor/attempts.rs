@@ -9,7 +9,7 @@ use super::{endings, nodes, placing, records};
 use crate::logic::{
     Distributor,
     jobs::{self, Job, Jobs, Outcome, Report, Verdict},
-    model::{Assignee, Body, Call, ClassKey, Constraints, Effect},
+    model::{Assignee, Body, Call, Constraints, Effect},
     scheduler::{Node, Phase},
 };
 
@@ -91,15 +91,8 @@ fn requeue(d: &mut Distributor, seq: Seq, reason: Option<RequeueReason>) {
         return endings::finish_halted(d, seq, halt, None);
     }
     let requeued = job(d, seq).unassign(reason);
-    // What it went through may have changed its class. If not, the class must not end in between.
-    // Its deadline stays as it was, whatever the wall clock has done since.
-    let (deadline, before) = (d.jobs.deadline(seq), d.jobs.untrack(seq));
-    let body = body(d, seq).clone();
-    let class = d.scheduler.join_class(ClassKey::of(&body));
-    d.jobs.track(seq, class, &body, deadline, None);
-    if let Some(class) = before {
-        d.scheduler.leave_class(class, seq);
-    }
+    // What it went through may have changed its class.
+    placing::track(d, seq, &body(d, seq).clone(), None);
     placing::enqueue(d, seq);
     d.journal.save(seq);
     if let Some(requeued) = requeued {

@@ -17,10 +17,15 @@ use crate::logic::{
 const PATIENCE: Duration = Duration::from_millis(500);
 
 /// Gives an open job its class and its deadline.
+///
+/// One that has them keeps its deadline, whatever the wall clock has done since. It joins before it
+/// leaves, so that a class which it stays in does not end in between.
 pub(super) fn track(d: &mut Distributor, seq: Seq, body: &Body, awaited: Option<Awaited>) {
     let class = d.scheduler.join_class(ClassKey::of(body));
     let left = |limit: Duration| (body.submitted + limit).since(d.wall());
-    let deadline = body.job.deadline.map(|limit| d.now + left(limit.0));
+    let first = || body.job.deadline.map(|limit| d.now + left(limit.0));
+    let deadline = d.jobs.deadline(seq).or_else(first);
+    untrack(d, seq);
     d.jobs.track(seq, class, body, deadline, awaited);
 }
 
