@@ -128,6 +128,21 @@ async fn a_worker_that_cannot_start_is_not_tried_for_each_job_and_may_be_mended(
 }
 
 #[tokio::test]
+async fn what_a_worker_answers_as_it_is_stopped_is_no_success() {
+    let cluster = one_node(&[MANY_CPUS]).await;
+    for (id, answer) in [
+        ("partial", r#"trap 'echo "$REPLY" >&4; exit' TERM"#),
+        ("unended", r#"read -r _ <&3; printf %s "$REPLY" >&4"#),
+    ] {
+        let command = format!(r#"echo '{{"ready": true}}' >&4; {answer}; sleep 600 & wait"#);
+        let env = json!({"REPLY": json!({"id": id, "stdout": "half"}).to_string()});
+        let job = json!({"id": id, "command": command, "env": env, "warm": true, "timeout": 1});
+        let done = cluster.run(job).await;
+        assert_eq!((done.state, done.stdout.bytes), (FinalState::TimedOut, 0));
+    }
+}
+
+#[tokio::test]
 async fn a_job_can_be_cancelled_while_its_worker_never_gets_ready() {
     let cluster = one_node(&[MANY_CPUS]).await;
     let latch = cluster.latch("latch");

@@ -308,8 +308,17 @@ impl Agent {
         let due = (attempt.urgent || id.is_call()).then(|| now + attempt.waited);
         self.note_end(now, measured.wall_seconds, due);
         let mut worker = None;
+        let is_reply_dropped = match &attempt.state {
+            State::RunningOut(cause, _) => is_for_good(cause),
+            // A worker may answer a signal with what it has so far.
+            State::Stopping { .. } => attempt.runs_in == Process::Worker,
+            _ => false,
+        };
         let cause = match (exit.end, attempt.state) {
-            (End::ByItself, State::RunningOut(cause, _)) if is_for_good(&cause) => {
+            (
+                End::ByItself | End::OutputFailed(_),
+                State::RunningOut(cause, _) | State::Stopping { cause, .. },
+            ) if is_reply_dropped => {
                 (exit.exit_code, exit.stdout, exit.outputs) = Default::default();
                 cause
             }

@@ -243,6 +243,23 @@ fn a_cancelled_job_runs_out_only_if_that_is_quicker_than_a_start() {
 }
 
 #[test]
+fn a_reply_after_a_signal_is_no_result() {
+    for reason in [
+        StopReason::Cancelled,
+        StopReason::Superseded,
+        StopReason::Evicted(Resource::Cpu),
+    ] {
+        let mut rig = Rig::new();
+        rig.warm_up(1, 1, 1);
+        rig.start(warm(2, 1));
+        rig.wait(2000);
+        rig.order(Order::Stop(id(2), reason));
+        rig.answer(2, 10);
+        assert_eq!(rig.cause(2), Some(Cause::Stopped(reason)));
+    }
+}
+
+#[test]
 fn a_cancel_does_not_end_a_start() {
     let mut rig = Rig::new();
     rig.start(warm(1, 1));
