@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::StreamExt;
 use plimsoll_client::{Client, Options};
 use plimsoll_protocol::Namespace;
 use serde_json::json;
@@ -15,7 +16,7 @@ use tempfile::TempDir;
 
 use crate::{
     Build, Ended, Port, Process, Signal, history::History, plimsoll, plimsoll_path, until,
-    until_some,
+    until_some, within,
 };
 
 /// Each node's budget unless a test gives its own, so that other tests' load is not its concern.
@@ -192,6 +193,16 @@ impl Cluster {
     /// A plain connection, for speaking the protocol as any NATS client would.
     pub fn nats(&self) -> &async_nats::Client {
         self.nats.as_ref().expect("connected at the start")
+    }
+
+    /// Returns once the server has the subscription. A `flush` only gets it as far as the socket.
+    pub async fn subscribe(&self, subject: String) -> async_nats::Subscriber {
+        let nats = self.nats();
+        let (messages, inbox) = (nats.subscribe(subject).await.unwrap(), nats.new_inbox());
+        let mut echo = nats.subscribe(inbox.clone()).await.unwrap();
+        nats.publish(inbox, "".into()).await.unwrap();
+        within("the server's echo", echo.next()).await;
+        messages
     }
 
     /// `plimsoll` with these arguments, pointed at this cluster. See [`Process::spawn`].

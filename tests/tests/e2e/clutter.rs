@@ -69,8 +69,7 @@ async fn drains_of_nodes_that_never_return_drop_out_of_the_roster_request() {
         let drain = json!({"v": 1, "now": false}).to_string();
         nats.request(key, drain.into()).await.unwrap();
     }
-    let mut requests = nats.subscribe(subjects::roster(&namespace)).await.unwrap();
-    nats.flush().await.unwrap();
+    let mut requests = cluster.subscribe(subjects::roster(&namespace)).await;
     cluster.restart("distributor");
     // At first the new leader cannot tell who is absent, and names as many as fit.
     let names_only_n1 = async {

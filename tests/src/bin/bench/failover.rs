@@ -39,7 +39,7 @@ pub(crate) async fn run() -> bool {
         cluster.add(&standby, &["distributor"]);
         cluster.process(&standby).until_it_says("standing by").await;
         let started = format!("plimsoll.events.job.probe{run}.started");
-        let mut started = cluster.nats().subscribe(started).await.unwrap();
+        let mut started = cluster.subscribe(started).await;
         tokio::time::sleep(RENEWAL * run / RUNS).await;
 
         let death = Instant::now();

@@ -131,7 +131,7 @@ pub(crate) async fn latency() -> bool {
     for _ in 0..ROUNDS {
         let cluster = default_node().await;
         let subject = format!("{}.events.job.*.finished", cluster.namespace());
-        let mut results = cluster.nats().subscribe(subject).await.unwrap();
+        let mut results = cluster.subscribe(subject).await;
         let stamp = job(&["/bin/date", "+%s%N"]);
         for start in 0..=STARTS_PER_ROUND {
             let began = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos();

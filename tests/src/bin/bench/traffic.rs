@@ -33,8 +33,7 @@ pub(crate) struct Results {
 impl Results {
     pub(crate) async fn listen(cluster: &Cluster) -> Self {
         let subject = format!("{}.events.job.*.finished", cluster.namespace());
-        let events = cluster.nats().subscribe(subject).await.unwrap();
-        cluster.nats().flush().await.unwrap();
+        let events = cluster.subscribe(subject).await;
         Self {
             events,
             seen: HashSet::new(),

@@ -28,10 +28,7 @@ impl Pretend {
     }
 
     async fn listen(&self, subject: &str) -> Subscriber {
-        let nats = self.cluster.nats();
-        let messages = nats.subscribe(format!("plimsoll.{subject}")).await.unwrap();
-        nats.flush().await.unwrap();
-        messages
+        self.cluster.subscribe(format!("plimsoll.{subject}")).await
     }
 
     async fn refuse(&self, message: Message, error: Value) {

@@ -74,7 +74,7 @@ async fn on_plimsoll(jobs: Vec<Value>, cpus: u32) -> Figures {
     let cluster = Cluster::builder().nodes(1);
     let cluster = cluster.flags("n1", &[&flags[0], &flags[1]]).start().await;
     let subject = format!("{}.events.job.*.finished", cluster.namespace());
-    let mut events = cluster.nats().subscribe(subject).await.unwrap();
+    let mut events = cluster.subscribe(subject).await;
     let watch = Watch::descendants_of(cluster.process("n1").pid());
     let (start, count) = (Instant::now(), jobs.len());
     for job in jobs {
