@@ -48,7 +48,7 @@ pub use model::{
     StoredEvent,
 };
 use numbering::Numbering;
-use reactor::{attempts, calls, checkpoints, endings, nodes, placing, records, reports};
+use reactor::{attempts, calls, checkpoints, endings, nodes, placing, records, reports, shedding};
 use scheduler::Scheduler;
 pub use settings::Settings;
 
@@ -179,7 +179,7 @@ impl Distributor {
         endings::enforce_deadlines(self);
         self.cluster.links_mut().run_timers(now);
         placing::place(self);
-        calls::shed_load(self);
+        shedding::shed_load(self);
         if is_tick {
             placing::make_room(self);
         }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
-    ops::Range,
     sync::Arc,
     time::Duration,
 };
@@ -12,7 +11,7 @@ use plimsoll_protocol::{
     JobId, JobSpec, Size,
     api::{CALL_DEADLINE, STDOUT_FILE},
 };
-use plimsoll_wire::{Epoch, FIRST_CALL, PoolId, Seq};
+use plimsoll_wire::{ClassId, Epoch, FIRST_CALL, PoolId, Seq};
 
 use crate::logic::{
     Ticket,
@@ -48,8 +47,9 @@ struct Open {
 
 #[derive(Debug)]
 pub(crate) struct Calls {
-    /// The numbers given out since [`Self::take_new`]. Its end is the next one.
-    new: Range<Seq>,
+    next: Seq,
+    /// The classes whose line a call has joined or left in this turn.
+    stirred: BTreeSet<ClassId>,
     open: BTreeMap<Seq, Open>,
     /// The callers' ids. Several calls may have the same.
     named: BTreeSet<(JobId, Seq)>,
@@ -95,9 +95,9 @@ pub(crate) fn parse_call(payload: &[u8], max_bytes: usize) -> Result<JobSpec, St
 
 impl Calls {
     pub(super) fn new(epoch: Epoch) -> Self {
-        let first = FIRST_CALL + epoch.0 % (FIRST_CALL / PER_EPOCH) * PER_EPOCH;
         Self {
-            new: first..first,
+            next: FIRST_CALL + epoch.0 % (FIRST_CALL / PER_EPOCH) * PER_EPOCH,
+            stirred: BTreeSet::new(),
             open: BTreeMap::new(),
             named: BTreeSet::new(),
             primers: BTreeSet::new(),
@@ -112,10 +112,12 @@ impl Calls {
         self.open.len()
     }
 
-    /// The calls that have come since this was last asked. Some may have ended.
-    pub(crate) fn take_new(&mut self) -> Range<Seq> {
-        let next = self.new.end;
-        std::mem::replace(&mut self.new, next..next)
+    pub(crate) fn stir(&mut self, class: ClassId) {
+        self.stirred.insert(class);
+    }
+
+    pub(crate) fn pop_stirred(&mut self) -> Option<ClassId> {
+        self.stirred.pop_first()
     }
 
     /// The calls that were given this id, or whose own it is.
@@ -137,8 +139,8 @@ impl Calls {
     }
 
     pub(super) fn open(&mut self, caller: Caller, kind: Arc<str>, bytes: u32) -> Seq {
-        let (seq, bytes) = (self.new.end, u64::from(bytes).max(LEAST_BYTES));
-        self.new.end += 1;
+        let (seq, bytes) = (self.next, u64::from(bytes).max(LEAST_BYTES));
+        self.next += 1;
         match &caller {
             Caller::Client(_, id) => self.named.extend(id.clone().map(|id| (id, seq))),
             Caller::Primer(pool) => _ = self.primers.insert((*pool, seq)),

@@ -42,7 +42,7 @@ pub(super) fn learn(d: &mut Distributor, (name, ended): Report) {
         Some(Call::Primer) => d.estimator.primed(&kind.name, ended),
         _ => d.estimator.learn(&kind, size, ended),
     }
-    let runs_on = |other: &NodeName| d.scheduler.runs_kind(other, &kind);
+    let runs_on = |other: &NodeName| d.scheduler.slots_of_kind(other, &kind) > 0;
     if d.cluster.judge(d.now, name, &kind.name, ended, runs_on) {
         nodes::restricted(d, name);
     }

@@ -1,6 +1,6 @@
 //! Calls, which are jobs like any other between their arrival and their answer; and kept workers.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use plimsoll_protocol::{
     FinalState, Finished, JobChange, JobEvent, JobSpec, NodeName, Output,
@@ -8,7 +8,7 @@ use plimsoll_protocol::{
 };
 use plimsoll_wire::{MAX_WORKERS, Order, PoolId, Seq};
 
-use super::{attempts, nodes, placing};
+use super::{attempts, nodes, placing, shedding::busy};
 use crate::logic::{
     Action, Distributor, Ticket,
     jobs::{Caller, parse_call},
@@ -36,59 +36,6 @@ fn admit(d: &mut Distributor, ticket: Ticket, payload: &[u8]) -> Result<(), ApiE
     };
     placing::enqueue(d, seq);
     Ok(())
-}
-
-/// Refuses each new call whose line would outlast its deadline.
-///
-/// It follows a pass, since until then nobody knows how many of a burst can run at once.
-pub(crate) fn shed_load(d: &mut Distributor) {
-    let mut lines = BTreeMap::<_, Vec<_>>::new();
-    for seq in d.jobs.calls_mut().take_new() {
-        let class = d.jobs.class(seq);
-        if let Some(class) = class.filter(|class| d.scheduler.queue().contains(*class, seq)) {
-            lines.entry(class).or_default().push(seq);
-        }
-    }
-    for (class, new) in lines {
-        let queue = d.scheduler.queue();
-        let key = queue.key(class).filter(|key| !key.is_primer());
-        let Some(seconds) = key.and_then(|key| d.estimator.seconds(key)) else {
-            continue;
-        };
-        let (mut ahead, mut slots) = (queue.waiting_in(class) - new.len(), None);
-        for seq in new {
-            let limit = attempts::body(d, seq).job.deadline;
-            let limit = limit.expect("a call has a deadline").0.as_secs_f64();
-            let work = seconds * ahead as f64;
-            // Counting the slots visits every node, so it is done only if one would be too few.
-            let slots = match work > limit {
-                true => *slots.get_or_insert_with(|| d.scheduler.slots_of(class)),
-                false => 1,
-            };
-            // With no slot at all, there is no telling when the line will move.
-            if slots > 0 && work / f64::from(slots) > limit {
-                refuse(d, seq, ahead, work / f64::from(slots));
-            } else {
-                ahead += 1;
-            }
-        }
-    }
-}
-
-fn refuse(d: &mut Distributor, seq: Seq, ahead: usize, wait: f64) {
-    placing::untrack(d, seq);
-    if let Some(Caller::Client(ticket, _)) = d.jobs.close_call(seq) {
-        let reply = Err(busy(&format!(
-            "the {ahead} calls ahead of it would take {wait:.1} s, which is past its deadline"
-        )));
-        d.actions.push_back(Action::Answer { ticket, reply });
-    }
-}
-
-fn busy(why: &str) -> ApiError {
-    let mut error = ApiError::new(ErrorCode::Unavailable, format!("{why}: ask again later"));
-    error.busy = true;
-    error
 }
 
 /// Enters a call in its class, if there is room for it.

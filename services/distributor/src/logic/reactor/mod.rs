@@ -12,6 +12,7 @@ pub(super) mod placing;
 pub(super) mod records;
 pub(super) mod reports;
 pub(super) mod settings;
+pub(super) mod shedding;
 
 use std::sync::Arc;
 

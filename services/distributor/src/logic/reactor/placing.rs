@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use plimsoll_protocol::NodeName;
 use plimsoll_wire::{Assignment, AttemptId, Launch, Order, Seq, Session, StopReason};
 
-use super::{attempts, nodes, records};
+use super::{attempts, nodes, records, shedding};
 use crate::logic::{
     Distributor,
     jobs::{Awaited, State},
@@ -39,6 +39,7 @@ pub(super) fn untrack(d: &mut Distributor, seq: Seq) {
 pub(super) fn enqueue(d: &mut Distributor, seq: Seq) {
     if let Some(class) = d.jobs.enqueue(seq) {
         d.scheduler.enqueue(class, seq);
+        shedding::stir(d, seq);
     }
 }
 
@@ -71,6 +72,7 @@ pub(crate) fn place(d: &mut Distributor) {
             .session(&name)
             .expect("an open node has a link");
         d.jobs.dequeue(seq);
+        shedding::stir(d, seq);
         records::apply(d, seq, Operation::Assign(name, session));
     }
     let (scheduler, facts) = d.scheduling();

@@ -165,15 +165,15 @@ impl<'a, F: Facts> Candidate<'a, F> {
 
     fn has_room(&self) -> Result<(), Refusal> {
         let (room, job) = (self.node.room(), self.forecast());
-        let is_first = || !self.scheduler.runs_kind(self.name, &self.key.kind);
+        let of_kind = || self.scheduler.slots_of_kind(self.name, &self.key.kind);
         let is_unknown = job.seconds.is_none() && job.demand.guessed > 0.0;
         let fit = if self.key.is_primer() && !room.has_free_memory(&job.demand) {
             Err(Resource::Memory)
         } else if job.urgent {
-            room.fit_urgent(&job.demand, is_first)
+            room.fit_urgent(&job.demand, of_kind)
         } else {
             match room.fit(&job.demand) {
-                Err(_) if is_unknown && is_first() => room.fit_first(&job.demand),
+                Err(_) if is_unknown && of_kind() == 0 => room.fit_first(&job.demand),
                 fit => fit,
             }
         };

@@ -179,15 +179,18 @@ impl Scheduler {
         self.nodes.values().flat_map(Node::iter)
     }
 
-    /// Whether a node has slots for a kind.
-    pub(crate) fn runs_kind(&self, name: &NodeName, kind: &KindName) -> bool {
-        let of_kind = |class| {
-            self.queue
-                .key(class)
-                .is_some_and(|key| key.kind.name == kind.name)
+    /// How many slots a node has for a kind.
+    pub(crate) fn slots_of_kind(&self, name: &NodeName, kind: &KindName) -> u32 {
+        let of_kind = |(class, _): &(ClassId, u32)| {
+            (self.queue.key(*class)).is_some_and(|key| key.kind.name == kind.name)
         };
-        self.node(name)
-            .is_some_and(|node| node.classes().any(of_kind))
+        let slots = self.node(name).into_iter().flat_map(Node::slots);
+        slots.filter(of_kind).map(|(_, slots)| slots).sum()
+    }
+
+    /// The waiting calls of a class that have come since this was last asked.
+    pub(crate) fn take_new_calls(&mut self, class: ClassId) -> Vec<Seq> {
+        self.queue.take_new_calls(class)
     }
 
     /// Makes a job a member of its class, which lasts for as long as it has members.

@@ -121,8 +121,8 @@ impl Node {
         self.shares.get(&class).copied()
     }
 
-    pub(super) fn classes(&self) -> impl Iterator<Item = ClassId> {
-        self.shares.keys().copied()
+    pub(super) fn slots(&self) -> impl Iterator<Item = (ClassId, u32)> {
+        (self.shares.iter()).map(|(class, share)| (*class, share.slots))
     }
 
     pub(super) fn has_backlog(&self) -> bool {

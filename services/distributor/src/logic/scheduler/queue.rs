@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use plimsoll_wire::{ClassId, Seq, is_call};
+use plimsoll_wire::{ClassId, FIRST_CALL, Seq, is_call};
 
 use super::lines::{LineKey, Lines};
 use crate::logic::model::{Checked, ClassKey, ensure};
@@ -85,6 +85,8 @@ struct Class {
     line: LineKey,
     /// Of the first of them.
     rank: Option<Rank>,
+    /// Where [`Queue::take_new_calls`] goes on.
+    new_calls: Seq,
 }
 
 #[derive(Debug, Default)]
@@ -121,6 +123,21 @@ impl Queue {
 
     pub(crate) fn waiting_in(&self, id: ClassId) -> usize {
         self.classes.get(&id).map_or(0, |class| class.waiting.len())
+    }
+
+    /// The first call that waits in a class, if another waits behind it.
+    pub(crate) fn first_of_several_calls(&self, id: ClassId) -> Option<Seq> {
+        let mut calls = self.classes.get(&id)?.waiting.range(FIRST_CALL..);
+        calls.next().copied().filter(|_| calls.next().is_some())
+    }
+
+    pub(super) fn take_new_calls(&mut self, id: ClassId) -> Vec<Seq> {
+        let Some(class) = self.classes.get_mut(&id) else {
+            return Vec::new();
+        };
+        let new: Vec<_> = class.waiting.range(class.new_calls..).copied().collect();
+        class.new_calls = new.last().map_or(class.new_calls, |last| last + 1);
+        new
     }
 
     /// How many of its open jobs do not wait here: they are on a node, or held.
@@ -192,6 +209,7 @@ impl Queue {
             members: 0,
             line: LineKey::Untried,
             rank: None,
+            new_calls: FIRST_CALL,
         };
         self.classes.insert(id, class);
         id

@@ -14,9 +14,10 @@ const SPARE_CPU: f64 = 0.9;
 const CROWDING: f64 = 0.05;
 /// What is taken off all guesses on a node for its first attempt of an unknown kind.
 const FIRST_DISCOUNT: f64 = 0.5;
-/// A node's first urgent job of a kind is let in up to this many times the limit on CPUs, so that
-/// one flooded service does not shut out the others.
-const FIRST_URGENT_FILL: f64 = 4.0;
+/// While a kind's jobs on a node want fewer CPUs than this, its urgent ones are let in up to so many
+/// times the limit on CPUs, so that one flooded service does not shut out the others.
+const MODEST_CPUS: f64 = 0.25;
+const MODEST_FILL: f64 = 4.0;
 
 /// How much of a resource a node is given work for, up to a watermark.
 pub(super) fn limit(machine: Machine, resource: Resource, watermark: f64) -> f64 {
@@ -154,11 +155,11 @@ impl Room {
         self.firm[resource] + job.known(resource) - self.limit[resource]
     }
 
-    /// As [`Self::fit`], for an urgent job. `is_first` says that the node has no other of its kind.
+    /// As [`Self::fit`], for an urgent job. `of_kind` counts the slots that its kind has here.
     pub(super) fn fit_urgent(
         &self,
         job: &Demand,
-        is_first: impl Fn() -> bool,
+        of_kind: impl Fn() -> u32,
     ) -> Result<(), Resource> {
         let is_short = |r: &Resource| self.jobs > 0 && self.urgent_excess(job, *r) > 0.0;
         if let Some(resource) = Resources::SPACE.into_iter().find(is_short) {
@@ -168,12 +169,13 @@ impl Room {
         let Some(resource) = short.filter(|_| self.urgent.cpus() > 0.0) else {
             return Ok(());
         };
-        let mut with_first = self.urgent + discounted(job, &self.urgent);
-        with_first[Resource::Cpu].mean /= FIRST_URGENT_FILL;
-        match is_first() {
-            true => self.exceeded_by(&with_first).map_or(Ok(()), Err),
-            false => Err(resource),
-        }
+        let mut with_job = match of_kind() {
+            0 => self.urgent + discounted(job, &self.urgent),
+            slots if f64::from(slots) * job.cpus() < MODEST_CPUS => self.urgent + *job,
+            _ => return Err(resource),
+        };
+        with_job[Resource::Cpu].mean /= MODEST_FILL;
+        self.exceeded_by(&with_job).map_or(Ok(()), Err)
     }
 
     /// Whether a worker that nobody waits for can start without displacing a job or a kept worker.

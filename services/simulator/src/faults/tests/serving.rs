@@ -88,6 +88,38 @@ fn a_flood_of_calls_is_cut_to_what_fits_their_deadline() {
     }
 }
 
+/// So many calls of `seconds`, `gap` apart from 10 s on, each with a deadline of 5 s.
+fn flood(script: &mut Script, seconds: f64, count: u32, gap: f64) {
+    let mut call = warm(seconds, None);
+    call.deadline = Some(Duration::from_secs(5).into());
+    for n in 0..count {
+        call.id = format!("c{n}").parse().ok();
+        let step = Step::Call(Box::new(call.clone()));
+        script.at(10.0 + gap * f64::from(n), step);
+    }
+}
+
+#[test]
+fn a_flood_from_cold_is_cut_once_its_first_call_has_ended() {
+    let mut script = Script::new(1, 1);
+    flood(&mut script, 0.4, 80, 0.0);
+    let history = script.play();
+    assert!(history.traced("busy: true", 10.0..13.0) >= 70);
+    assert!(history.traced(": succeeded None", 10.0..15.0) >= 5);
+}
+
+#[test]
+fn a_lasting_flood_keeps_its_worker_busy_with_calls_that_are_answered() {
+    // As long as their kind was learned to be, and far longer.
+    for learned in [0.4, 0.05] {
+        let mut script = Script::new(1, 1);
+        script.submit(1.0, 10, &warm(learned, None));
+        flood(&mut script, 0.4, 600, 0.05);
+        let served = script.play().traced(": succeeded None", 10.0..40.0);
+        assert!(served >= 65, "{served} of the 75 that fit were served");
+    }
+}
+
 #[test]
 fn an_urgent_job_does_not_wait_and_the_job_that_it_froze_does_not_time_out() {
     let (mut ordinary, mut urgent) = (job(&busy(10.0)), job(&busy(6.0)));

@@ -65,6 +65,15 @@ fn a_flooded_service_keeps_no_other_out() {
 }
 
 #[test]
+fn a_flooded_service_does_not_hold_a_light_one_to_a_job_at_a_time() {
+    let mut f = Fixture::with_nodes(&[("a", 8)]);
+    f.submit(100, urgent(computing("flooded", 40.0)));
+    f.place();
+    f.submit(30, urgent(computing("light", 0.01)));
+    assert!(f.place().split(' ').count() >= 20);
+}
+
+#[test]
 fn only_an_urgent_job_passes_a_full_window_or_overloaded_cpus() {
     let closings: [fn(&mut FakeNode); 2] = [
         |node| node.window = Some(0),
