@@ -73,7 +73,7 @@ fn about(job: &Job) -> (Option<&String>, Option<&String>) {
 fn taken(job: &Job) -> anyhow::Error {
     let (id, command) = (&job.id, about(job).1.map_or("", |command| command));
     let advice = match id.seq() {
-        None => "Its command, folder, variables or files are not these: use a new id".into(),
+        None => "Its command, folder, variables, stdin or files are not these: use a new id".into(),
         Some(_) => format!("NATS has lost data: ask for {id}-old"),
     };
     let command = show::plain(command);
