@@ -1,22 +1,27 @@
 //! The rules on attempts: what a node may be told, and what may run.
 
-use plimsoll_agent::logic::{End, Event, WorkerId};
+use std::time::Duration;
+
+use plimsoll_agent::logic::{Command, End, Event, Signal, WorkerId};
 use plimsoll_protocol::FinalState;
 use plimsoll_wire::{AttemptId, FromNode, Order, Report, ToNode};
 
 use super::{
     Checker, EXCLUSIVE, IN_ORDER, STALE, STORE_THEN_FORGET, Verdict, WRITE_THEN_ACT, require,
-    story::{Progress, Run},
+    story::{Progress, Run, Story},
 };
 
 impl Checker {
+    fn story_of(&mut self, attempt: AttemptId) -> Option<&mut Story> {
+        match attempt.is_call() {
+            true => self.calls.story(attempt.job()),
+            false if WorkerId::of(attempt).is_some() => None,
+            false => Some(self.story(attempt.job())),
+        }
+    }
+
     fn run(&mut self, attempt: AttemptId) -> Option<&mut Run> {
-        let story = match attempt.is_call() {
-            true => self.calls.story(attempt.job())?,
-            false if WorkerId::of(attempt).is_some() => return None,
-            false => self.story(attempt.job()),
-        };
-        story.runs.get_mut(&attempt.1)
+        self.story_of(attempt)?.runs.get_mut(&attempt.1)
     }
 
     pub(super) fn sent(&mut self, node: usize, orders: &ToNode) -> Verdict {
@@ -70,7 +75,7 @@ impl Checker {
             story.job.as_ref().is_some_and(|job| job.deadline.is_some()),
         );
         let may_be_halted = has_deadline
-            || story.may_run_out()
+            || story.may_drop_a_reply()
             || story.id.iter().any(|id| self.cancels.contains(id));
         let worthless = self.run(attempt).is_some_and(|run| {
             run.superseded && (run.progress != Progress::Succeeded || may_be_halted)
@@ -94,6 +99,21 @@ impl Checker {
                 }
             }
         }
+    }
+
+    pub(super) fn commanded(&mut self, now: Duration, node: usize, command: &Command) -> Verdict {
+        let given = &mut self.nodes[node].given;
+        match command {
+            Command::Serve(worker, job) => _ = given.insert(worker.tree(), job.attempt),
+            Command::Signal(tree, Signal::Terminate | Signal::Kill) => {
+                let attempt = given.remove(tree);
+                if let Some(story) = attempt.and_then(|attempt| self.story_of(attempt)) {
+                    story.is_interrupted = true;
+                }
+            }
+            _ => {}
+        }
+        self.nodes[node].processes.commanded(now, command)
     }
 
     pub(super) fn happened(&mut self, node: usize, event: &Event) -> Verdict {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, mem, time::Duration};
 
 use plimsoll_protocol::{Incarnation, NodeChange, NodeEvent, NodeState, Resource};
-use plimsoll_wire::{Resources, Session};
+use plimsoll_wire::{AttemptId, Resources, Session};
 
 use super::{Checker, LOCAL, NODE_EVENTS, ONE_LEADER, Verdict, require, workers::Processes};
 use crate::faults::{
@@ -26,6 +26,8 @@ pub(super) struct Node {
     /// It fails at once jobs that other nodes can run.
     pub broken: bool,
     pub processes: Processes,
+    /// The last job that each worker was given.
+    pub given: BTreeMap<AttemptId, AttemptId>,
     struck: bool,
     /// As the stream has it.
     present: Option<Incarnation>,

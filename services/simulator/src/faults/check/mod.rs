@@ -122,7 +122,7 @@ impl Checker {
             return Ok(());
         }
         match message {
-            Message::Command(command) => self.nodes[part.1].processes.commanded(now, command),
+            Message::Command(command) => self.commanded(now, part.1, command),
             Message::Orders(orders) => self.ordered(part.1, orders),
             Message::Report(_, report) => {
                 self.reported(report);

@@ -110,8 +110,8 @@ impl Checker {
                 finished.state
             );
         }
-        let ran_out = count(&[Progress::Succeeded]) * usize::from(story.may_run_out());
-        let tried = count(&[Progress::Failed, Progress::Stopped]) + ran_out > job.retries as usize;
+        let dropped = count(&[Progress::Succeeded]) * usize::from(story.may_drop_a_reply());
+        let tried = count(&[Progress::Failed, Progress::Stopped]) + dropped > job.retries as usize;
         let warranted = match (finished.state, finished.reason) {
             (FinalState::Succeeded, _) => ended_as(Progress::Succeeded),
             (FinalState::Cancelled, _) => story.id.iter().any(|id| self.cancels.contains(id)),
@@ -214,7 +214,7 @@ impl Checker {
             JobChange::Requeued(from) if from.reason == RequeueReason::Retry => {
                 ran_on(&from.node, &|progress| {
                     matches!(progress, Progress::Failed | Progress::Stopped)
-                        || progress == Progress::Succeeded && story.may_run_out()
+                        || progress == Progress::Succeeded && story.may_drop_a_reply()
                 })
             }
             _ => true,

@@ -38,6 +38,8 @@ pub(super) struct Story {
     pub answer: Option<Arc<JobEvent>>,
     /// A user was told that it is cancelled.
     pub doomed: bool,
+    /// A worker was told to stop while it had this job, or with its reply perhaps still unread.
+    pub is_interrupted: bool,
     /// Every attempt that the bucket has named, by its assignment.
     pub runs: BTreeMap<u32, Run>,
 }
@@ -66,9 +68,9 @@ pub(super) enum Progress {
 }
 
 impl Story {
-    /// Whether an attempt may time out and yet go on to succeed, which spares its worker.
-    pub(super) fn may_run_out(&self) -> bool {
-        self.job.iter().any(|job| job.warm && job.timeout.is_some())
+    /// Whether a worker's reply may not count: it came after a timeout, or after a signal.
+    pub(super) fn may_drop_a_reply(&self) -> bool {
+        self.is_interrupted || self.job.iter().any(|job| job.warm && job.timeout.is_some())
     }
 
     /// How its job ended, once the stream says so.
