@@ -33,6 +33,7 @@ pub(crate) fn shed_load(d: &mut Distributor) {
 /// stopped, and none would be answered.
 fn refuse_late(d: &mut Distributor, class: ClassId, seconds: f64) {
     while let Some(seq) = d.scheduler.queue().first_of_several_calls(class)
+        && may_refuse(d, seq)
         && may_wait(d, seq, seconds) < 0.0
     {
         refuse(d, seq, "its turn has come too close to its deadline");
@@ -52,7 +53,7 @@ fn refuse_hopeless(d: &mut Distributor, class: ClassId, seconds: f64) {
         if wait > limit {
             wait /= f64::from(*slots.get_or_insert_with(|| d.scheduler.slots_of(class).max(1)));
         }
-        if wait > limit {
+        if wait > limit && may_refuse(d, seq) {
             let why = format!(
                 "the {ahead} calls ahead of it would take {wait:.1} s, too long for its deadline"
             );
@@ -61,6 +62,11 @@ fn refuse_hopeless(d: &mut Distributor, class: ClassId, seconds: f64) {
             ahead += 1;
         }
     }
+}
+
+/// A refusal tells the caller that nothing has run.
+fn may_refuse(d: &Distributor, seq: Seq) -> bool {
+    attempts::body(d, seq).assignments == 0
 }
 
 /// For how many more seconds a call of this length can wait for its start.

@@ -21,11 +21,11 @@ fn three_hundred_seeds_keep_every_invariant() {
     assert!(summary.tally.calls > 0 && summary.tally.workers > 0);
 }
 
-/// Each shows a fault that fewer than one seed in 2,000 does. A change to the plans makes them ordinary.
+/// Each shows a fault that the first 300 do not. A change to the plans makes them ordinary.
 #[test]
 fn rare_seeds_keep_every_invariant() {
     for seed in [
-        13580, 17247, 20213, 24402, 32354, 33014, 42997, 63527, 66441,
+        489, 1504, 2556, 13580, 17247, 20213, 24402, 32354, 33014, 42997, 63527, 66441,
     ] {
         assert_eq!(simulate_all(seed, 1).failures, []);
     }
