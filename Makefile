@@ -16,6 +16,8 @@ demo:
 	PLIMSOLL_BIN="$(TARGET)/release/plimsoll" "$(TARGET)/release/demo"
 
 # The end-to-end tests come last, so that the end of the output tells why one failed.
+# They mostly wait, so two run on each core.
+test: export RUST_TEST_THREADS ?= $(shell echo $$((2 * $$(nproc))))
 test:
 	cargo build --workspace --all-targets --locked $(CONTAINERS)
 	cargo test --workspace --doc --locked $(CONTAINERS)
