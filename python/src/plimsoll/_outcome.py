@@ -1,0 +1,71 @@
+"""Reading what a worker replied."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ._errors import JobError
+from ._replies import Json, job_info
+from ._worker import Unpickler
+
+if TYPE_CHECKING:
+    from ._worker import Failure
+
+
+class RemoteTraceback(Exception):
+    """The `__cause__` of an exception that was raised on a node."""
+
+    __module__ = "plimsoll"
+
+
+class Outcome(NamedTuple):
+    values: list[Any]
+    """Up to the first call that raised."""
+    error: BaseException | None
+    calls: int
+    """How many ran, which may be fewer than were sent."""
+    seconds: float
+    size: int
+
+
+def read(data: bytes, job: Json) -> Outcome:
+    try:
+        values, failure, calls, seconds = _load(data)
+    except Exception as cause:
+        problem = f"the result of job {job['id']} cannot be unpickled here: {cause!r}"
+        raise pickle.UnpicklingError(problem) from cause
+    return Outcome(values, failure and _exception(failure, job), calls, seconds, len(data))
+
+
+def _exception(failure: Failure, job: Json) -> BaseException:
+    _, text, data, is_in_parts = failure
+    if data is None:
+        return JobError(job_info(job), text)
+    error: BaseException
+    try:
+        if is_in_parts:
+            cls, args, attributes = _load(data)
+            error = cls.__new__(cls)
+            error.args = args
+            vars(error).update(attributes)
+        else:
+            error = _load(data)
+    except Exception as cause:
+        return JobError(job_info(job), f"{text}This exception cannot be unpickled here: {cause!r}")
+    error.__cause__ = RemoteTraceback(f"in job {job['id']} on {job['node']}:\n{text.rstrip()}")
+    return error
+
+
+def _load(data: bytes) -> Any:
+    if b"_class_setstate" not in data:
+        return pickle.loads(data)
+    return Unpickler(io.BytesIO(data), _fill_if_new).load()
+
+
+def _fill_if_new(fill: Callable[..., object], cls: type, state: Any) -> None:
+    """cloudpickle would give the caller's own class the worker's methods, with frozen globals."""
+    if not state[0].keys() <= vars(cls).keys():
+        fill(cls, state)
