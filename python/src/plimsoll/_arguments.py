@@ -7,7 +7,8 @@ import io
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from ._packing import Files
+from ._connection import BusyError
+from ._packing import Blob, Files
 from ._store import Store
 
 # Of the store's size: what unfinished calls may hold, and what stays in case a later call needs it.
@@ -42,10 +43,10 @@ class ArgumentFiles:
             for name, blob in files.items():
                 known = self._files.get(name)
                 if known is None:
-                    stored = await self._store.put(io.BytesIO(blob.data))
+                    stored = await self._put(blob, files)
                     self._files[name] = _File(stored, len(blob.data))
                 elif name in self._doubted and not await self._store.has(known.object):
-                    known.object = await self._store.put(io.BytesIO(blob.data))
+                    known.object = await self._put(blob, files)
                 self._doubted.discard(name)
             for name in files:
                 self._files[name] = self._files.pop(name)
@@ -66,18 +67,35 @@ class ArgumentFiles:
             for name in list(self._files):
                 await self._store.remove(self._files[name].object)
 
+    async def _put(self, blob: Blob, files: Files) -> str:
+        while True:
+            try:
+                return await self._store.put(io.BytesIO(blob.data))
+            except BusyError:
+                # Others have filled the store. Our own files are all that we can free.
+                if not self._others(files):
+                    raise
+            await self._wait_until_held(files, at_most=0)
+            await self._remove_idle(files, keep=0)
+
     async def _make_room(self, files: Files) -> None:
         room = await self._store.room()
         needed = sum(len(blob.data) for name, blob in files.items() if name not in self._files)
-        while True:
-            held = sum(f.size for name, f in self._files.items() if f.users and name not in files)
-            if not held or held + needed <= room * _SHARE_IN_USE:
-                break
+        await self._wait_until_held(files, at_most=max(0, room * _SHARE_IN_USE - needed))
+        await self._remove_idle(files, keep=room * _SHARE_IDLE)
+
+    async def _wait_until_held(self, files: Files, at_most: float) -> None:
+        while sum(file.size for file in self._others(files).values() if file.users) > at_most:
             self._released.clear()
             await self._released.wait()
-        idle = [name for name, f in self._files.items() if not f.users and name not in files]
+
+    async def _remove_idle(self, files: Files, keep: float) -> None:
+        idle = [name for name, file in self._others(files).items() if not file.users]
         size = sum(self._files[name].size for name in idle)
-        while idle and (size > room * _SHARE_IDLE or len(idle) > _MOST_IDLE):
+        while idle and (size > keep or len(idle) > _MOST_IDLE):
             oldest = self._files.pop(idle.pop(0))
             size -= oldest.size
             await self._store.remove(oldest.object)
+
+    def _others(self, files: Files) -> dict[str, _File]:
+        return {name: file for name, file in self._files.items() if name not in files}

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import io
+import linecache
 import pickle
+import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from ._errors import JobError
+from ._packing import sent_classes
 from ._replies import Json, job_info
 from ._worker import Unpickler
 
 if TYPE_CHECKING:
     from ._worker import Failure
+
+_FRAME_WITHOUT_SOURCE = re.compile(r'^  File "(.+)", line (\d+), in .+\n(?!    )', re.MULTILINE)
 
 
 class RemoteTraceback(Exception):
@@ -42,21 +47,27 @@ def read(data: bytes, job: Json) -> Outcome:
 
 def _exception(failure: Failure, job: Json) -> BaseException:
     _, text, data, is_in_parts = failure
+    text = _FRAME_WITHOUT_SOURCE.sub(_with_source, text)
     if data is None:
         return JobError(job_info(job), text)
-    error: BaseException
     try:
         if is_in_parts:
             cls, args, attributes = _load(data)
-            error = cls.__new__(cls)
+            error = cast(BaseException, cls.__new__(cls))
             error.args = args
             vars(error).update(attributes)
         else:
-            error = _load(data)
+            error = cast(BaseException, _load(data))
     except Exception as cause:
         return JobError(job_info(job), f"{text}This exception cannot be unpickled here: {cause!r}")
     error.__cause__ = RemoteTraceback(f"in job {job['id']} on {job['node']}:\n{text.rstrip()}")
     return error
+
+
+def _with_source(frame: re.Match[str]) -> str:
+    """A node has neither the caller's script nor its notebook."""
+    line = linecache.getline(frame[1], int(frame[2])).strip()
+    return f"{frame[0]}    {line}\n" if line else frame[0]
 
 
 def _load(data: bytes) -> Any:
@@ -67,5 +78,5 @@ def _load(data: bytes) -> Any:
 
 def _fill_if_new(fill: Callable[..., object], cls: type, state: Any) -> None:
     """cloudpickle would give the caller's own class the worker's methods, with frozen globals."""
-    if not state[0].keys() <= vars(cls).keys():
+    if cls not in sent_classes:
         fill(cls, state)

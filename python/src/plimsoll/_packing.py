@@ -7,6 +7,7 @@ import io
 import pickle
 import weakref
 from collections.abc import Iterable
+from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 import cloudpickle
@@ -18,6 +19,10 @@ if TYPE_CHECKING:
 
 # A job may have 256 inputs. Past this many, large things stay in the pickle that holds them.
 _MOST_FILES = 64
+_NO_FILE = "<dynamic-code>"
+
+sent_classes: weakref.WeakSet[type] = weakref.WeakSet()
+"""The caller's own classes, which have travelled by value."""
 
 
 class Blob:
@@ -70,11 +75,9 @@ class Packer:
 
         file = io.BytesIO()
         if apart:
-            pickler = _PicklerWithout(file, PROTOCOL, stays_inside)
-            pickler.apart = apart
+            _PicklerWithout(apart, file, PROTOCOL, stays_inside).dump(value)
         else:
-            pickler = cloudpickle.Pickler(file, PROTOCOL, stays_inside)
-        pickler.dump(value)
+            _Pickler(file, PROTOCOL, stays_inside).dump(value)
         return file.getvalue(), buffers
 
     def _file(self, data: bytes | memoryview, files: Files) -> str:
@@ -83,8 +86,24 @@ class Packer:
         return name
 
 
-class _PicklerWithout(cloudpickle.Pickler):  # type: ignore[misc]
-    apart: dict[int, int]
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is CodeType:
+            # cloudpickle blanks the file's name, which a traceback needs.
+            make, parts = self.dispatch_table[CodeType](value)
+            return make, tuple(
+                value.co_filename if type(it) is str and it == _NO_FILE else it for it in parts
+            )
+        reduced = super().reducer_override(value)
+        if reduced is not NotImplemented and isinstance(value, type):
+            sent_classes.add(value)
+        return reduced
+
+
+class _PicklerWithout(_Pickler):
+    def __init__(self, apart: dict[int, int], *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._apart = apart
 
     def persistent_id(self, value: Any) -> int | None:
-        return self.apart.get(id(value))
+        return self._apart.get(id(value))

@@ -10,6 +10,7 @@ import itertools
 import math
 import pickle
 import secrets
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
@@ -24,6 +25,7 @@ from ._kinds import kind_of
 from ._loop import LoopThread
 from ._packing import Files, Packer
 from ._settings import Settings
+from ._snapshot import Snapshot, is_same, snapshot
 from ._worker import ATOMS, PROTOCOL
 
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 
 # A smaller function costs less in each job than a job with a file does.
 _INLINE_FUNCTION = 8 << 10
+_REMEMBERED_FUNCTIONS = 16
 _CENSUS_SECONDS = 10
 
 
@@ -55,6 +58,7 @@ class Pool:
         self._name = f"py-{secrets.token_hex(6)}"
         self._numbers = itertools.count(1)
         self._inbox: deque[Call] = deque()
+        self._functions: dict[tuple[int, int], tuple[Snapshot, Function]] = {}
         self._lock = threading.RLock()
         self._is_woken = self._is_closed = False
         self.cpus = 1
@@ -72,12 +76,25 @@ class Pool:
         self._packer = Packer(self.inline)
 
     def function(self, function: Callable[..., Any]) -> Function:
-        """Pickles it anew each time, since nothing else shows that its globals have changed."""
+        """Pickles it anew, unless it is certain that nothing in it has changed."""
+        now = snapshot(function)
+        if now is None:
+            return self._pickle(function)
+        # A pickle also names those submodules of its modules that have been imported.
+        key = (id(function), len(sys.modules))
+        known = self._functions.get(key)
+        if known is None or not is_same(known[0], now):
+            if len(self._functions) >= _REMEMBERED_FUNCTIONS:
+                self._functions.clear()
+            known = self._functions[key] = now, self._pickle(function)
+        return known[1]
+
+    def _pickle(self, function: Callable[..., Any]) -> Function:
         files: Files = {}
         packed = self._packer.pack(function, files, self._inline_function, ())
-        is_plain = isinstance(packed[0], bytes) and not files
-        digest = hashlib.sha256(packed[0] if is_plain else repr(packed).encode())  # type: ignore[arg-type]
-        return Function(kind_of(function), digest.digest()[:16], packed, files)
+        # Files are named by their contents.
+        digest = hashlib.sha256(pickle.dumps(packed)).digest()[:16]
+        return Function(kind_of(function), digest, packed, files)
 
     def arguments(
         self,

@@ -14,6 +14,7 @@ import json
 import os
 import re
 import secrets
+import time
 from collections.abc import AsyncIterator
 from datetime import datetime, timezone
 from typing import IO
@@ -26,6 +27,7 @@ CONTENT_NAMED = "sha256/"
 
 _CHUNK = 256 << 10
 _LARGEST_FILE = 1 << 30
+_CONFIG_SECONDS = 10
 _CONFLICTS = (10071, 10164)
 
 
@@ -34,7 +36,8 @@ class Store:
         self._connection = connection
         self._bucket = connection.store_name("FILES")
         self._stream = f"OBJ_{self._bucket}"
-        self._config: Json | None = None
+        self._config: Json = {}
+        self._config_expires = 0.0
 
     async def room(self) -> float:
         """The size of the whole store."""
@@ -184,8 +187,9 @@ class Store:
         await self._connection.jetstream("STREAM.PURGE", self._stream, {"filter": subject})
 
     async def _limits(self) -> Json:
-        if self._config is None:
+        if time.monotonic() >= self._config_expires:
             self._config = (await self._connection.jetstream("STREAM.INFO", self._stream))["config"]
+            self._config_expires = time.monotonic() + _CONFIG_SECONDS
         return self._config
 
     def _chunks_of(self, info: Json) -> str:

@@ -224,9 +224,10 @@ def _call(request: Request, folder: str, functions: _Functions) -> Reply:
     failure = None
     try:
         call = functions.get((executor, digest), function, folder)
-        is_plain = isinstance(arguments[0], bytes) and not (arguments[1] or arguments[2])
-        load = pickle.loads if is_plain else _Unpacking(folder).load
-        rows, keywords = load(arguments[0] if is_plain else arguments)  # type: ignore[arg-type]
+        if isinstance(arguments[0], bytes) and not (arguments[1] or arguments[2]):
+            rows, keywords = pickle.loads(arguments[0])
+        else:
+            rows, keywords = _Unpacking(folder).load(arguments)
     except Exception as error:
         return values, _failure(0, error), sys.maxsize, 0.0
     clock = time.perf_counter
