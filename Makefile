@@ -1,11 +1,15 @@
-.PHONY: build demo test lint bench sabotage
+.PHONY: build demo test test-python lint bench sabotage
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 LINTERS := $(TARGET)/linters
+PYTESTS := $(TARGET)/pytests
 PEERS := $(TARGET)/peers
 MODEL_REVISION := 751bff37182d3f1213fa05d7196b954e230abad9
 MODEL := $(PEERS)/minilm
 CONTAINERS = $(shell docker info >/dev/null 2>&1 && echo --features plimsoll-tests/containers)
+PYTEST = server=$$("$(TARGET)/debug/examples/locate") && \
+	PLIMSOLL_BIN="$(TARGET)/debug/plimsoll" PLIMSOLL_NATS_SERVER="$$server" \
+	"$(PYTESTS)/bin/pytest" --quiet python $(PYTEST_FLAGS)
 
 build:
 	cargo build --release --locked --bin plimsoll
@@ -15,16 +19,22 @@ demo:
 	cargo build --release --locked --bin plimsoll --bin demo
 	PLIMSOLL_BIN="$(TARGET)/release/plimsoll" "$(TARGET)/release/demo"
 
-# The end-to-end tests come last, so that the end of the output tells why one failed.
+# Rust's end-to-end tests come last, so that the end of the output tells why one failed.
 # They mostly wait, so two run on each core.
 test: export RUST_TEST_THREADS ?= $(shell echo $$((2 * $$(nproc))))
-test:
+test: $(PYTESTS)/installed
 	cargo build --workspace --all-targets --locked $(CONTAINERS)
 	cargo test --workspace --doc --locked $(CONTAINERS)
+	$(PYTEST)
 	PLIMSOLL_BIN="$(TARGET)/debug/plimsoll" cargo test --workspace --tests --locked --no-fail-fast $(CONTAINERS)
 	@$(if $(CONTAINERS),:,echo "Skipped the container tests: Docker is not available.")
 	@for commit in $$(cat tests/releases/commits); do git cat-file -e $$commit 2>/dev/null || \
 		echo "Skipped the tests against the release $$commit: the git history lacks it."; done
+
+# Only the Python package's tests, or some: make test-python PYTEST_FLAGS="-k map"
+test-python: $(PYTESTS)/installed
+	cargo build --workspace --all-targets --locked $(CONTAINERS)
+	$(PYTEST)
 
 lint: $(LINTERS)/installed
 	cargo fmt --all --check
@@ -35,7 +45,7 @@ lint: $(LINTERS)/installed
 	cargo package --locked --allow-dirty --no-verify -p plimsoll-protocol -p plimsoll-client
 	"$(LINTERS)/bin/ruff" format --check .
 	"$(LINTERS)/bin/ruff" check .
-	git ls-files -z '*.py' | xargs -0 "$(LINTERS)/bin/mypy" --strict
+	git ls-files -z '*.py' ':!python/tests' | xargs -0 "$(LINTERS)/bin/mypy" --strict
 	git grep -lzE '^#!.*[/ ](ba)?sh$$' -- ':!*.rs' ':!*.md' | xargs -0 shellcheck
 	git apply --check --unidiff-zero tests/sabotage/*.patch
 	NODE_PATH=/usr/share/nodejs eslint --format unix services/gateway/ui
@@ -43,9 +53,10 @@ lint: $(LINTERS)/installed
 
 $(LINTERS)/installed: .ci/requirements.txt examples/requirements.txt
 $(PEERS)/installed: tests/requirements.txt
-$(LINTERS)/installed $(PEERS)/installed:
+$(PYTESTS)/installed: python/tests/requirements.txt
+$(LINTERS)/installed $(PEERS)/installed $(PYTESTS)/installed: python/pyproject.toml
 	python3 -m venv "$(@D)"
-	"$(@D)/bin/pip" install --quiet $(addprefix -r ,$^)
+	"$(@D)/bin/pip" install --quiet $(addprefix -r ,$(filter %.txt,$^)) --editable python
 	touch "$@"
 
 $(MODEL)/$(MODEL_REVISION): | $(PEERS)/installed

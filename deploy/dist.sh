@@ -75,4 +75,7 @@ else
 fi
 
 cd "$out"
+# `make dist` builds it first.
+wheel=plimsoll-$version-py3-none-any.whl
+[ ! -e "$wheel" ] || made+=("$wheel")
 sha256sum "${made[@]}" | tee SHA256SUMS

@@ -1,14 +1,14 @@
 """A worker that turns a sentence into 384 numbers. embed.toml makes it a web service.
 
-pip install onnxruntime "tokenizers>=1" huggingface_hub
+pip install ./python onnxruntime "tokenizers>=1" huggingface_hub
 hf download Xenova/all-MiniLM-L6-v2 onnx/model.onnx tokenizer.json --local-dir /opt/minilm
 """
 
-import json
 import sys
 
 import numpy as np
 import onnxruntime
+import plimsoll
 from tokenizers import Tokenizer
 
 
@@ -36,10 +36,4 @@ class Model:
 
 if __name__ == "__main__":
     model = Model(sys.argv[1])
-    with open(3, "rb") as requests, open(4, "w") as replies:
-        print(json.dumps({"ready": True}), file=replies, flush=True)
-        for line in requests:
-            job = json.loads(line)
-            vector = model.embed(**json.loads(job["stdin"]))
-            reply = {"id": job["id"], "stdout": json.dumps(vector)}
-            print(json.dumps(reply), file=replies, flush=True)
+    plimsoll.serve(model.embed)

@@ -86,6 +86,16 @@ def test_output_comes_while_the_job_runs(client, tmp_path):
     assert b"".join(pieces) == b"two\n"
 
 
+@pytest.mark.parametrize(("second", "whole"), [("one", b"one\ntwo\n"), ("1", b"one\n1\ntwo\n")])
+def test_output_of_a_second_attempt_is_repeated_only_if_it_differs(client, tmp_path, second, whole):
+    first = f"echo one; until [ -e {tmp_path}/go ]; do sleep 0.02; done; exit 1"
+    command = f"if [ $PLIMSOLL_ATTEMPT = 1 ]; then {first}; fi; echo {second}; echo two"
+    pieces = client.output(client.submit(command, retries=1))
+    start = next(pieces)
+    (tmp_path / "go").touch()
+    assert start + b"".join(pieces) == whole
+
+
 def test_files_go_in_and_come_out(client, tmp_path):
     program, data = tmp_path / "program", os.urandom(700_000)
     program.write_text("#!/bin/sh\nmkdir out; cat shared small > out/both; cp program out/")

@@ -269,6 +269,17 @@ def test_a_running_call_can_be_stopped(pool, client, tmp_path):
     until(lambda: not (tmp_path / "started").exists())
 
 
+def test_shutdown_need_not_wait(client):
+    pool = plimsoll.Executor()
+    quick, endless = pool.submit(int), pool.submit(time.sleep, 600)
+    pool.shutdown(wait=False)
+    assert quick.result() == 0
+    pool.shutdown(wait=False, cancel_futures=True)
+    assert endless.cancelled()
+    pool.shutdown()
+    assert unfinished(client) == []
+
+
 def test_leaving_the_block_waits(cluster):
     with plimsoll.Executor() as pool:
         futures = [pool.submit(time.sleep, 0.05) for _ in range(4)]

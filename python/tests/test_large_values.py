@@ -77,8 +77,7 @@ def test_small_limits_are_no_limit_on_the_work(own_cluster):
         # The last is more than a job's stdout may be.
         for size in [7000, 20_000, 1, 2 * MIB]:
             assert pool.submit(noise, size).result() == noise(size)
-        with pytest.raises(ValueError, match="--max-file-size"):
-            pool.submit(len, os.urandom(4 * MIB)).result()
+        assert "--max-file-size" in str(pool.submit(len, os.urandom(4 * MIB)).exception())
         assert "--max-file-size" in str(pool.submit(os.urandom, 4 * MIB).exception())
 
     with plimsoll.Client(cluster.url) as client, plimsoll.Executor(server=cluster.url) as pool:

@@ -79,9 +79,11 @@ class Connection:
         self._failed_tries = None
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        # Before Python 3.12, `wait_for` may swallow a cancellation.
+        while self._tasks:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.wait(self._tasks, timeout=FIRST_PAUSE)
         try:
             if self.nats.options:
                 await asyncio.wait_for(self.nats.close(), ANSWER)

@@ -147,10 +147,9 @@ class Dispatcher:
             self._waiter.forget(call.id, call.on_ended)
             self._forget(call)
 
-    def cancel_all(self) -> None:
-        # The newest first, or they would start in the room that the others leave.
-        for call in reversed(list(self._calls.values())):
-            call.future.cancel()
+    def calls(self) -> list[Call]:
+        """The oldest first. Any thread may ask."""
+        return list(self._calls.copy().values())
 
     def stored(self, call: Call, error: Error | None) -> None:
         self._waiter.stored(call.id)
@@ -260,7 +259,7 @@ class Dispatcher:
             advice = self._environment.advice if job.get("reason") == "cannot_start" else ""
             self._fail(call, JobError(job_info(job), advice))
             return
-        if job["stderr"]["bytes"]:
+        if job.get("stderr", {}).get("bytes"):
             _echo(job)
         try:
             outcome = _outcome.read(data, job)

@@ -96,7 +96,9 @@ class Executor(concurrent.futures.Executor):
         self._work.add(run)
         run.feed()
         line = ProgressLine(function.kind) if progress is True else None
-        return self._results(run, end, line, progress if callable(progress) else None)
+        results = self._results(run, end, line, progress if callable(progress) else None)
+        weakref.finalize(results, run.abandon).atexit = False
+        return results
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """Takes no more calls. `cancel_futures` also stops those that are running."""
@@ -137,6 +139,8 @@ class _Work:
         _unfinished.add(self)
 
     def add(self, run: Map) -> None:
+        for finished in [other for other in list(self._maps) if other.is_finished]:
+            self.discard(finished)
         self._maps[run] = None
 
     def discard(self, run: Map) -> None:

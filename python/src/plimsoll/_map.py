@@ -51,12 +51,17 @@ class Map:
         self._changes = 0
         self._read = self._given = self._done = 0
         self._is_exhausted = self._is_begun = self._is_stopped = self._is_draining = False
+        self._is_abandoned = False
         self._again: list[tuple[int, list[Row], bool]] = []
         """A heap of rows to send once more: their index, and whether each is to go alone."""
         self._running: dict[int, Future[Outcome]] = {}
         self._ready: dict[int, Outcome] = {}
         self._ready_calls = self._ready_bytes = 0
         self._last_files: set[str] = set()
+
+    @property
+    def is_finished(self) -> bool:
+        return self._is_exhausted and self._done >= self._read
 
     def results(self, end: float | None, progress: Progress | None) -> Generator[Any, None, None]:
         self._is_begun = True
@@ -76,6 +81,12 @@ class Map:
         for future in reversed(running):
             future.cancel()
 
+    def abandon(self) -> None:
+        """Nobody will read its results. If nobody has begun to, the calls still run."""
+        self._is_draining = self._is_abandoned = True
+        if self._is_in_memory:
+            self._pool.loop.soon(self.feed)
+
     def drain(self) -> None:
         """Runs the rest, as a standard `map` would have. But what is being read may be endless."""
         if self._is_begun and self._total is None:
@@ -88,7 +99,7 @@ class Map:
             changes = self._changes
             self.feed()
             with self._changed:
-                if self._is_stopped or (self._is_exhausted and not (self._running or self._again)):
+                if self._is_stopped or self.is_finished:
                     return
                 if changes == self._changes:
                     self._changed.wait()
@@ -178,6 +189,7 @@ class Map:
         self._is_exhausted = True
         if error:
             self._finish(self._read, _failed(error, 1))
+            self._read += 1
         self._note_change()
 
     def _send(self, start: int, rows: list[Row]) -> None:
@@ -229,7 +241,8 @@ class Map:
             self._pool.loop.soon(self.feed)
 
     def _finish(self, start: int, outcome: Outcome) -> None:
-        self._ready[start] = outcome
+        if not self._is_abandoned:
+            self._ready[start] = outcome
         self._done += outcome.calls
         self._ready_calls += outcome.calls
         self._ready_bytes += outcome.size

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import AsyncGenerator
 
-from ._connection import ANSWER, Connection, interpret
+from ._connection import ANSWER, Connection, interpret, log
 from ._errors import Error
 from ._replies import Json, bytes_of
 
@@ -17,30 +18,37 @@ class IncompleteError(Error):
 
 
 async def follow(connection: Connection, job: str, stream: str) -> AsyncGenerator[bytes, None]:
-    """Each piece as it is written. What a later attempt writes again is not given twice."""
+    """Each piece as it is written. A later attempt is given from its start only if it differs."""
     request: Json = {"id": job, "stream": stream, "offset": 0, "timeout": _FOLLOW, "raw": True}
 
     async def ask() -> tuple[Json, bytes]:
-        head, _, data = (await connection.ask("job.logs", request, _FOLLOW + ANSWER)).partition(
-            b"\n"
-        )
+        reply = await connection.ask("job.logs", request, _FOLLOW + ANSWER)
+        head, _, data = reply.partition(b"\n")
         return interpret(head), data
 
-    given = 0
+    given = given_sum = repeated_sum = 0
     while True:
         piece, data = await connection.persist(ask)
-        if piece["offset"] > given:
+        offset, is_last = piece["offset"], piece.get("end")
+        if offset > request["offset"]:
             raise IncompleteError(f"the {stream} of job {job} has made way for newer output")
-        if new := data[given - piece["offset"] :]:
-            given += len(new)
-            yield new
-        if piece.get("end") and piece.get("missing"):
+        request |= {"offset": piece["next"], "log": piece.get("log")}
+        if offset < given:
+            repeated, data = data[: given - offset], data[given - offset :]
+            repeated_sum = zlib.crc32(repeated, repeated_sum if offset else 0)
+            if (piece["next"] >= given or is_last) and repeated_sum != given_sum:
+                log.warning("plimsoll: job %s ran again, and its %s begins anew", job, stream)
+                request["offset"] = given = given_sum = 0
+                continue
+        if data:
+            given, given_sum = given + len(data), zlib.crc32(data, given_sum)
+            yield data
+        if is_last and piece.get("missing"):
             advice = "the distributor's --max-log-size and --logs-size set the limits"
             lost = f"the last {piece['missing']:,} bytes of the {stream} of job {job}"
             raise IncompleteError(f"{lost} were not kept: {advice}")
-        if piece.get("end"):
+        if is_last:
             return
-        request |= {"offset": piece["next"], "log": piece.get("log")}
 
 
 async def whole_stdout(connection: Connection, job: Json) -> bytes:

@@ -122,20 +122,20 @@ class Pool:
         with self._lock:
             if self._is_closed:
                 raise RuntimeError("cannot schedule new futures after shutdown")
+            self.loop.check()
             self._inbox.append(call)
             # One wake-up serves all the calls that arrive before the loop gets to them.
             if not self._is_woken:
-                self.loop.check()
                 self.loop.soon(self._take)
                 self._is_woken = True
         return future
 
     def cancel_all(self) -> None:
-        def cancel() -> None:
-            self._take()
-            self._dispatcher.cancel_all()
-
-        self.loop.soon(cancel)
+        with self._lock:
+            calls = [*self._dispatcher.calls(), *self._inbox]
+        # The newest first, or they would start in the room that the others leave.
+        for call in reversed(calls):
+            call.future.cancel()
 
     def close(self) -> None:
         """Takes no more calls. The loop ends once the others have."""
@@ -147,13 +147,14 @@ class Pool:
         with self._lock:
             if not self._is_closed:
                 self._is_closed = True
+                self._functions.clear()
                 self.loop.stop_after(finish)
 
     def _take(self) -> None:
         with self._lock:
             calls, self._inbox, self._is_woken = self._inbox, deque(), False
-        for call in calls:
-            self._dispatcher.begin(call)
+            for call in calls:
+                self._dispatcher.begin(call)
 
     def _stop(self, job: str) -> None:
         self.loop.soon(functools.partial(self._dispatcher.cancel, job))

@@ -43,7 +43,7 @@ def _add(value: Any, found: Snapshot, seen: set[int]) -> bool:
         return len(value) <= _LONGEST and all(_add(item, found, seen) for item in value)
     if kind is ModuleType:
         return value.__name__ != "__main__" and sys.modules.get(value.__name__) is value
-    if kind in (FunctionType, BuiltinFunctionType, type) and _is_importable(value):
+    if issubclass(kind, FunctionType | BuiltinFunctionType | type) and _is_importable(value):
         return True
     if kind is not FunctionType or value.__dict__:
         return False
@@ -54,7 +54,7 @@ def _add(value: Any, found: Snapshot, seen: set[int]) -> bool:
     named += (value.__kwdefaults__ or {}).items()
     try:
         # From Python 3.14 this evaluates them, which may fail.
-        named += value.__annotations__.items()
+        found += value.__annotations__.values()
         cells = [cell.cell_contents for cell in value.__closure__ or ()]
     except Exception:
         return False
