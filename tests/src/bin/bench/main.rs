@@ -14,8 +14,10 @@ mod mixed;
 mod node_death;
 mod peers;
 mod plot;
+mod python;
 mod scale;
 mod swarm;
+mod tether;
 mod traffic;
 mod trouble;
 mod warm;
@@ -30,7 +32,7 @@ use crate::warm::{beside_batch, durable, from_cold, many_services, serving, wrk}
 struct Cli {
     /// Which to run; all of them by default
     benchmarks: Vec<Benchmark>,
-    /// Another number of rounds, for `throughput` and the benchmarks of warm workers
+    /// Another number of rounds, for `throughput` and the benchmarks of warm workers and Python
     #[arg(long)]
     rounds: Option<NonZeroUsize>,
 }
@@ -95,11 +97,21 @@ enum Benchmark {
     ManyServices,
     /// 200 callers of a service that sleeps for 1 s, and has no worker yet
     FromCold,
+    /// 20,000 submits to plimsoll.Executor, against Ray, Celery and Dask
+    PythonSubmit,
+    /// The same, one at a time
+    PythonLatency,
+    /// Its `map` over 200,000 calls of 20 µs, against ProcessPoolExecutor's best chunksize
+    PythonMap,
 }
 
 impl Benchmark {
     fn needs_wrk(&self) -> bool {
         matches!(self, Self::Minilm | Self::CallRate | Self::CallLatency)
+    }
+
+    fn needs_redis(&self) -> bool {
+        matches!(self, Self::PythonSubmit | Self::PythonLatency)
     }
 }
 
@@ -110,6 +122,9 @@ fn main() -> anyhow::Result<ExitCode> {
     }
     if cli.benchmarks.iter().any(Benchmark::needs_wrk) {
         wrk::check_installed()?;
+    }
+    if cli.benchmarks.iter().any(Benchmark::needs_redis) {
+        python::check_redis_installed()?;
     }
     isolation::enter()?;
     Ok(run(cli))
@@ -151,6 +166,9 @@ async fn run(cli: Cli) -> ExitCode {
             Benchmark::BesideBatch => beside_batch::run(rounds(beside_batch::ROUNDS)).await,
             Benchmark::ManyServices => many_services::run(rounds(many_services::ROUNDS)).await,
             Benchmark::FromCold => from_cold::run(rounds(from_cold::ROUNDS)).await,
+            Benchmark::PythonSubmit => python::submit(rounds(python::SUBMIT_ROUNDS)).await,
+            Benchmark::PythonLatency => python::latency(rounds(python::ROUNDS)).await,
+            Benchmark::PythonMap => python::map(rounds(python::ROUNDS)).await,
         };
     }
     ExitCode::from(u8::from(!all_met))

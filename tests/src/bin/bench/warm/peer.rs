@@ -1,23 +1,16 @@
 //! The web servers that people use today.
 
-use std::{
-    io::{self, PipeWriter},
-    net::TcpStream,
-};
+use std::net::TcpStream;
 
-use plimsoll_tests::{Cluster, Port, Process, Web, until};
+use plimsoll_tests::{Cluster, Port, Web, until};
 
 use super::{install, model_folder};
-use crate::peers::{in_small_environment, python};
-
-/// Kills its own process group once stdin ends, so that a server's children go however we end.
-const TETHER: &str = r#"exec 3<&0; (read -r _ <&3; kill -KILL 0) & exec "$@" </dev/null 3<&-"#;
+use crate::tether::Tethered;
 
 /// It runs until it is dropped.
 pub(super) struct Peer {
     pub(super) web: Web,
-    _tether: PipeWriter,
-    _server: Process,
+    _server: Tethered,
 }
 
 impl Peer {
@@ -39,19 +32,17 @@ impl Peer {
     async fn start(cluster: &Cluster, script: &str, arguments: &[String]) -> Self {
         let web = Web::on(Port::free());
         let script = install(cluster, &format!("peer_{}.py", web.port), script);
-        let mut command = in_small_environment("sh");
-        command.args(["-c", TETHER, "sh", &python(), &script]);
-        command.arg(web.port.to_string()).args(arguments);
-        let (stdin, _tether) = io::pipe().unwrap();
-        let server = Process::spawn_with_stdin(command, stdin);
+        let server = Tethered::python(|command| {
+            command.args([script, web.port.to_string()]).args(arguments);
+        });
+        let process = &server.process;
         until("a peer to listen", async || {
-            assert!(server.status().is_none(), "{}", server.stderr());
+            assert!(process.status().is_none(), "{}", process.stderr());
             TcpStream::connect(web.address()).is_ok()
         })
         .await;
         Self {
             web,
-            _tether,
             _server: server,
         }
     }
