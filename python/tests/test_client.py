@@ -1,5 +1,4 @@
 import asyncio
-import concurrent.futures
 import hashlib
 import inspect
 import itertools
@@ -66,7 +65,7 @@ def test_mistakes_are_named(client, tmp_path):
 
 def test_a_wait_may_time_out_and_a_job_may_be_cancelled(client):
     job = client.submit(["sleep", "600"])
-    with pytest.raises(concurrent.futures.TimeoutError):
+    with pytest.raises(TimeoutError):
         job.result(timeout=0.05)
     assert job.cancel().state == client.wait(job).state == "cancelled"
 
@@ -128,7 +127,7 @@ def test_a_batch_with_dependencies(client, name):
 
 def test_a_batch_is_cancelled_whole(client, name):
     client.submit_all([{"command": "true", "batch": name, "requires": {"a": "b"}}] * 2100)
-    with pytest.raises(concurrent.futures.TimeoutError):
+    with pytest.raises(TimeoutError):
         client.wait_batch(name, timeout=0)
     assert client.cancel_batch(name) == 2100
     assert [job.state for job in client.wait_batch(name)] == ["cancelled"] * 2100

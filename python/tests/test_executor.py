@@ -6,7 +6,7 @@ import gc
 import linecache
 import os
 import pickle
-import signal
+import subprocess
 import sys
 import threading
 import time
@@ -300,16 +300,27 @@ def test_leaving_by_an_exception_leaves_no_job_not_even_one_on_its_way(client):
     [
         "with plimsoll.Executor() as pool: list(pool.map(time.sleep, [600] * 3))",
         "with plimsoll.Executor() as pool: pool.submit(time.sleep, 600)",
-        "plimsoll.Executor().submit(time.sleep, 600).result()",
-        "plimsoll.Executor().submit(time.sleep, 600)",
+        "pool = plimsoll.Executor(); pool.submit(time.sleep, 600).result()",
+        "pool = plimsoll.Executor(); pool.submit(time.sleep, 600)",
     ],
 )
 def test_ctrl_c_leaves_no_job(client, tmp_path, body):
-    handler = "signal.signal(signal.SIGINT, signal.default_int_handler)"
-    script = python(tmp_path, f"import plimsoll, signal, time\n{handler}\n{body}")
-    until(lambda: list(client.jobs(state="running")))
-    script.send_signal(signal.SIGINT)
-    assert "KeyboardInterrupt" in script.communicate()[1]
+    source = f"""
+        import os, plimsoll, signal, sys, threading, time
+
+        def press_when_told():
+            os.read(0, 1)
+            while sys._current_frames()[threading.main_thread().ident].f_code.co_name != "wait":
+                time.sleep(0.01)
+            os.kill(os.getpid(), signal.SIGINT)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        threading.Thread(target=press_when_told, daemon=True).start()
+        {body}
+    """
+    script = python(tmp_path, source, stdin=subprocess.PIPE)
+    until(lambda: list(client.jobs(state="running", kind="time.sleep")))
+    assert "KeyboardInterrupt" in script.communicate("now")[1]
     assert unfinished(client) == []
 
 

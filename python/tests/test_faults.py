@@ -8,29 +8,31 @@ from harness import until
 import plimsoll
 
 
-def test_a_map_of_any_appetite_outlasts_a_node_and_then_the_leader(own_cluster):
+def test_a_map_of_any_appetite_outlasts_a_node_and_then_the_leader(own_cluster, tmp_path):
     cluster = own_cluster()
     cluster.services()
     for name in ("n1", "n2"):
         cluster.node(name, "--memory=512MiB")
 
-    def hold(mebibytes):
+    def hold(position, mebibytes):
+        # So that there is still work when the leader is killed.
+        while position >= 12 and not (tmp_path / "killed").exists():
+            time.sleep(0.02)
         held = b"x" * (mebibytes << 20)
         time.sleep(0.1)
         return len(held) >> 20
 
-    sizes = [10, 400, *random.Random(1).choices(range(10, 401), k=28)]
+    sizes = [10, 400, *random.Random(1).choices(range(10, 401), k=22)]
     with plimsoll.Client(cluster.url) as client, plimsoll.Executor(server=cluster.url) as pool:
         until(lambda: len(client.nodes()) == 2)
         cluster.start("standby", "distributor")
-        results = pool.map(hold, sizes)
-        seen = [next(results) for _ in range(2)]
-        until(lambda: any(job.node == "n1" for job in client.jobs(state="running")))
-        cluster.kill("n1")
+        results = pool.map(hold, range(len(sizes)), sizes)
+        until(lambda: len(list(client.jobs(state="succeeded"))) >= 3)
+        cluster.kill(until(lambda: list(client.jobs(state="running")))[0].node)
         until(lambda: len(client.nodes()) == 1)
-        assert list(client.jobs(state="queued"))
         cluster.kill("distributor")
-        assert [*seen, *results] == sizes
+        (tmp_path / "killed").touch()
+        assert list(results) == sizes
 
 
 def test_everything_that_waits_outlasts_the_leader(own_cluster, tmp_path):

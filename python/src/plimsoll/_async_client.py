@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
 import contextlib
 import dataclasses
 import os
@@ -156,7 +155,7 @@ class AsyncClient:
                     job = await asyncio.wait_for(ended.get(), left)
                 except asyncio.TimeoutError:
                     late = f"{count} of {len(names)} jobs have not ended after {timeout} s"
-                    raise concurrent.futures.TimeoutError(late) from None
+                    raise TimeoutError(late) from None
                 if isinstance(job, Exception):
                     raise job
                 yield await self._with_whole_stdout(job)

@@ -188,7 +188,7 @@ class Connection:
         if self._failed_tries is not None:
             self._failed_tries += 1
             # Nothing else ends nats-py's first connect, if it is to reconnect for ever later.
-            if self._failed_tries >= len(self.settings.servers):
+            if self._failed_tries >= len(self.settings.servers) or _is_refusal(error):
                 raise self._explain(error) from None
         elif isinstance(error, nats.errors.SlowConsumerError):
             self.gaps += 1
@@ -197,9 +197,10 @@ class Connection:
 
     def _explain(self, error: Exception) -> Error:
         where = f"NATS at {self.address}"
-        if "authorization" in str(error).lower():
+        # A server closes the connection as it refuses, and the reset may overtake its reason.
+        if _is_refusal(error) or isinstance(error, ConnectionResetError | BrokenPipeError):
             advice = "check `user` and `password`, `token`, `nkey` or `creds`, or their variables"
-            return Error(f"{where} refused the login: {advice}")
+            return Error(f"{where} refused the login ({error}): {advice}")
         if isinstance(error, ssl.SSLError | nats.errors.SecureConnWantedError):
             return Error(f"TLS with {where} failed: {error}: check `tlsca`, `tlscert` and `tlskey`")
         if isinstance(error, asyncio.TimeoutError):
@@ -207,6 +208,10 @@ class Connection:
             return UnavailableError(f"{where} did not answer: {advice}")
         advice = "set NATS_URL or `server`, or start a cluster with `plimsoll dev`"
         return UnavailableError(f"cannot reach {where} ({error}): {advice}")
+
+
+def _is_refusal(error: Exception) -> bool:
+    return "authorization" in str(error).lower()
 
 
 def encode(message: Json) -> bytes:

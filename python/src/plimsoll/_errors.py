@@ -6,8 +6,8 @@ import signal
 
 from ._replies import JobInfo
 
-# Enough for a traceback, or for pip's reasons.
-_QUOTED_LINES = 30
+# From each end of a job's stderr: enough for a traceback, or for pip's reasons.
+_QUOTED_LINES = 20
 
 
 class Error(Exception):
@@ -50,5 +50,8 @@ class JobError(Error):
             text += f": signal {job.signal} ({signal.strsignal(job.signal)})"
         elif job.exit_code:
             text += f" with exit code {job.exit_code}"
-        printed = "\n".join(job.stderr.strip().splitlines()[-_QUOTED_LINES:])
+        lines = job.stderr.strip().splitlines()
+        if len(lines) > 2 * _QUOTED_LINES:
+            lines[_QUOTED_LINES:-_QUOTED_LINES] = ["..."]
+        printed = "\n".join(lines)
         return "\n".join(filter(None, [text, "" if printed in text else printed, self._advice]))

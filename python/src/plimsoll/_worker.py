@@ -93,7 +93,10 @@ class Conversation:
 
     def restart(self, request: dict[str, Any], command: list[str], env: dict[str, str]) -> None:
         """Becomes a new interpreter, which answers this request."""
-        handover = os.memfd_create("request")
+        import tempfile
+
+        handover, path = tempfile.mkstemp()
+        os.remove(path)
         with os.fdopen(handover, "w", closefd=False) as file:
             json.dump(request, file)
         os.lseek(handover, 0, os.SEEK_SET)
