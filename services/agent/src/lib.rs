@@ -24,7 +24,7 @@ pub use self::{
     driver::{Host, drive},
 };
 use self::{
-    courier::Courier,
+    courier::{Cache, Courier, Line},
     folder::NodeFolder,
     logic::{Agent, MAX_RUNNING},
     measure::Machine,
@@ -116,12 +116,13 @@ pub async fn run(
         folders: folder.paths,
         budget: args.budget(),
         env: job_environment(&name, user.as_ref()),
-        user: user.clone(),
+        user,
         kept_output: bus.fit(warden::KEPT_OUTPUT),
         open_files: warden::raise_open_files(),
     };
+    let cache = Cache::open(&setup, &offer);
     let warden = Supervisor::start(setup, folder.lock).map_err(Error::Warden)?;
-    let mut host = Courier::new(warden, bus.clone(), name.clone(), user);
+    let mut host = Courier::new(warden, Line::new(bus.clone(), name.clone()), cache);
     info!(
         "node {name} offers {} CPUs, {memory} of memory and {disk} of disk",
         capacity.cpus

@@ -4,7 +4,7 @@ use std::{fmt, io};
 
 use bytes::{BufMut, Bytes};
 use plimsoll_protocol::Size;
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncSeek, AsyncSeekExt};
 
 use crate::{
     Client, Error, ErrorKind,
@@ -31,15 +31,79 @@ impl Client {
         self.put(bytes, true).await
     }
 
+    /// Stores a file under the name of its content, unless the store has it already. Either way its
+    /// life starts anew. This suits a `bundle`. Do not remove it: others may have come by the same name.
+    pub async fn upload_shared(
+        &self,
+        mut file: impl AsyncRead + AsyncSeek + Unpin,
+    ) -> Result<String, Error> {
+        let mut digest = Digest::default();
+        file.rewind().await.map_err(unreadable)?;
+        while let chunk =
+            (read_chunk(&mut file, self.nats.chunk_bytes()).await).map_err(unreadable)?
+            && !chunk.is_empty()
+        {
+            digest.update(&chunk);
+        }
+        let name = format!("sha256/{}", digest.hex());
+        let is_whole =
+            |found: &Object| found.digest.is_some() && digest.matches(found.digest.as_deref());
+        let stored = async || {
+            let found = self.in_store(|| self.nats.object(&name)).await?;
+            Ok::<_, Error>(found.filter(is_whole))
+        };
+        if let Some(found) = stored().await? {
+            return match self.in_store(|| self.nats.seal(&found)).await {
+                // A full store cannot renew it, but still has it.
+                Err(error) if error.kind() != ErrorKind::Refused => Err(error),
+                _ => Ok(name),
+            };
+        }
+        file.rewind().await.map_err(unreadable)?;
+        let ours = self.put_chunks(file, false).await?;
+        if !is_whole(&ours) {
+            self.discard(&ours).await;
+            return Err(unreadable(io::Error::other("it changed meanwhile")));
+        }
+        // If someone was quicker, a node may be reading theirs.
+        if stored().await?.is_some() {
+            self.discard(&ours).await;
+        } else {
+            let ours = ours.renamed(name.clone());
+            self.in_store(|| self.nats.seal(&ours)).await?;
+        }
+        Ok(name)
+    }
+
     async fn put(&self, bytes: impl AsyncRead + Unpin, executable: bool) -> Result<String, Error> {
+        let object = self.put_chunks(bytes, executable).await?;
+        let sealed = self.in_store(|| self.nats.seal(&object)).await;
+        if sealed.is_err() {
+            self.discard(&object).await;
+        }
+        sealed.map(|()| object.name)
+    }
+
+    /// Returns an object that exists once it is sealed.
+    async fn put_chunks(
+        &self,
+        bytes: impl AsyncRead + Unpin,
+        executable: bool,
+    ) -> Result<Object, Error> {
         let nuid = format!("{:032x}", u128::from_le_bytes(random()?));
         let mut object = Object::new(format!("in/{nuid}"), nuid, executable);
         let outcome = self.fill(&mut object, bytes).await;
-        if outcome.is_err() && object.chunks > 0 {
-            // Should this fail too, the chunks expire by themselves.
-            let _ = self.nats.remove_object(&object).await;
+        if outcome.is_err() {
+            self.discard(&object).await;
         }
-        outcome.map(|()| object.name)
+        outcome.map(|()| object)
+    }
+
+    async fn discard(&self, object: &Object) {
+        if object.chunks > 0 {
+            // Should this fail too, the chunks expire by themselves.
+            let _ = self.nats.remove_object(object).await;
+        }
     }
 
     async fn fill(
@@ -74,7 +138,7 @@ impl Client {
         let checksum = digest.text();
         object.name += &format!("={}{mode}", &checksum["SHA-256=".len()..][..22]);
         object.digest = Some(checksum);
-        self.in_store(|| nats.seal(object)).await
+        Ok(())
     }
 
     /// Opens a stored file, such as the `object` of one of a finished job's `outputs`.

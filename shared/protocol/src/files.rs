@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeSet, ops::Bound};
 
-use crate::{JobId, JobSpec, Size, extensible::fields};
+use serde::{Deserialize, Serialize};
+
+use crate::{Command, JobId, JobSpec, Size, extensible::fields};
 
 /// The most inputs, and the most outputs, of one job. `finished` must be able to list the outputs.
 pub const MAX_FILES: usize = 256;
@@ -22,6 +24,29 @@ fields! {
         /// Its name in the object store.
         object: String,
         bytes: Size,
+    }
+}
+
+/// A folder of code or reference data, which each node unpacks and sets up once.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(
+    deny_unknown_fields,
+    expecting = "an object with `object`, and perhaps `setup`"
+)]
+#[non_exhaustive]
+pub struct Bundle {
+    /// A tar archive in the store, named as in `inputs`.
+    pub object: String,
+    /// Runs in the unpacked folder, before any job does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setup: Option<Command>,
+}
+
+impl Bundle {
+    pub fn new(object: String) -> Self {
+        let setup = None;
+        Self { object, setup }
     }
 }
 
@@ -48,10 +73,17 @@ pub fn output_named_by(source: &str) -> Option<(JobId, &str)> {
 }
 
 impl JobSpec {
-    /// Where its inputs and its `stdin_file` come from.
+    /// Where its inputs, its `stdin_file` and its bundle come from.
     pub fn sources(&self) -> impl Iterator<Item = &str> {
-        let sources = self.inputs.values().chain(&self.stdin_file);
+        let bundle = self.bundle.as_ref().map(|bundle| &bundle.object);
+        let sources = self.inputs.values().chain(&self.stdin_file).chain(bundle);
         sources.map(String::as_str)
+    }
+
+    /// As [`Self::sources`], for changing them.
+    pub fn sources_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        let bundle = self.bundle.as_mut().map(|bundle| &mut bundle.object);
+        (self.inputs.values_mut().chain(&mut self.stdin_file)).chain(bundle)
     }
 
     pub(crate) fn check_files(&self) -> Result<(), String> {
@@ -66,11 +98,17 @@ impl JobSpec {
                 "`inputs` and `outputs` cannot go with `cwd`: {advice}"
             ));
         }
+        if self.cwd.is_some() && self.bundle.is_some() {
+            let advice = "its files appear in the job's scratch folder";
+            return Err(format!("`bundle` cannot go with `cwd`: {advice}"));
+        }
         if self.stdin_file.is_some() && !self.stdin.is_empty() {
             return Err("`stdin_file` cannot go with `stdin`".into());
         }
         let inputs = self.inputs.values().map(|source| ("inputs", source));
-        for (field, source) in inputs.chain(self.stdin_file.iter().map(|s| ("stdin_file", s))) {
+        let stdin = self.stdin_file.iter().map(|source| ("stdin_file", source));
+        let bundle = self.bundle.iter().map(|b| ("bundle.object", &b.object));
+        for (field, source) in inputs.chain(stdin).chain(bundle) {
             if !(1..=MAX_OBJECT_BYTES).contains(&source.len()) {
                 return Err(format!(
                     "`{field}` must name an object, in 1 to {MAX_OBJECT_BYTES} bytes"
@@ -149,6 +187,17 @@ mod tests {
             (json!({"inputs": {"a": "job:a"}}), "job:<id>/<name>"),
             (json!({"outputs": ["a"], "cwd": "/"}), "with `cwd`"),
             (json!({"stdin": "a", "stdin_file": "b"}), "with `stdin`"),
+            (json!({"bundle": "src"}), "`bundle`: invalid type: string"),
+            (json!({"bundle": {"setup": "a"}}), "missing field `object`"),
+            (json!({"bundle": {"object": ""}}), "`bundle.object` must"),
+            (
+                json!({"bundle": {"object": "a", "setup": " "}}),
+                "`bundle.setup` is empty",
+            ),
+            (
+                json!({"bundle": {"object": "a"}, "cwd": "/"}),
+                "`bundle` cannot go with `cwd`",
+            ),
         ] {
             job["command"] = "true".into();
             let error = JobSpec::parse(job.to_string().as_bytes()).unwrap_err();

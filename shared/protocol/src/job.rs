@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Command, Data, JobId, Labels, Seconds, Size,
+    Bundle, Command, Data, JobId, Labels, Seconds, Size,
     extensible::is_default,
     lenient::{object_or_default, or_default, whole, whole_or_default},
 };
@@ -163,6 +163,9 @@ pub struct JobSpec {
     /// Someone is waiting, so ordinary jobs give way to it. If unset, only a call is urgent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub urgent: Option<bool>,
+    /// A folder whose entries appear in the job's own, as links.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<Box<Bundle>>,
 }
 
 /// Why a message is not a job. The text names the field and the cause.
@@ -205,6 +208,7 @@ impl JobSpec {
             meta: None,
             warm: false,
             urgent: None,
+            bundle: None,
         }
     }
 
@@ -230,10 +234,14 @@ impl JobSpec {
             false => Err(InvalidJob(format!("`{field}` {rule}"))),
         };
         let no_nul = "must not contain a NUL character";
-        let words = self.command.words();
-        let named = words.first().is_some_and(|w| !w.trim().is_empty());
-        check(named, "command", "is empty: name a program to run")?;
-        check(!words.iter().any(|w| w.contains('\0')), "command", no_nul)?;
+        let setup = self.bundle.iter().flat_map(|bundle| &bundle.setup);
+        let setup = setup.map(|command| ("bundle.setup", command));
+        for (field, command) in [("command", &self.command)].into_iter().chain(setup) {
+            let words = command.words();
+            let named = words.first().is_some_and(|w| !w.trim().is_empty());
+            check(named, field, "is empty: name a program to run")?;
+            check(!words.iter().any(|w| w.contains('\0')), field, no_nul)?;
+        }
 
         let reserved = self.id.as_ref().is_some_and(JobId::is_reserved);
         check(
@@ -343,6 +351,9 @@ impl JobSpec {
         let mut json = serde_json::to_vec(work).unwrap_or_default();
         if self.warm {
             json.extend(b"warm");
+        }
+        if let Some(Bundle { object, setup }) = self.bundle.as_deref() {
+            json.extend(serde_json::to_vec(&(content_of(object), setup)).unwrap_or_default());
         }
         format!("{:016x}", fnv(&json))
     }

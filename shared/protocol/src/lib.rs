@@ -23,7 +23,9 @@ pub use event::{
     Attempt, Duplicate, JobChange, JobEvent, Joined, LeaveReason, Left, NodeChange, NodeEvent,
     NodeState, Pressure, Rejected, RequeueReason, Requeued, Resource, StateChange,
 };
-pub use files::{MAX_FILE_NAMES_BYTES, MAX_FILES, OutputFile, check_file_name, output_named_by};
+pub use files::{
+    Bundle, MAX_FILE_NAMES_BYTES, MAX_FILES, OutputFile, check_file_name, output_named_by,
+};
 pub use ids::{Incarnation, InvalidName, JobId, NodeName};
 pub use job::{InvalidJob, JobSpec, MAX_JOB_BYTES, Needs};
 pub use outcome::{FinalState, FinishReason, Finished, Usage, Work};

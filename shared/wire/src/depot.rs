@@ -29,7 +29,13 @@ pub enum Transfer {
         after: u64,
     },
     /// Send the next chunk of one of the job's inputs.
-    Input { source: String, after: u64 },
+    Input {
+        source: String,
+        after: u64,
+        /// Of a larger file only the facts are wanted, since the node may have it already.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        up_to: Option<u64>,
+    },
     /// Store the next chunk of an output file. The last comes with the digest.
     Output {
         index: usize,

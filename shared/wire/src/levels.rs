@@ -11,7 +11,7 @@ pub const FIRST_LEVEL: u32 = 1;
 /// The level of this release. It rises with each release that adds a job field or an order.
 pub const LEVEL: u32 = 2;
 
-/// The level that brought workers, calls and urgent jobs.
+/// The level that brought workers, calls, urgent jobs and bundles.
 pub const WARM_LEVEL: u32 = 2;
 
 /// Every field of `JobSpec` and `Needs` that the first release did not have.
@@ -21,6 +21,12 @@ const ADDED_FIELDS: &[AddedField] = &[
         level: WARM_LEVEL,
         node_acts_on_it: true,
         is_set: |job| job.warm,
+    },
+    AddedField {
+        name: "bundle",
+        level: WARM_LEVEL,
+        node_acts_on_it: true,
+        is_set: |job| job.bundle.is_some(),
     },
     // An older agent runs it correctly, though its other jobs do not give way. A gateway sets this
     // field unasked, so its jobs must not wait for the agents to be upgraded.

@@ -4,6 +4,7 @@
 //! field a default, and send a new variant only to a node whose [`Offer::level`] has it.
 
 mod bounded;
+mod cache;
 pub mod depot;
 mod eviction;
 mod levels;
@@ -14,6 +15,7 @@ mod roster;
 pub mod subjects;
 mod workers;
 
+pub use cache::{Cached, ContentId, MAX_LISTED, SourceId};
 pub use eviction::{Consumer, victims, victims_for_room};
 pub use levels::{FIRST_LEVEL, LEVEL, Levels, WARM_LEVEL, attach_job};
 pub use link::{

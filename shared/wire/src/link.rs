@@ -4,13 +4,13 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use plimsoll_flow::{Frame, Moment};
 use plimsoll_protocol::{
-    Command, Data, Incarnation, JobId, JobSpec, Output, Resource, Seconds, Size,
+    Bundle, Command, Data, Incarnation, JobId, JobSpec, Output, Resource, Seconds, Size,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AttemptUse, FIRST_LEVEL, Gauge, PoolId, PoolUse, Resources, WARM_LEVEL, Warm, WorkerEnd,
-    bounded,
+    AttemptUse, Cached, ContentId, FIRST_LEVEL, Gauge, PoolId, PoolUse, Resources, WARM_LEVEL,
+    Warm, WorkerEnd, bounded,
     depot::{KeptFile, MAX_LOG_BYTES},
 };
 
@@ -94,6 +94,9 @@ pub struct FromNode {
     /// All its workers: when one has come or gone, and now and then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pools: Option<Vec<PoolUse>>,
+    /// What it has used last of its cache: when that has changed, and now and then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cached: Option<Vec<Cached>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -212,6 +215,11 @@ pub struct Launch {
     pub warm: Option<Warm>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub urgent: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bundle: Option<Box<Bundle>>,
+    /// The agent fills this in, once it has the bundle ready.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unpacked: Option<ContentId>,
 }
 
 impl Launch {
@@ -232,11 +240,18 @@ impl Launch {
             memory: job.needs.memory.filter(|size| size.0 > 0),
             warm,
             urgent: job.urgent == Some(true),
+            bundle: job.bundle.clone(),
+            unpacked: None,
         }
     }
 
     pub fn has_files(&self) -> bool {
         self.stdin_file.is_some() || !self.inputs.is_empty() || !self.outputs.is_empty()
+    }
+
+    /// Whether its process has anything in its folder when it starts, or must leave anything there.
+    pub fn fills_folder(&self) -> bool {
+        self.has_files() || self.unpacked.is_some()
     }
 
     pub fn log_limit(&self) -> u64 {

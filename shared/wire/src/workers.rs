@@ -21,7 +21,8 @@ impl PoolId {
     pub fn of(job: &JobSpec) -> Option<Self> {
         job.warm.then_some(())?;
         let needs = (job.needs.cpus, job.needs.memory);
-        let process = (&job.command, &job.env, &job.cwd, job.is_exclusive(), needs);
+        let folder = (&job.cwd, &job.bundle);
+        let process = (&job.command, &job.env, folder, job.is_exclusive(), needs);
         // With a weak hash, one user could craft a worker that gets another's jobs.
         let hash = digest(&SHA256, &serde_json::to_vec(&process).ok()?);
         Some(Self(u64::from_le_bytes(*hash.as_ref().first_chunk()?)))

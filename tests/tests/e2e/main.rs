@@ -2,6 +2,8 @@
 
 mod backpressure;
 mod batches;
+mod bundles;
+mod cache;
 mod calls;
 mod cancelling;
 mod capacity;

@@ -38,7 +38,7 @@ pub(super) enum Refusal {
 
 /// A connection of its own, so that no heartbeat waits behind a file. It is opened on first use.
 /// Where NATS allows no second connection, it is the agent's first.
-pub(super) struct Line {
+pub(crate) struct Line {
     first: Bus,
     subject: Subject,
     bus: OnceCell<Bus>,
@@ -47,7 +47,7 @@ pub(super) struct Line {
 }
 
 impl Line {
-    pub(super) fn new(first: Bus, node: NodeName) -> Self {
+    pub(crate) fn new(first: Bus, node: NodeName) -> Self {
         Self {
             subject: Channel::Depot.of(first.namespace(), &node).into(),
             first,

@@ -5,6 +5,9 @@
 //! no files and no more than a moment's output passes straight through. A warm one goes to its
 //! worker in place of the warden.
 
+mod bundles;
+mod cache;
+mod download;
 mod folder;
 mod inputs;
 mod line;
@@ -12,10 +15,9 @@ mod log;
 mod outputs;
 mod workers;
 
-use std::{collections::HashMap, fs, sync::Arc, time::Duration};
+use std::{collections::HashMap, fs, path::PathBuf, sync::Arc, time::Duration};
 
-use plimsoll_bus::Bus;
-use plimsoll_protocol::{NodeName, api::Stream};
+use plimsoll_protocol::api::Stream;
 use plimsoll_wire::{Assignment, AttemptId};
 use tokio::{
     sync::{oneshot, watch},
@@ -23,14 +25,16 @@ use tokio::{
 };
 
 use self::{
+    bundles::{Bundles, Step},
     folder::Folder,
-    line::Line,
+    inputs::Brought,
     log::Log,
     workers::{News, Workers},
 };
+pub(crate) use self::{cache::Cache, line::Line};
 use crate::{
     Error, Host,
-    logic::{Command, End, Event, Exit, Signal, WorkerId},
+    logic::{Command, End, Event, Exit, SetupId, Signal, WorkerId},
     user::User,
     warden::{self, Notice, Places, Supervisor},
 };
@@ -42,21 +46,29 @@ const FAILED_OUTPUT_WAIT: Duration = Duration::from_millis(250);
 pub(crate) struct Courier {
     warden: Supervisor,
     workers: Workers,
+    bundles: Bundles,
     notices: Vec<Notice>,
-    line: Arc<Line>,
-    user: Option<User>,
+    site: Arc<Site>,
     loads: HashMap<AttemptId, Load>,
     transfers: JoinSet<Done>,
+}
+
+/// What all transfers share.
+struct Site {
+    line: Arc<Line>,
+    cache: Arc<Cache>,
+    user: Option<User>,
 }
 
 /// What there is to carry for one attempt, until its processes have ended.
 #[derive(Default)]
 struct Load {
-    /// Set if it has files.
+    /// Set if it has files or a bundle.
     assignment: Option<Arc<Assignment>>,
     /// Set if it is warm, too.
     worker: Option<WorkerId>,
     fetching: bool,
+    brought: Brought,
     /// Stops the fetching of its inputs.
     stop: Option<oneshot::Sender<()>>,
     /// How much of each output has been spooled.
@@ -65,7 +77,7 @@ struct Load {
 }
 
 enum Done {
-    Fetched(Arc<Assignment>),
+    Fetched(Arc<Assignment>, Brought),
     Exited(AttemptId, Box<Exit>),
 }
 
@@ -75,21 +87,16 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
     done.expect("the work does not panic")
 }
 
-fn stopped() -> Exit {
-    Exit {
-        end: End::Stopped,
-        ..Exit::default()
-    }
-}
-
 impl Courier {
-    pub(crate) fn new(warden: Supervisor, bus: Bus, node: NodeName, user: Option<User>) -> Self {
+    pub(crate) fn new(warden: Supervisor, line: Line, cache: Arc<Cache>) -> Self {
+        let (line, user) = (Arc::new(line), warden.setup().user.clone());
+        let site = Arc::new(Site { line, cache, user });
         Self {
             workers: Workers::new(warden.setup()),
+            bundles: Bundles::new(site.clone()),
             warden,
             notices: Vec::new(),
-            line: Arc::new(Line::new(bus, node)),
-            user,
+            site,
             loads: HashMap::new(),
             transfers: JoinSet::new(),
         }
@@ -110,36 +117,45 @@ impl Courier {
             ..Load::default()
         };
         self.loads.insert(id, load);
-        let (line, user) = (self.line.clone(), self.user.clone());
-        let places = self.warden.places().clone();
+        let (site, places) = (self.site.clone(), self.warden.places().clone());
         self.transfers.spawn(async move {
             let fetched = tokio::select! {
-                fetched = inputs::fetch(&line, &places, user.as_ref(), &assignment) => fetched,
-                _ = stopping => Err(stopped().into()),
+                fetched = inputs::fetch(&site, &places, &assignment) => fetched,
+                _ = stopping => Err(Exit::of(End::Stopped).into()),
             };
-            let Err(exit) = fetched else {
-                return Done::Fetched(assignment);
+            let exit = match fetched {
+                Ok(brought) => return Done::Fetched(assignment, brought),
+                Err(exit) => exit,
             };
             blocking(move || clear(&places, id)).await;
             Done::Exited(id, exit)
         });
     }
 
+    fn start(&mut self, process: Arc<Assignment>) {
+        let Some(worker) = WorkerId::of(process.attempt) else {
+            return self.warden.send(Command::Start(process));
+        };
+        if let Some(pipes) = self.workers.open(worker, &process) {
+            self.warden.send_with(Command::Start(process), pipes);
+        }
+    }
+
     fn on_done(&mut self, done: Done, events: &mut Vec<Event>) {
         match done {
-            Done::Fetched(assignment) => match self.loads.get_mut(&assignment.attempt) {
+            Done::Fetched(assignment, brought) => match self.loads.get_mut(&assignment.attempt) {
                 Some(load) if load.stop.is_some() => {
-                    load.fetching = false;
+                    (load.fetching, load.brought) = (false, brought);
                     match load.worker {
                         Some(worker) => {
                             // So that the job's folder is measured.
                             self.warden.send(Command::Serve(worker, assignment.clone()));
                             self.workers.serve(worker, assignment);
                         }
-                        None => self.warden.send(Command::Start(assignment)),
+                        None => self.start(assignment),
                     }
                 }
-                _ => self.on_exit(assignment.attempt, stopped(), events),
+                _ => self.on_exit(assignment.attempt, Exit::of(End::Stopped), events),
             },
             Done::Exited(id, exit) => {
                 self.loads.remove(&id);
@@ -155,7 +171,7 @@ impl Courier {
         for (stream, length) in spooled.filter(|(_, length)| *length > 0) {
             let begin = || {
                 let log = Log {
-                    line: self.line.clone(),
+                    line: self.site.line.clone(),
                     attempt,
                     stream,
                     spool: self.warden.places().spool(attempt, stream),
@@ -173,14 +189,20 @@ impl Courier {
         let Some(load) = self.loads.remove(&id) else {
             return events.push(Event::Exited(id, exit));
         };
-        let (assignment, mut logs) = (load.assignment, load.logs);
+        let (site, places) = (self.site.clone(), self.warden.places().clone());
+        if WorkerId::of(id).is_some() {
+            // Its job's end follows at once, and must not overtake it.
+            events.push(Event::Exited(id, exit));
+            return clear_later(places, id);
+        }
+        let (assignment, mut logs, brought) = (load.assignment, load.logs, load.brought);
         exit.logged = !logs.is_empty();
-        let (line, places) = (self.line.clone(), self.warden.places().clone());
         let folder = Folder {
             path: places.work(id),
-            owner: self.user.as_ref().map(|user| user.uid),
+            owner: site.user.as_ref().map(|user| user.uid),
         };
         self.transfers.spawn(async move {
+            let line = &site.line;
             if exit.stdout.truncated || exit.stderr.truncated {
                 logs.join_all().await;
             } else if exit.end != End::ByItself || exit.exit_code != Some(0) {
@@ -189,24 +211,37 @@ impl Courier {
                 logs.shutdown().await;
             }
             if let Some(assignment) = assignment.as_ref().filter(|_| exit.end == End::ByItself) {
-                outputs::keep(&line, &folder, assignment, &mut exit).await;
+                outputs::keep(line, &folder, assignment, &mut exit).await;
             }
             if id.is_call() && exit.stdout.truncated && exit.end == End::ByItself {
-                outputs::keep_stdout(&line, id, places.spool(id, Stream::Stdout), &mut exit).await;
+                outputs::keep_stdout(line, id, places.spool(id, Stream::Stdout), &mut exit).await;
             }
             let tidy = move || {
+                let save = |(path, file): &(PathBuf, _)| {
+                    let open = || match path.strip_prefix(&folder.path) {
+                        Ok(name) => Some(folder.open(name.to_str()?).ok()?.0),
+                        // Its stdin, which lies in a folder of the agent's.
+                        Err(_) => fs::File::open(path).ok(),
+                    };
+                    site.cache.save_copy(*file, open)
+                };
+                let saved = Vec::from_iter(brought.copies.iter().filter_map(save));
                 if let Some(assignment) = assignment {
-                    // Inputs and stored outputs do not count as discarded files.
+                    // Inputs, links and stored outputs do not count as discarded files.
                     let kept = exit.outputs.iter().map(|file| &file.name);
                     let mut safe: Vec<_> = assignment.launch.inputs.keys().chain(kept).collect();
                     safe.sort();
                     safe.dedup();
                     safe.retain(|name| folder.open(name).is_ok());
-                    let (removed, safe) = (warden::remove_scratch(&places.scratch(id)), safe.len());
+                    let links = brought.links.iter().filter(|link| link.is_symlink());
+                    let safe = safe.len() + links.count();
+                    let removed = warden::remove_scratch(&places.scratch(id));
                     exit.discarded_files += removed.files.saturating_sub(safe as u64);
                     exit.used.disk = exit.used.disk.max(removed.bytes);
                 }
                 clear_beside(&places, id);
+                saved.into_iter().for_each(|copy| site.cache.offer(copy));
+                drop(brought);
                 exit
             };
             Done::Exited(id, blocking(tidy).await.into())
@@ -215,12 +250,23 @@ impl Courier {
 
     fn on_notice(&mut self, notice: Notice, events: &mut Vec<Event>) {
         match notice {
+            Notice::Spooled(id, _) if SetupId::of(id).is_some() => {}
+            Notice::Event(Event::Exited(id, exit)) if SetupId::of(id).is_some() => {
+                clear_later(self.warden.places().clone(), id);
+                self.bundles.on_exit(id, exit);
+            }
+            Notice::Event(Event::Sampled(mut sample)) => {
+                self.site.cache.on_sample(&mut sample);
+                events.push(Event::Sampled(sample));
+                events.extend(self.site.cache.news().map(Event::Cached));
+            }
             Notice::Spooled(id, lengths) => self.on_spooled(id, lengths),
             Notice::Event(Event::Exited(id, exit)) => self.on_exit(id, exit, events),
             Notice::Event(Event::Reset) => {
                 // The logic gives up every attempt, and the new warden removes their files.
                 (self.loads, self.transfers) = Default::default();
                 self.workers = Workers::new(self.warden.setup());
+                self.bundles = Bundles::new(self.site.clone());
                 events.push(Event::Reset);
             }
             Notice::Event(event) => events.push(event),
@@ -240,6 +286,10 @@ fn clear(places: &Places, id: AttemptId) {
     clear_beside(places, id);
 }
 
+fn clear_later(places: Places, id: AttemptId) {
+    tokio::task::spawn_blocking(move || clear(&places, id));
+}
+
 /// Removes whichever of an attempt's files exist beside its folder.
 fn clear_beside(places: &Places, id: AttemptId) {
     let spools = Stream::BOTH.map(|stream| places.spool(id, stream));
@@ -251,15 +301,14 @@ fn clear_beside(places: &Places, id: AttemptId) {
 impl Host for Courier {
     fn send(&mut self, command: Command) {
         match command {
-            Command::Start(job) if job.launch.has_files() => self.fetch(job, None),
-            Command::Start(process) if let Some(worker) = WorkerId::of(process.attempt) => {
-                if let Some(pipes) = self.workers.open(worker, &process) {
-                    self.warden.send_with(Command::Start(process), pipes);
-                }
-            }
+            Command::Find(job) => self.bundles.find(job),
+            Command::Prepare(id, bundle, job) => self.bundles.prepare(id, bundle, job),
+            Command::Start(job) if job.launch.fills_folder() => self.fetch(job, None),
+            Command::Start(process) => self.start(process),
             Command::Serve(worker, job) if job.launch.has_files() => self.fetch(job, Some(worker)),
             Command::Serve(worker, job) => self.workers.serve(worker, job),
             Command::Dismiss(worker) => self.workers.dismiss(worker),
+            Command::Signal(id, Signal::Kill) if self.bundles.stop(id) => {}
             Command::Signal(id, signal) => match self.loads.get_mut(&id) {
                 Some(load) if load.fetching => {
                     if matches!(signal, Signal::Terminate | Signal::Kill) {
@@ -278,6 +327,10 @@ impl Host for Courier {
                 biased;
                 heard = self.warden.exchange(&mut self.notices) => heard?,
                 Some(news) = self.workers.news.recv() => self.on_news(news, events),
+                Some(step) = self.bundles.next() => match step {
+                    Step::Tell(event) => events.push(event),
+                    Step::Start(setup) => self.start(setup),
+                },
                 Some(done) = self.transfers.join_next() => {
                     self.on_done(done.expect("a transfer does not panic"), events);
                 }
@@ -297,6 +350,12 @@ impl Host for Courier {
             while let Ok(news) = self.workers.news.try_recv() {
                 self.on_news(news, events);
             }
+        }
+        let found_no_room =
+            |event: &Event| matches!(event, Event::Exited(_, exit) if exit.end == End::DiskFull);
+        if events.iter().any(found_no_room) {
+            // A job can fill the disk between two samples.
+            self.site.cache.trim(0);
         }
         Ok(())
     }

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::Resource;
-use plimsoll_wire::{Assignment, AttemptId, AttemptUse, Cause, ClassId, Measured, Resources};
+use plimsoll_wire::{
+    Assignment, AttemptId, AttemptUse, Cause, ClassId, Launch, Measured, Resources,
+};
 
 use super::TreeUse;
 
@@ -54,9 +56,21 @@ pub(super) struct Attempt {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Process {
     Own,
+    /// It waits for its bundle.
+    NoBundle,
     /// It is warm, and waits for one.
     NoWorker,
     Worker,
+}
+
+impl Process {
+    fn of(launch: &Launch) -> Self {
+        match launch.warm {
+            _ if launch.bundle.is_some() && launch.unpacked.is_none() => Self::NoBundle,
+            Some(_) => Self::NoWorker,
+            None => Self::Own,
+        }
+    }
 }
 
 /// Why an attempt is frozen.
@@ -106,7 +120,7 @@ impl Attempt {
         Self {
             urgent: launch.urgent,
             needs_way: launch.urgent,
-            runs_in: (launch.warm.as_ref()).map_or(Process::Own, |_| Process::NoWorker),
+            runs_in: Process::of(launch),
             has_files: launch.has_files(),
             estimate: assignment.estimate.known(),
             number: assignment.number,
@@ -122,6 +136,12 @@ impl Attempt {
             next_look: Some(now + FIRST_LOOK),
             seen: None,
         }
+    }
+
+    /// Its life begins anew, now that its bundle is ready.
+    pub(super) fn go_on(&mut self, now: Moment, launch: &Launch) {
+        (self.runs_in, self.launched, self.seen) = (Process::of(launch), now, None);
+        self.next_look = Some(now + FIRST_LOOK);
     }
 
     /// Its life begins anew in a worker that uses this. With `is_new`, it gets early samples.
@@ -165,8 +185,8 @@ impl Attempt {
     pub(super) fn deadline(&self) -> Option<Moment> {
         let since = self.started.unwrap_or(self.launched);
         match self.state {
-            // A worker's start has a limit of its own.
-            State::Running if self.runs_in == Process::NoWorker => None,
+            // A worker's start and a bundle's setup have limits of their own.
+            State::Running if matches!(self.runs_in, Process::NoWorker | Process::NoBundle) => None,
             State::Running => Some(since + self.timeout? + self.frozen_for),
             State::Frozen(..) => None,
             State::RunningOut(_, until) => Some(until),

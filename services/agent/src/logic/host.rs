@@ -6,7 +6,9 @@ use std::{sync::Arc, time::Duration};
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::Output;
-use plimsoll_wire::{Assignment, AttemptId, Resources, depot::KeptFile};
+use plimsoll_wire::{
+    Assignment, AttemptId, Cached, ContentId, FIRST_CALL, Resources, Seq, depot::KeptFile,
+};
 use serde::{Deserialize, Serialize};
 
 /// How long a job has between SIGTERM and SIGKILL.
@@ -28,8 +30,31 @@ impl WorkerId {
     }
 }
 
+/// One try of this incarnation's to get a bundle ready.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SetupId(pub u32);
+
+impl SetupId {
+    /// No stream reaches this number.
+    const JOB: Seq = FIRST_CALL - 1;
+
+    /// As [`WorkerId::tree`].
+    pub fn tree(self) -> AttemptId {
+        AttemptId(Self::JOB, self.0)
+    }
+
+    pub fn of(tree: AttemptId) -> Option<Self> {
+        (tree.job() == Self::JOB).then_some(Self(tree.1))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Command {
+    /// Looks for a job's bundle. Answered by [`Event::Found`], or by the job's [`Event::Exited`].
+    Find(Arc<Assignment>),
+    /// Gets a bundle in this job's name, unpacks it and runs its setup. Answered as the `Start` of a
+    /// [`SetupId::tree`] is. After an exit with 0 the bundle is ready.
+    Prepare(SetupId, ContentId, Arc<Assignment>),
     /// Answered by [`Event::Started`] if a process comes of it, and always by [`Event::Exited`].
     /// For a [`WorkerId::tree`], [`Event::Ready`] may come in between.
     Start(Arc<Assignment>),
@@ -61,6 +86,10 @@ pub enum Event {
     /// The whole process tree is gone, and so is its disk use. Its output and files are stored.
     Exited(AttemptId, Exit),
     Ready(WorkerId),
+    /// Which bundle an attempt has, and whether that is ready.
+    Found(AttemptId, ContentId, bool),
+    /// What the cache has that is worth a job's coming here.
+    Cached(Vec<Cached>),
     Sampled(Sample),
     /// The warden died. Every attempt's processes are gone, and a new warden stands ready.
     Reset,
@@ -83,6 +112,20 @@ pub struct Exit {
     pub discarded_files: u64,
     /// Its processes that were killed after it had ended by itself.
     pub killed_leftovers: u64,
+}
+
+impl Exit {
+    /// Of an attempt that leaves nothing else to tell.
+    pub fn of(end: End) -> Self {
+        Self {
+            end,
+            ..Self::default()
+        }
+    }
+
+    pub fn is_success(&self) -> bool {
+        self.end == End::ByItself && self.exit_code == Some(0)
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

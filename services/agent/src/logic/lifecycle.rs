@@ -12,7 +12,7 @@ use plimsoll_wire::{
 use super::{
     Action, Agent, Command, End, Exit, GRACE, MAX_RUNNING, Signal,
     attempt::{Attempt, BRIEF, Process, State},
-    workers::Step,
+    bundles, workers,
 };
 
 /// The longest backlog, far above any window. Further assignments are handed back.
@@ -114,7 +114,10 @@ impl Agent {
         }
     }
 
-    fn start(&mut self, now: Moment, assignment: Arc<Assignment>) {
+    fn start(&mut self, now: Moment, mut assignment: Arc<Assignment>) {
+        if let Some(bundle) = self.workers.bundle_at_hand(&assignment.launch) {
+            Arc::make_mut(&mut assignment).launch.unpacked = Some(bundle);
+        }
         let (id, mut attempt) = (assignment.attempt, Attempt::new(now, &assignment));
         let pool = assignment.launch.warm.as_ref().map(|warm| warm.pool);
         let seconds = pool.and_then(|pool| self.workers.seconds(pool));
@@ -124,9 +127,19 @@ impl Agent {
             // Only a new worker shows what the job itself needs.
             self.workers.kill_idle(pool);
         }
+        let waits = attempt.runs_in == Process::NoBundle;
         self.running.insert(id, attempt);
         self.starts += 1;
-        if pool.is_none() {
+        match waits {
+            true => self.bundles.take(assignment),
+            false => self.launch(now, assignment),
+        }
+    }
+
+    /// Gives an attempt a process of its own, or a worker.
+    fn launch(&mut self, now: Moment, assignment: Arc<Assignment>) {
+        let id = assignment.attempt;
+        if assignment.launch.warm.is_none() {
             self.shrink_cache(now);
             self.follow_workers(now);
             return self.command(Command::Start(assignment));
@@ -142,8 +155,27 @@ impl Agent {
         }
     }
 
-    /// Carries out what the workers have decided.
+    /// Carries out what the bundles and the workers have decided.
+    pub(super) fn follow_steps(&mut self, now: Moment) {
+        use bundles::Step;
+        while let Some(step) = self.bundles.next_step() {
+            match step {
+                Step::Host(command) => self.command(command),
+                Step::Go(job) => {
+                    let attempt = self.running.get_mut(&job.attempt).expect("it has waited");
+                    let before = attempt.used();
+                    attempt.go_on(now, &job.launch);
+                    self.move_use(before, Resources::default());
+                    self.launch(now, job);
+                }
+                Step::End(id, exit) => self.on_exit(now, id, *exit),
+            }
+        }
+        self.follow_workers(now);
+    }
+
     pub(super) fn follow_workers(&mut self, now: Moment) {
+        use workers::Step;
         while let Some(step) = self.workers.next_step() {
             match step {
                 Step::Host(command) => self.command(command),
@@ -195,6 +227,11 @@ impl Agent {
         let Some(attempt) = self.running.get_mut(&id) else {
             return;
         };
+        if attempt.runs_in == Process::NoBundle && !attempt.is_stopping() {
+            self.bundles.stop(id, &cause);
+            let kill_at = None;
+            return attempt.enter(now, State::Stopping { cause, kill_at });
+        }
         let at_once = matches!(
             cause,
             Cause::Stopped(StopReason::Evicted(Resource::Memory))
@@ -284,6 +321,7 @@ impl Agent {
         let Some(attempt) = self.running.remove(&id) else {
             return;
         };
+        self.bundles.forget(id);
         if let Some(class) = attempt.class {
             self.backlog.vacate(class);
         }
@@ -380,12 +418,9 @@ impl Agent {
         self.actions
             .retain(|action| !matches!(action, Action::Host(_)));
         self.workers.reset();
+        self.bundles.reset();
         for id in self.running.keys().copied().collect::<Vec<_>>() {
-            let exit = Exit {
-                end: End::Stopped,
-                ..Exit::default()
-            };
-            self.on_exit(now, id, exit);
+            self.on_exit(now, id, Exit::of(End::Stopped));
         }
         if let Some(end) = self.lease.end() {
             self.command(Command::Lease(end));

@@ -7,6 +7,7 @@
 
 mod attempt;
 mod backlog;
+mod bundles;
 mod giving_way;
 mod host;
 mod lease;
@@ -26,14 +27,16 @@ use std::{
 use plimsoll_flow::{Link, Moment};
 use plimsoll_protocol::Incarnation;
 use plimsoll_wire::{
-    AttemptId, Cause, FromNode, Heartbeat, Load, NameTaken, Offer, Order, Report, Resources,
-    Session, ToNode,
+    AttemptId, Cached, Cause, FromNode, Heartbeat, Load, NameTaken, Offer, Order, Report,
+    Resources, Session, ToNode,
 };
 
-pub use self::host::{Command, End, Event, Exit, GRACE, Sample, Signal, TreeUse, WorkerId};
+pub use self::host::{
+    Command, End, Event, Exit, GRACE, Sample, SetupId, Signal, TreeUse, WorkerId,
+};
 use self::{
-    attempt::Attempt, backlog::Backlog, giving_way::GivingWay, lease::Lease, lifecycle::Kept,
-    pace::Pace, pressure::Pressure, workers::Workers,
+    attempt::Attempt, backlog::Backlog, bundles::Bundles, giving_way::GivingWay, lease::Lease,
+    lifecycle::Kept, pace::Pace, pressure::Pressure, workers::Workers,
 };
 
 /// The most attempts that a node runs at once, so that their usage fits in one message.
@@ -90,6 +93,7 @@ pub struct Agent {
     result_bytes: usize,
     starts: u64,
     workers: Workers,
+    bundles: Bundles,
     giving_way: GivingWay,
 
     total: Resources,
@@ -111,6 +115,9 @@ pub struct Agent {
     next_beat: Moment,
     load_due: Option<Moment>,
     usage_due: bool,
+    /// What the cache has, once it has had anything, and whether the next frame is to say so.
+    cached: Option<Vec<Cached>>,
+    cached_due: bool,
     last_frame: Moment,
     /// Set while frames are delayed.
     gather_until: Option<Moment>,
@@ -136,6 +143,7 @@ impl Agent {
             result_bytes: 0,
             starts: 0,
             workers: Workers::default(),
+            bundles: Bundles::default(),
             giving_way: GivingWay::default(),
             spare: [0.0; 2],
             foreign: Resources::default(),
@@ -150,6 +158,8 @@ impl Agent {
             next_beat: Moment::ZERO,
             load_due: None,
             usage_due: false,
+            cached: None,
+            cached_due: false,
             last_frame: Moment::ZERO,
             gather_until: None,
         }
@@ -167,6 +177,18 @@ impl Agent {
                 self.quit(Quit::NameTaken);
             }
             Input::NameTaken(_) => {}
+            Input::Host(Event::Started(id)) if let Some(setup) = SetupId::of(id) => {
+                self.bundles.on_started(now, setup);
+            }
+            Input::Host(Event::Exited(id, exit)) if let Some(setup) = SetupId::of(id) => {
+                self.bundles.on_exit(now, setup, exit);
+            }
+            Input::Host(Event::Found(id, bundle, is_ready)) => {
+                self.bundles.on_found(now, id, bundle, is_ready);
+            }
+            Input::Host(Event::Cached(cached)) => {
+                (self.cached, self.cached_due) = (Some(cached), true);
+            }
             Input::Host(Event::Started(id)) => self.on_started(now, id),
             Input::Host(Event::Ready(worker)) => self.workers.on_ready(now, worker),
             Input::Host(Event::Exited(id, exit)) => match WorkerId::of(id) {
@@ -177,7 +199,7 @@ impl Agent {
             Input::Host(Event::Reset) => self.on_reset(now),
             Input::Shutdown => self.leave(now),
         }
-        self.follow_workers(now);
+        self.follow_steps(now);
     }
 
     /// Whether it has frozen attempts to protect its node.
@@ -229,17 +251,19 @@ impl Agent {
         if evictions.any(|at| at <= now) {
             self.protect(now);
         }
-        self.follow_workers(now);
+        self.follow_steps(now);
         if self.next_beat <= now || self.leaving.is_some() {
             self.workers.review(now, self.leaving.is_some());
-            self.follow_workers(now);
+            let is_pressed = self.leaving.is_some() || self.paused().is_some();
+            self.bundles.review(now, is_pressed);
+            self.follow_steps(now);
         }
         self.work_off_backlog(now);
         let cpus = self.total.cpus - self.foreign.cpus;
         for (id, signal) in self.giving_way.enforce(now, cpus, &mut self.running) {
             self.signal(id, signal);
         }
-        self.follow_workers(now);
+        self.follow_steps(now);
         self.send_due(now);
         if self.sample_wanted().is_some_and(|at| at <= now) {
             self.pace.ask(now);
@@ -260,7 +284,8 @@ impl Agent {
         let Some(deadline) = &mut self.leaving else {
             return;
         };
-        let jobs_gone = self.running.is_empty() && self.workers.len() == 0;
+        let jobs_gone =
+            self.running.is_empty() && self.workers.len() == 0 && !self.bundles.has_setups();
         if jobs_gone {
             *deadline = (*deadline).min(now + RELEASE_WAIT);
         }

@@ -72,6 +72,9 @@ impl Agent {
         self.foreign = sample.foreign;
         self.busy_cpus = sample.busy_cpus;
         let mut trees: BTreeMap<_, _> = sample.trees.into_iter().collect();
+        let unattended = self.bundles.on_sample(&mut trees);
+        self.foreign.memory += unattended.memory;
+        self.foreign.disk += unattended.disk;
         self.workers.cpus = self.total.cpus.ceil() as usize;
         self.workers.on_sample(now, self.pace.asked(), &mut trees);
         self.follow_workers(now);
@@ -94,6 +97,12 @@ impl Agent {
         self.pace.sampled(now, self.space_taken());
         self.load_due = self.load_due.map(|_| now);
         self.shrink_cache(now);
+        if Resources::SPACE
+            .iter()
+            .any(|r| self.room(*r, self.offer.watermarks.pause) < 0.0)
+        {
+            self.bundles.review(now, true);
+        }
         self.protect(now);
     }
 
@@ -116,6 +125,9 @@ impl Agent {
                 attempts.map(|a| (a.estimate.get(resource) - a.used().get(resource)).max(0.0));
             let room = self.room(resource, mark) - to_come.sum::<f64>();
             self.workers.shrink_to(now, resource, room);
+            if resource == Resource::Disk && self.room(resource, marks.pause) < 0.0 {
+                self.workers.release_a_bundle(now);
+            }
         }
     }
 

@@ -9,10 +9,11 @@ use plimsoll_wire::{
     WIRE_VERSION,
 };
 
-use super::{Action, Agent, Command, backlog::Backlog};
+use super::{Action, Agent, Command, attempt::Process, backlog::Backlog};
 
 const BEAT: Duration = Duration::from_millis(500);
-/// Workers are described after so many beats even if nothing has happened, since a frame can be lost.
+/// Workers and the cache are described after so many beats even if nothing has happened, since a
+/// frame can be lost.
 const BEATS_PER_DESCRIPTION: u64 = 10;
 /// How long a regular load message waits for a fresh sample.
 const SAMPLE_WAIT: Duration = Duration::from_millis(200);
@@ -69,7 +70,7 @@ impl Agent {
         self.backlog = Backlog::default();
         self.lease.ask_soon();
         self.workers.want_description(true);
-        self.usage_due = true;
+        (self.usage_due, self.cached_due) = (true, true);
         let running = self.running.iter_mut().map(|(id, attempt)| {
             attempt.class = None;
             InventoryItem {
@@ -133,7 +134,9 @@ impl Agent {
             self.load_due.get_or_insert(now + SAMPLE_WAIT);
             // A pause lapses unless it is repeated.
             self.usage_due |= self.paused().is_some();
-            (self.workers).want_description(self.beat.is_multiple_of(BEATS_PER_DESCRIPTION));
+            let is_time = self.beat.is_multiple_of(BEATS_PER_DESCRIPTION);
+            self.workers.want_description(is_time);
+            self.cached_due |= is_time;
         }
         if self.load_due.take_if(|due| *due <= now).is_some() {
             let ended = self.results.keys().copied();
@@ -172,7 +175,8 @@ impl Agent {
     fn next_frame(&mut self, now: Moment) -> Option<FromNode> {
         let ask = self.next_lease_ask() <= now;
         // A node whose backlog is empty reports at once, to get more work.
-        let is_due = ask || self.usage_due || self.workers.has_changed();
+        self.cached_due &= self.cached.is_some();
+        let is_due = ask || self.usage_due || self.cached_due || self.workers.has_changed();
         let can_wait = self.backlog.len() > 0 && !is_due;
         self.gather_until.take_if(|at| *at <= now || !can_wait);
         if self.gather_until.is_some() {
@@ -194,11 +198,13 @@ impl Agent {
             usage: std::mem::take(&mut self.usage_due).then(|| self.usage(now)),
             lease_asked: ask.then(|| self.lease.ask(now)),
             pools: self.workers.describe(now),
+            cached: (std::mem::take(&mut self.cached_due).then(|| self.cached.clone())).flatten(),
         })
     }
 
     fn usage(&self, now: Moment) -> Vec<AttemptUse> {
-        let attempts = self.running.iter();
+        // What a setup uses says nothing about the job's kind.
+        let attempts = (self.running.iter()).filter(|(_, a)| a.runs_in != Process::NoBundle);
         attempts.filter_map(|(id, a)| a.usage(now, *id)).collect()
     }
 

@@ -50,15 +50,20 @@ pub(super) fn explain(launch: &Launch, step: Step, cause: &io::Error) -> String 
             let is_line = name.contains(' ');
             let advice = if is_line {
                 ": a shell's line needs `sh -c`"
+            } else if launch.unpacked.is_some() {
+                ": write ./ before a program of its bundle"
             } else {
                 ""
             };
             return format!("{program:?} was not found in the job's PATH{advice}");
         }
+        (_, libc::ENOENT) if !name.starts_with('/') && launch.unpacked.is_some() => {
+            format!("{cause}: its bundle has no such file, or a link there leads nowhere")
+        }
         (_, libc::ENOENT) if !name.starts_with('/') && launch.cwd.is_none() => {
             // A worker starts before any job's inputs are there.
             let remedy = match launch.warm {
-                Some(_) => "give the program's whole path",
+                Some(_) => "bring the program with --bundle, give its whole path",
                 None => "bring the program with --input",
             };
             format!(

@@ -36,7 +36,7 @@ pub(super) struct Job {
     pub(super) assignment: Arc<Assignment>,
     pub(super) startup: Arc<Startup>,
     pub(super) scratch: Scratch,
-    /// For a worker: the folder of the last job with files that it was given.
+    /// For a worker, the folder of the last job with files that it was given. For a setup, its bundle.
     pub(super) guest: Option<PathBuf>,
     /// `None` while a thread has it.
     pub(super) outputs: [Option<Capture>; 2],

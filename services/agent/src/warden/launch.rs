@@ -28,7 +28,7 @@ use super::{
     spawn::{Plan, Startup, spawn},
     variables::Variables,
 };
-use crate::measure::Mark;
+use crate::{logic::SetupId, measure::Mark};
 
 pub(super) struct Launcher {
     pub(super) setup: Setup,
@@ -109,6 +109,9 @@ impl Launcher {
                 Some([prints, requests, replies]) => {
                     vec![&self.null, prints, prints, requests, replies]
                 }
+                None if SetupId::of(assignment.attempt).is_some() => {
+                    vec![&self.null, &outputs[1], &outputs[1]]
+                }
                 None => vec![
                     stdin.as_ref().unwrap_or(&self.null),
                     &outputs[0],
@@ -116,6 +119,7 @@ impl Launcher {
                 ],
             },
             user,
+            obeys_modes: launch.unpacked.is_some(),
             open_files: self.open_files,
             mark: self.mark,
         };

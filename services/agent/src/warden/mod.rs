@@ -39,7 +39,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::{
     capture::{KEPT_OUTPUT, Kept, kept_stdout},
     places::Places,
-    scratch::remove_scratch,
+    scratch::{remove, remove_scratch},
     sentinel::kill_marked,
     supervisor::Supervisor,
 };

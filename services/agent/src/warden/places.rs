@@ -6,7 +6,7 @@ use std::{
 };
 
 use plimsoll_protocol::api::Stream;
-use plimsoll_wire::AttemptId;
+use plimsoll_wire::{AttemptId, ContentId};
 use serde::{Deserialize, Serialize};
 
 use super::scratch;
@@ -39,6 +39,16 @@ impl Places {
         let old = entries.filter(|e| e.file_name().to_string_lossy().starts_with(PREFIX));
         let old = old.map(|entry| entry.path());
         old.filter(|path| *path != self.root).collect()
+    }
+
+    /// It outlasts wardens and agents.
+    pub(crate) fn cache(&self) -> PathBuf {
+        self.root.with_file_name("cache")
+    }
+
+    /// It never moves, since a virtual environment remembers its own path.
+    pub(crate) fn bundle(&self, bundle: ContentId) -> PathBuf {
+        self.cache().join(bundle.to_string())
     }
 
     /// Has the attempt's working folder and its `TMPDIR`.

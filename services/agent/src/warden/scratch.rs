@@ -129,7 +129,7 @@ pub(crate) fn remove_scratch(folder: &Path) -> Walk {
 }
 
 /// Removes a folder, and returns the count of what was in it.
-pub(super) fn remove(folder: &Path) -> Walk {
+pub(crate) fn remove(folder: &Path) -> Walk {
     let is_folder = fs::symlink_metadata(folder).is_ok_and(|found| found.is_dir());
     if !is_folder || fs::remove_dir(folder).is_ok() {
         // The job may have put a link in its place, which must not be followed.

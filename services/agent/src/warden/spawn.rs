@@ -25,7 +25,10 @@ use std::{
 };
 
 use plimsoll_flow::Moment;
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::{
+    process::{Resource, Rlimit, setrlimit},
+    thread::{CapabilitySet, remove_capability_from_bounding_set},
+};
 
 use super::program::{Program, SHELL};
 use crate::{
@@ -51,6 +54,8 @@ pub(super) struct Plan<'a> {
     /// What it gets as 0, 1, 2 and so on. They are all above those numbers, which the warden's own have.
     pub(super) descriptors: Vec<&'a OwnedFd>,
     pub(super) user: Option<&'a User>,
+    /// Even as root it cannot write to what is read-only, as its bundle is.
+    pub(super) obeys_modes: bool,
     pub(super) open_files: Rlimit,
     pub(super) mark: Option<Mark>,
 }
@@ -197,6 +202,11 @@ fn prepare_and_exec(context: &Context) -> Result<std::convert::Infallible, Failu
         // kernel that lacks this call closes them all on exec.
         libc::syscall(libc::SYS_close_range, plan.descriptors.len(), u32::MAX, 0);
         let _ = setrlimit(Resource::Nofile, plan.open_files);
+
+        if plan.obeys_modes && plan.user.is_none_or(|user| user.uid == 0) {
+            // This fails for any other user, who has no such right to give up.
+            let _ = remove_capability_from_bounding_set(CapabilitySet::DAC_OVERRIDE);
+        }
 
         let enter = || check(Step::Folder, libc::chdir(plan.folder.as_ptr()).into());
         if plan.is_scratch {

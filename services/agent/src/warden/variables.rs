@@ -5,9 +5,10 @@ use std::{borrow::Cow, collections::BTreeMap};
 use plimsoll_wire::{Assignment, Resources};
 use rustix::thread::sched_getaffinity;
 
-use super::Setup;
-use crate::user;
+use super::{Places, Setup};
+use crate::{logic::SetupId, user};
 
+const BUNDLE: &str = "PLIMSOLL_BUNDLE";
 const CPUS: &str = "PLIMSOLL_CPUS";
 const MEMORY: &str = "PLIMSOLL_MEMORY";
 const THREADS: &str = "OMP_NUM_THREADS";
@@ -17,6 +18,7 @@ const THREADS: &str = "OMP_NUM_THREADS";
 pub(super) struct Variables {
     common: BTreeMap<String, String>,
     budget: (f64, u64),
+    places: Places,
 }
 
 impl Variables {
@@ -25,8 +27,13 @@ impl Variables {
         let name = user::name_of(uid.unwrap_or_else(|| rustix::process::geteuid().as_raw()));
         let mut common = setup.env.clone();
         common.extend(["USER", "LOGNAME"].map(|variable| (variable.into(), name.clone())));
-        let budget = Default::default();
-        Self { common, budget }.on_node_of(total)
+        let (budget, places) = (Default::default(), setup.places.clone());
+        Self {
+            common,
+            budget,
+            places,
+        }
+        .on_node_of(total)
     }
 
     pub(super) fn suit(&self, total: Resources) -> bool {
@@ -43,8 +50,12 @@ impl Variables {
             true => common.insert(THREADS.into(), threads.to_string()),
             false => common.remove(THREADS),
         };
-        let budget = (total.cpus, total.memory);
-        Self { common, budget }
+        let (budget, places) = ((total.cpus, total.memory), self.places.clone());
+        Self {
+            common,
+            budget,
+            places,
+        }
     }
 
     /// All but its `TMPDIR`.
@@ -55,11 +66,15 @@ impl Variables {
         if launch.warm.is_some() {
             // Or what one job prints would stay in a buffer, and come out during another.
             all.insert("PYTHONUNBUFFERED", "1".into());
+        } else if SetupId::of(assignment.attempt).is_some() {
+            all.extend(launch.cwd.as_deref().map(|folder| (BUNDLE, folder.into())));
         } else {
             // A worker has these in each request.
             all.insert("PLIMSOLL_JOB_ID", Cow::from(assignment.id.as_str()));
             all.insert("PLIMSOLL_ATTEMPT", assignment.number.to_string().into());
         }
+        let folder = |bundle| self.places.bundle(bundle).display().to_string().into();
+        all.extend(launch.unpacked.map(|bundle| (BUNDLE, folder(bundle))));
         all.extend(launch.cpus.map(|cpus| (CPUS, cpus.to_string().into())));
         all.extend((launch.memory).map(|size| (MEMORY, size.0.to_string().into())));
         all.extend(launch.env.iter().map(borrow));

@@ -40,7 +40,7 @@ use super::{
     variables::Variables,
 };
 use crate::{
-    logic::{Command, End, Event, Exit, Signal, TreeUse, WorkerId},
+    logic::{Command, End, Event, Exit, SetupId, Signal, TreeUse, WorkerId},
     measure::{Census, Cgroups, Disk, Machine, Made, Meter, Pid, Reading, Root},
 };
 
@@ -265,6 +265,8 @@ impl Watch {
                 }
                 // The agent closes the pipe.
                 Command::Dismiss(_) => {}
+                // The courier sees to these.
+                Command::Find(_) | Command::Prepare(..) => {}
                 Command::Lease(end) => self.lease = end,
                 Command::Sample => {
                     let roots = self.jobs.values().filter_map(|job| job.to_measure(now));
@@ -279,13 +281,7 @@ impl Watch {
     fn start(&mut self, now: Moment, assignment: Arc<Assignment>) {
         let id = assignment.attempt;
         let pipes = WorkerId::of(id).map(|_| self.pipes.pop_front().unwrap_or_default());
-        let mut refuse = |end| {
-            let exit = Exit {
-                end,
-                ..Exit::default()
-            };
-            self.lines.push(&Notice::Event(Event::Exited(id, exit)));
-        };
+        let mut refuse = |end| (self.lines).push(&Notice::Event(Event::Exited(id, Exit::of(end))));
         if assignment.launch.exclusive && self.lease <= now {
             return refuse(End::Stopped);
         }
@@ -302,7 +298,7 @@ impl Watch {
             Err(cause) => return refuse(End::CannotStart(format!("cannot open a pipe: {cause}"))),
         };
         let (launch, places) = (&assignment.launch, &self.launcher.setup.places);
-        let scratch = (self.scratches).assign(places.scratch(id), launch.has_files());
+        let scratch = (self.scratches).assign(places.scratch(id), launch.fills_folder());
         let startup = Arc::new(Startup::default());
         // A short job's start and end are told together, which halves the wake-ups all the way
         // to the distributor.
@@ -315,7 +311,7 @@ impl Watch {
             assignment: assignment.clone(),
             startup: startup.clone(),
             scratch: scratch.clone(),
-            guest: None,
+            guest: SetupId::of(id).and_then(|_| launch.cwd.as_ref().map(Into::into)),
             outputs: [Some(stdout), Some(stderr)],
             spooled: [0; 2],
             show_at: None,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use plimsoll_protocol::{JobSpec, MAX_FILES, check_file_name, output_named_by};
+use plimsoll_protocol::{Bundle, Command, JobSpec, MAX_FILES, check_file_name, output_named_by};
 
 pub(super) const LOCAL: &str = "file:";
 
@@ -26,6 +26,12 @@ pub(super) struct FileFlags {
     #[arg(long = "output", short, alias = "outputs", value_name = "NAME")]
     #[arg(conflicts_with_all = ["cwd", "here"])]
     outputs: Vec<String>,
+    /// Send this folder of code or data to each node once, and link its entries into the job's folder
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["cwd", "here"])]
+    bundle: Option<String>,
+    /// A shell command that each node runs once in the bundle's folder, before its first job
+    #[arg(long, value_name = "CMD", requires = "bundle")]
+    setup: Option<String>,
 }
 
 impl FileFlags {
@@ -44,6 +50,11 @@ impl FileFlags {
             .as_deref()
             .map(|p| LOCAL.to_owned() + &fill(p));
         job.outputs = self.outputs.iter().map(|name| tidy(&fill(name))).collect();
+        job.bundle = self.bundle.as_deref().map(|folder| {
+            let mut bundle = Bundle::new(LOCAL.to_owned() + &fill(folder));
+            bundle.setup = self.setup.as_ref().map(Command::shell);
+            bundle.into()
+        });
         for input in &self.inputs {
             // Before `{}` is replaced, so that an `=` in a line is only a character.
             let pair = input.split_once('=').filter(|_| !Path::new(input).exists());
@@ -114,9 +125,6 @@ fn add_local(inputs: &mut BTreeMap<String, String>, name: &str, path: &str) -> a
 
 /// Has a job that ran before take its inputs anew from the files of the same names here.
 pub(super) fn renew(job: &mut JobSpec) -> anyhow::Result<()> {
-    // Whoever submitted it must not choose what is read on this machine.
-    let foreign = job.sources().any(|source| source.starts_with(LOCAL));
-    ensure!(!foreign, "a job names a file that was never uploaded");
     for (name, source) in &mut job.inputs {
         if output_named_by(source).is_none() && check_file_name(name).is_ok() {
             ensure!(

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, process::ExitCode};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use futures_util::{StreamExt, stream};
 use plimsoll_bus::Settings;
 use plimsoll_client::{Client, ErrorKind};
@@ -13,7 +13,8 @@ use plimsoll_protocol::{
 };
 
 use super::{
-    batch, files,
+    batch,
+    files::{self, LOCAL},
     submit::{self, Following},
     upload,
 };
@@ -38,6 +39,9 @@ pub(crate) struct Args {
     /// Take their inputs anew from the files of the same names in the current folder
     #[arg(long)]
     reupload: bool,
+    /// Give the jobs that have a bundle this folder in its place, with the same setup
+    #[arg(long, value_name = "DIR")]
+    bundle: Option<String>,
     /// Give the jobs this timeout in place of their own
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Seconds>,
@@ -62,7 +66,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
     let mut failed = stream::iter(failed)
         .map(|job| client.job(&job.id))
         .buffered(READS_AT_ONCE);
-    let mut jobs = Vec::new();
+    let (mut jobs, uploads) = (Vec::new(), args.reupload || args.bundle.is_some());
     let mut latest = LatestRuns {
         client: &client,
         known: HashMap::new(),
@@ -86,7 +90,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
                 }
             }
         }
-        for source in job.inputs.values_mut().chain(&mut job.stdin_file) {
+        for source in job.sources_mut() {
             if let Some((id, name)) = output_named_by(source)
                 && let Run::Open(id) | Run::Succeeded(id) = latest.of(&id).await?
             {
@@ -100,8 +104,14 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
         job.deadline = args.deadline.or(job.deadline);
         job.retries = args.retries.unwrap_or(job.retries);
         job.needs.memory = args.memory.or(job.needs.memory);
+        // Whoever submitted it must not choose what is read on this machine.
+        let foreign = uploads && job.sources().any(|source| source.starts_with(LOCAL));
+        ensure!(!foreign, "a job names a file that was never uploaded");
         if args.reupload {
             files::renew(&mut job)?;
+        }
+        if let Some((bundle, folder)) = job.bundle.as_mut().zip(args.bundle.as_ref()) {
+            bundle.object = LOCAL.to_owned() + folder;
         }
         job.validate()?;
         jobs.push(job);
@@ -120,7 +130,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
     if jobs.is_empty() {
         return Ok(partial.unwrap_or(ExitCode::SUCCESS));
     }
-    if args.reupload {
+    if uploads {
         upload::all(&client, &mut jobs).await?;
     }
     let code = submit::send(&client, jobs.into_iter(), &args.following).await?;

@@ -16,7 +16,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::files::LOCAL;
+use super::{bundle, files::LOCAL};
 use crate::show;
 
 /// Input up to this long travels in the job's own message.
@@ -29,6 +29,7 @@ const QUIET: Duration = Duration::from_secs(3);
 enum Wanted {
     Input(String),
     Stdin(String),
+    Bundle(String),
 }
 
 enum Sent {
@@ -59,6 +60,8 @@ impl Files {
         let stdin = job.stdin_file.as_deref().and_then(local);
         self.0.extend(inputs.map(Wanted::Input));
         self.0.extend(stdin.map(Wanted::Stdin));
+        let folder = job.bundle.as_ref().and_then(|b| local(&b.object));
+        self.0.extend(folder.map(Wanted::Bundle));
     }
 
     /// Uploads each file once, however many jobs name it.
@@ -75,7 +78,8 @@ impl Files {
                     return Err(error);
                 }
             };
-            if let Sent::Object(name) = &outcome {
+            // A bundle is shared with whoever else has the same, so it is not ours to remove.
+            if let (Sent::Object(name), Wanted::Input(_) | Wanted::Stdin(_)) = (&outcome, &file) {
                 objects.push(name.clone());
             }
             sent.insert(file, outcome);
@@ -102,10 +106,13 @@ impl Uploaded {
             job.work = Some(job.work_name());
         }
         self.put_stdin(job);
-        for source in job.inputs.values_mut() {
-            if let Some(Sent::Object(name)) = local(source).map(|p| &self.sent[&Wanted::Input(p)]) {
-                source.clone_from(name);
-            }
+        (job.inputs.values_mut()).for_each(|source| self.put(source, Wanted::Input));
+        (job.bundle.iter_mut()).for_each(|bundle| self.put(&mut bundle.object, Wanted::Bundle));
+    }
+
+    fn put(&self, source: &mut String, wanted: fn(String) -> Wanted) {
+        if let Some(Sent::Object(name)) = local(source).map(|path| &self.sent[&wanted(path)]) {
+            source.clone_from(name);
         }
     }
 
@@ -129,7 +136,10 @@ pub(super) async fn remove(client: &Client, objects: &[String]) {
 }
 
 async fn send(client: &Client, file: &Wanted) -> anyhow::Result<Sent> {
-    let (Wanted::Input(path) | Wanted::Stdin(path)) = file;
+    let path = match file {
+        Wanted::Input(path) | Wanted::Stdin(path) => path,
+        Wanted::Bundle(folder) => return bundle::upload(client, folder).await.map(Sent::Object),
+    };
     if *file == Wanted::Stdin("-".into()) {
         let mut sending = Box::pin(as_stdin(client, tokio::io::stdin()));
         if let Ok(sent) = timeout(QUIET, &mut sending).await {

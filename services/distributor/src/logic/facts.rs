@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::NodeName;
+use plimsoll_wire::{Seq, SourceId};
 
 use super::{
     cluster::Cluster,
     estimator::Estimator,
+    jobs::Jobs,
     journal::{Journal, MAX_UNDER_WAY},
     model::{ClassKey, Closed, Forecast, Machine},
     scheduler,
@@ -22,6 +24,7 @@ pub(super) struct Facts<'a> {
     pub now: Moment,
     pub cluster: &'a Cluster,
     pub estimator: &'a Estimator,
+    pub jobs: &'a Jobs,
     pub journal: &'a Journal,
 }
 
@@ -38,6 +41,11 @@ impl scheduler::Facts for Facts<'_> {
 
     fn forecast(&self, key: &ClassKey, machine: Machine) -> Forecast {
         self.estimator.forecast(key, machine)
+    }
+
+    fn sources(&self, seq: Seq) -> Vec<SourceId> {
+        let body = self.jobs.body(seq).into_iter();
+        body.flat_map(|body| SourceId::all_of(&body.job)).collect()
     }
 
     fn closed(&self, name: &NodeName) -> Option<Closed> {

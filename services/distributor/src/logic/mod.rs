@@ -279,6 +279,7 @@ impl Distributor {
             now: self.now,
             cluster: &self.cluster,
             estimator: &self.estimator,
+            jobs: &self.jobs,
             journal: &self.journal,
         }
     }
@@ -288,6 +289,7 @@ impl Distributor {
             now: self.now,
             cluster: &self.cluster,
             estimator: &self.estimator,
+            jobs: &self.jobs,
             journal: &self.journal,
         };
         (&mut self.scheduler, facts)

@@ -6,6 +6,7 @@
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod agenda;
+mod bundles;
 mod chance;
 mod check;
 mod clock;
@@ -208,6 +209,7 @@ fn print(summary: &Summary, out: &mut impl Write) -> io::Result<()> {
         jobs,
         calls,
         workers,
+        setups,
         steps,
         simulated_seconds,
         takeovers,
@@ -222,7 +224,7 @@ fn print(summary: &Summary, out: &mut impl Write) -> io::Result<()> {
         .map(|(name, count)| format!("{count} {name}"));
     writeln!(
         out,
-        "runs        {runs}: {jobs} jobs, {calls} calls, {workers} workers, {takeovers} takeovers, {steps} steps, {simulated_seconds} s simulated"
+        "runs        {runs}: {jobs} jobs, {calls} calls, {workers} workers, {setups} setups, {takeovers} takeovers, {steps} steps, {simulated_seconds} s simulated"
     )?;
     writeln!(
         out,

@@ -182,6 +182,7 @@ impl Plan {
             steps.extend(workload::canaries(rng, seconds));
         }
         serving::add(seed, &mut setup, &mut steps);
+        super::bundles::add(seed, &mut steps);
         if rng.chance(0.1) {
             let settled = Duration::from_secs(1);
             steps.iter_mut().for_each(|(at, _)| *at += settled);

@@ -104,6 +104,11 @@ impl Program {
         Self::find(&job.command, &job.stdin)
     }
 
+    /// What its bundle's setup does, if it has one.
+    pub(super) fn setup_of(job: &JobSpec) -> Option<Self> {
+        pretended(job.bundle.as_ref()?.setup.as_ref()?)
+    }
+
     pub(super) fn launched_by(launch: &Launch) -> Self {
         Self::find(&launch.command, &launch.stdin)
     }

@@ -26,6 +26,8 @@ tally! {
     calls,
     /// Those that got ready.
     workers,
+    /// Bundles' setups that were begun.
+    setups,
     /// Drains and caps that users set or lifted.
     settings,
     steps,

@@ -59,6 +59,10 @@ impl Object {
         (sound && !is_link && object.deleted != Some(true)).then_some(object)
     }
 
+    pub fn renamed(self, name: String) -> Self {
+        Self { name, ..self }
+    }
+
     pub fn is_executable(&self) -> bool {
         let mode = self.metadata.as_ref().and_then(|all| all.get(MODE));
         mode.is_some_and(|mode| u32::from_str_radix(mode, 8).is_ok_and(|mode| mode & 0o100 != 0))
@@ -83,6 +87,11 @@ impl Digest {
     /// The checksum of the bytes so far, in the form of [`Object::digest`].
     pub fn text(&self) -> String {
         format!("SHA-256={}", URL_SAFE.encode(self.0.clone().finish()))
+    }
+
+    pub fn hex(&self) -> String {
+        let hash = self.0.clone().finish();
+        hash.as_ref().iter().map(|b| format!("{b:02x}")).collect()
     }
 
     /// Some clients store no digest, and some leave out the padding.

@@ -198,13 +198,7 @@ impl Conversation {
         {
             line.clear();
             let end = End::CannotStart(format!("cannot name its folder to a worker: {cause}"));
-            return self.site.tell_exit(
-                id,
-                Exit {
-                    end,
-                    ..Exit::default()
-                },
-            );
+            return self.site.tell_exit(id, Exit::of(end));
         }
         let limit = if id.is_call() { 0 } else { launch.log_limit() };
         self.job = Some(Job {

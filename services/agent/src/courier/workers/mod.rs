@@ -133,11 +133,7 @@ impl Workers {
     }
 
     fn end(&self, id: AttemptId, end: End) {
-        let exit = Exit {
-            end,
-            ..Exit::default()
-        };
-        self.site.tell_exit(id, exit);
+        self.site.tell_exit(id, Exit::of(end));
     }
 }
 

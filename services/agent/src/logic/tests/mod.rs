@@ -1,5 +1,6 @@
 //! An agent between a pretend distributor and a pretend machine, in virtual time.
 
+mod bundles;
 mod lifecycle;
 mod pressure;
 mod urgent;
@@ -12,7 +13,8 @@ use plimsoll_protocol::{JobId, Resource, Seconds};
 use plimsoll_wire::*;
 
 use super::{
-    Action, Agent, Command, End, Event, Exit, Input, Quit, Sample, Signal, TreeUse, WorkerId,
+    Action, Agent, Command, End, Event, Exit, Input, Quit, Sample, SetupId, Signal, TreeUse,
+    WorkerId,
 };
 
 /// The node has 100 of these, of memory and of disk.
@@ -21,16 +23,21 @@ const LEASE: Duration = Duration::from_secs(60);
 
 /// The tests number worker 1 as job 1001, and so on.
 const WORKER: u64 = 1000;
+/// And setup 1 as job 2001.
+const SETUP: u64 = 2000;
 
 fn id(job: u64) -> AttemptId {
     match job.checked_sub(WORKER + 1) {
         Some(index) if index < WORKER => WorkerId(index as u32 + 1).tree(),
+        Some(index) if index < 2 * WORKER => SetupId((job - SETUP) as u32).tree(),
         _ => AttemptId(job, 1),
     }
 }
 
 fn number(attempt: AttemptId) -> u64 {
-    WorkerId::of(attempt).map_or(attempt.job(), |worker| WORKER + u64::from(worker.0))
+    let setup = SetupId::of(attempt).map(|setup| SETUP + u64::from(setup.0));
+    let worker = WorkerId::of(attempt).map(|worker| WORKER + u64::from(worker.0));
+    worker.or(setup).unwrap_or(attempt.job())
 }
 
 fn job(job: u64) -> Assignment {
@@ -61,6 +68,8 @@ struct Rig {
     /// Which worker each job was given to.
     served: Vec<(u64, u32)>,
     dismissed: Vec<u32>,
+    /// What every job's bundle turns out to be, and whether that is ready.
+    bundle: (ContentId, bool),
     reports: Vec<Report>,
     frames: Vec<(Moment, FromNode)>,
     loads: Vec<Load>,
@@ -96,6 +105,7 @@ impl Rig {
             signals: Vec::new(),
             served: Vec::new(),
             dismissed: Vec::new(),
+            bundle: ("1".parse().unwrap(), false),
             reports: Vec::new(),
             frames: Vec::new(),
             loads: Vec::new(),
@@ -216,6 +226,11 @@ impl Rig {
                 let job = (TreeUse::default(), self.now);
                 assert!(self.jobs.insert(number(assignment.attempt), job).is_none());
                 Event::Started(assignment.attempt)
+            }
+            Command::Find(job) => Event::Found(job.attempt, self.bundle.0, self.bundle.1),
+            Command::Prepare(setup, ..) => {
+                (self.jobs).insert(number(setup.tree()), (TreeUse::default(), self.now));
+                Event::Started(setup.tree())
             }
             Command::Signal(attempt, signal) => {
                 return self.signals.push((number(attempt), signal));

@@ -3,7 +3,7 @@
 use super::*;
 
 /// A warm job of some pool, with a class of its own.
-fn warm(number: u64, pool: u64) -> Assignment {
+pub(super) fn warm(number: u64, pool: u64) -> Assignment {
     let mut job = job(number);
     job.launch.warm = Some(Warm {
         pool: PoolId(pool),
@@ -18,7 +18,7 @@ fn warm(number: u64, pool: u64) -> Assignment {
 
 impl Rig {
     /// The newest worker gets ready after so long, and uses so many units. Returns its tree's number.
-    fn get_ready(&mut self, millis: u64, units: u64) -> u64 {
+    pub(super) fn get_ready(&mut self, millis: u64, units: u64) -> u64 {
         let worker = *self.running().last().unwrap();
         self.wait(millis);
         self.tree(worker).memory = units * UNIT;
@@ -27,7 +27,7 @@ impl Rig {
         worker
     }
 
-    fn answer(&mut self, job: u64, millis: u64) {
+    pub(super) fn answer(&mut self, job: u64, millis: u64) {
         self.wait(millis);
         let mut exit = Exit::default();
         (exit.exit_code, exit.used.wall_seconds) = (Some(0), millis as f64 / 1e3);

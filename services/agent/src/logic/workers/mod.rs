@@ -16,7 +16,9 @@ use std::{
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::{Resource, Seconds, api::NodeWorkers};
-use plimsoll_wire::{Assignment, AttemptId, MAX_POOLS, MAX_WORKERS, PoolId, PoolUse};
+use plimsoll_wire::{
+    Assignment, AttemptId, ContentId, Launch, MAX_POOLS, MAX_WORKERS, PoolId, PoolUse,
+};
 
 use self::{
     cache::Cache,
@@ -132,6 +134,13 @@ impl Workers {
         }
     }
 
+    /// A job's bundle, if one of its workers has that and its name cannot have come to mean another.
+    pub(super) fn bundle_at_hand(&self, launch: &Launch) -> Option<ContentId> {
+        ContentId::named_by(&launch.bundle.as_ref()?.object)?;
+        let pool = self.pools.get(&launch.warm.as_ref()?.pool)?;
+        pool.bundle.filter(|_| pool.ready() > 0)
+    }
+
     /// Finds a worker for an attempt, if it is warm.
     pub(super) fn take(&mut self, now: Moment, assignment: Arc<Assignment>) {
         let (attempt, launch) = (assignment.attempt, &assignment.launch);
@@ -160,9 +169,15 @@ impl Workers {
         while let Some(pool) = self.pools.get_mut(&id)
             && let Some(place) = (pool.waiting.iter()).position(|a| !self.tasks[a].is_primer)
             && let Some(worker) = pool.idle.pop()
-            && let Some(attempt) = pool.waiting.remove(place)
         {
-            self.serve(now, attempt, worker);
+            let attempt = pool.waiting[place];
+            if self.all[&worker].bundle == self.tasks[&attempt].assignment.launch.unpacked {
+                pool.waiting.remove(place);
+                self.serve(now, attempt, worker);
+            } else {
+                // Another archive has been stored under the bundle's name.
+                self.dismiss(now, worker);
+            }
         }
         let waiting = self.pools.get(&id).into_iter().flat_map(|p| &p.waiting);
         let unprovided = waiting.filter(|attempt| self.tasks[attempt].worker.is_none());
@@ -199,14 +214,14 @@ impl Workers {
         let launch = &mut process.launch;
         (launch.stdin, launch.stdin_file, launch.timeout) = Default::default();
         (launch.inputs, launch.outputs) = Default::default();
+        let worker = Worker::new(now, task.pool, launch.unpacked, self.cache.floor());
         process.attempt = id.tree();
         self.steps
             .push_back(Step::Host(Command::Start(Arc::new(process))));
         let pool = self.pools.entry(task.pool).or_default();
         pool.members.insert(id);
         pool.starting.insert(id);
-        self.all
-            .insert(id, Worker::new(now, task.pool, self.cache.floor()));
+        self.all.insert(id, worker);
         self.attach(attempt, Some(id));
     }
 
@@ -255,6 +270,7 @@ impl Workers {
         let worker = self.all.get_mut(&id).expect("it has been measured");
         (worker.state, worker.last_used, self.has_changed) = (State::Ready, now, true);
         let (pool, job, memory) = (worker.pool, worker.job, worker.tree.memory);
+        let bundle = worker.bundle;
         match job {
             Some(attempt) if self.tasks[&attempt].is_primer => {
                 let mut exit = Exit::default();
@@ -266,6 +282,7 @@ impl Workers {
         }
         let members = self.pools.entry(pool).or_default();
         members.note_ready(id);
+        members.bundle = bundle;
         members.idle.push(id);
         self.dispatch(now, pool);
     }
@@ -385,6 +402,7 @@ impl Workers {
         pool.remove(id);
         let waiting = worker.job.filter(|job| self.tasks[job].served.is_none());
         if worker.is_starting() {
+            pool.bundle = None;
             exit.end = match exit.end {
                 End::WorkerFailed(why) => End::CannotStart(why),
                 End::ByItself => End::CannotStart("its worker ended before it had a job".into()),
@@ -431,11 +449,7 @@ impl Workers {
             _ => {}
         }
         if stops && !is_served {
-            let exit = Exit {
-                end: End::Stopped,
-                ..Exit::default()
-            };
-            self.end_unserved(attempt, exit);
+            self.end_unserved(attempt, Exit::of(End::Stopped));
         }
     }
 
@@ -481,6 +495,19 @@ impl Workers {
                 self.stop(id, Signal::Kill);
             }
         }
+    }
+
+    /// Kills the spare workers of one bundle, so that the cache may let go of that.
+    pub(super) fn release_a_bundle(&mut self, now: Moment) {
+        let is_free = |bundle: &ContentId| {
+            let mut users = self.all.values().filter(|w| w.bundle == Some(*bundle));
+            users.all(|worker| worker.job.is_none())
+        };
+        let mut spare = cache::by_worth(&self.all, &self.kept(now));
+        let bundles = spare.iter().filter_map(|id| self.all[id].bundle);
+        let least = bundles.into_iter().find(is_free);
+        spare.retain(|id| least.is_some() && self.all[id].bundle == least);
+        spare.into_iter().for_each(|id| self.stop(id, Signal::Kill));
     }
 
     /// Sees to whatever has waited for too long. With `is_leaving`, no worker is needed any more.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use plimsoll_flow::Moment;
-use plimsoll_wire::AttemptId;
+use plimsoll_wire::{AttemptId, ContentId};
 
 use crate::logic::{Exit, WorkerId};
 
@@ -27,6 +27,8 @@ pub(super) struct Pool {
     /// The last to come free is the next to be used, so that those that are not needed expire.
     pub idle: Vec<WorkerId>,
     pub waiting: VecDeque<AttemptId>,
+    /// The bundle of the last worker to start, if that got ready.
+    pub bundle: Option<ContentId>,
     /// How long its jobs take.
     pub seconds: Option<f64>,
     /// How many are to be kept, and until when.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::{Resource, api::WorkerState};
-use plimsoll_wire::{AttemptId, PoolId, WorkerUse};
+use plimsoll_wire::{AttemptId, ContentId, PoolId, WorkerUse};
 
 use crate::logic::{TreeUse, WorkerId};
 
@@ -33,6 +33,7 @@ pub(super) enum State {
 #[derive(Debug)]
 pub(super) struct Worker {
     pub pool: PoolId,
+    pub bundle: Option<ContentId>,
     pub state: State,
     /// The attempt that it has, or is being started for.
     pub job: Option<AttemptId>,
@@ -55,9 +56,10 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub(super) fn new(now: Moment, pool: PoolId, floor: f64) -> Self {
+    pub(super) fn new(now: Moment, pool: PoolId, bundle: Option<ContentId>, floor: f64) -> Self {
         Self {
             pool,
+            bundle,
             state: State::Starting,
             job: None,
             launched: now,

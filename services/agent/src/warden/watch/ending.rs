@@ -54,13 +54,7 @@ impl Watch {
                 ErrorKind::StorageFull if is_full(folder) => End::DiskFull,
                 _ => End::CannotStart(explain(&job.assignment.launch, Step::Prepare, cause)),
             };
-            job.end(
-                now,
-                Exit {
-                    end,
-                    ..Exit::default()
-                },
-            );
+            job.end(now, Exit::of(end));
         }
     }
 
@@ -97,10 +91,7 @@ impl Watch {
     }
 
     fn finish(&mut self, now: Moment, id: AttemptId, job: Job) {
-        let mut exit = job.exit.unwrap_or(Exit {
-            end: End::Stopped,
-            ..Exit::default()
-        });
+        let mut exit = job.exit.unwrap_or(Exit::of(End::Stopped));
         exit.killed_leftovers = job.killed_leftovers.len() as u64;
         exit.used.cpu_seconds += job.orphans_cpu_seconds;
         let mut outputs = job.outputs.map(|output| output.expect("none is lent"));
@@ -154,7 +145,8 @@ impl Watch {
             }
             let spooled = outputs.each_ref().map(Capture::spooled);
             [exit.stdout, exit.stderr] = outputs.map(Capture::into_output);
-            if failed && let Some(used) = disk.exhausted(&[&job.scratch.path]) {
+            let folders = Vec::from_iter([&job.scratch.path].into_iter().chain(&job.guest));
+            if failed && let Some(used) = disk.exhausted(&folders) {
                 (exit.end, exit.used.disk) = (End::DiskFull, used);
             }
             if !job.scratch.lent {

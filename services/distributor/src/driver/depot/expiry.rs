@@ -11,6 +11,7 @@ use std::{
 use futures_util::{StreamExt, TryStreamExt, stream};
 use plimsoll_bus::{FileLimits, Object, Store, StoreError, clock};
 use plimsoll_protocol::{JobSpec, output_named_by};
+use plimsoll_wire::ContentId;
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -64,12 +65,20 @@ fn maker(object: &Object) -> Option<&str> {
     object.name.strip_prefix("out/")?.split('/').next()
 }
 
+/// An object that is to go, and the message that described it.
+struct Due {
+    object: Object,
+    subject: String,
+    seq: u64,
+}
+
 impl Depot {
     async fn sweep(&self, limits: &FileLimits) -> Result<usize, StoreError> {
         // First, so that an upload which is completed meanwhile is seen with its description.
         let mut undescribed = self.chunk_subjects().await?;
         let (mut due, mut present, mut from) = (Vec::new(), HashSet::new(), 1);
-        let all = self.bus.all_objects();
+        let (all, bundles) = (self.bus.all_objects(), self.consult(views::named_bundles));
+        let bundles = bundles.await?;
         while let Some(found) = self.bus.read_matching(Store::Files, &all, from).await? {
             from = found.seq + 1;
             let age = clock::wall().since(found.time);
@@ -81,11 +90,22 @@ impl Depot {
             };
             undescribed.remove(&self.bus.chunks_of(&object.nuid));
             present.insert(object.nuid.clone());
+            let named = bundles.last_named(&object.name);
+            let is_shared = ContentId::named_by(&object.name).is_some();
+            if is_shared && named > Some(found.time) && age > GRACE.min(limits.age / 4) {
+                // So that the next leader knows too. In a full store it fails, and is tried again.
+                let _ = self.bus.seal(&object).await;
+            }
+            let age = named.map_or(age, |time| age.min(clock::wall().since(time)));
+            let was_used = !is_shared && named.is_none() && self.used().contains(&object.nuid);
             // A result is never given up for room: better that a new job fails, and says why.
-            let spent =
-                maker(&object).is_none() && (age > GRACE || self.used().contains(&object.nuid));
+            let spent = maker(&object).is_none() && (age > GRACE || was_used);
             if age > limits.age || (spent && is_crowded(limits)) {
-                due.push(object);
+                due.push(Due {
+                    object,
+                    subject: found.subject.to_string(),
+                    seq: found.seq,
+                });
             }
         }
         self.used().retain(|nuid| present.contains(nuid));
@@ -101,10 +121,11 @@ impl Depot {
         }
         self.spare_the_needed(&mut due).await?;
         let mut removed = 0;
-        for object in &due {
-            // Someone may have stored a new file under its name since.
-            if self.bus.object(&object.name).await?.as_ref() == Some(object) {
-                self.bus.remove_object(object).await?;
+        for due in &due {
+            // Someone may have renewed it since, or stored a new file under its name.
+            let last = self.bus.read_last(Store::Files, &due.subject).await?;
+            if last.is_some_and(|last| last.seq == due.seq) {
+                self.bus.remove_object(&due.object).await?;
                 removed += 1;
             }
         }
@@ -128,9 +149,10 @@ impl Depot {
     }
 
     /// A job moves from the jobs stream to the queue, so it is sought in that order.
-    async fn spare_the_needed(&self, due: &mut Vec<Object>) -> Result<(), StoreError> {
-        let mut names: HashSet<_> = due.iter().map(|object| object.name.clone()).collect();
-        let mut makers: HashSet<_> = due.iter().filter_map(maker).map(String::from).collect();
+    async fn spare_the_needed(&self, due: &mut Vec<Due>) -> Result<(), StoreError> {
+        let objects = || due.iter().map(|due| &due.object);
+        let mut names: HashSet<_> = objects().map(|object| object.name.clone()).collect();
+        let mut makers: HashSet<_> = objects().filter_map(maker).map(String::from).collect();
         let mut spare = |job: &JobSpec| {
             for source in job.sources() {
                 match output_named_by(source) {
@@ -167,7 +189,9 @@ impl Depot {
                 break;
             }
         }
-        due.retain(|o| names.contains(&o.name) && maker(o).is_none_or(|id| makers.contains(id)));
+        due.retain(|Due { object, .. }| {
+            names.contains(&object.name) && maker(object).is_none_or(|id| makers.contains(id))
+        });
         Ok(())
     }
 }

@@ -110,12 +110,16 @@ impl Depot {
                 self.store_log(attempt, stream, offset, bytes, after)
                     .await?
             }
-            Transfer::Input { source, after } => {
+            Transfer::Input {
+                source,
+                after,
+                up_to,
+            } => {
                 let spec = spec.ok_or(Declined(Receipt::Over))?;
                 if !spec.sources().any(|named| named == source) {
                     return Err(refused("it is not among the job's inputs"));
                 }
-                return self.read_input(&source, after).await;
+                return self.read_input(&source, after, up_to).await;
             }
             Transfer::Output {
                 index,
@@ -135,7 +139,12 @@ impl Depot {
         Ok((Receipt::Stored { after }, Bytes::new()))
     }
 
-    async fn read_input(&self, source: &str, after: u64) -> Result<(Receipt, Bytes), Declined> {
+    async fn read_input(
+        &self,
+        source: &str,
+        after: u64,
+        up_to: Option<u64>,
+    ) -> Result<(Receipt, Bytes), Declined> {
         let name = match output_named_by(source) {
             Some((id, name)) => self.object_of(&id, name).await?,
             None => source.to_owned(),
@@ -146,9 +155,9 @@ impl Depot {
             self.check_size(object.size).await?;
             self.used().insert(object.nuid.clone());
         }
-        let chunk = match object.size {
-            0 => None,
-            _ => self.bus.chunk(&object.nuid, after).await?,
+        let chunk = match (1..=up_to.unwrap_or(u64::MAX)).contains(&object.size) {
+            true => self.bus.chunk(&object.nuid, after).await?,
+            false => None,
         };
         let (bytes, after) = chunk.unwrap_or_default();
         let file = FileFacts {

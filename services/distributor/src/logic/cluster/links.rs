@@ -323,12 +323,13 @@ fn launch_bytes(launch: &Launch) -> usize {
         b'"' | b'\\' => 2,
         _ => 1,
     };
-    let words = match &launch.command {
+    let setup = launch.bundle.iter().flat_map(|bundle| &bundle.setup);
+    let words = setup.chain([&launch.command]).flat_map(|c| match c {
         Command::Argv(words) => words.as_slice(),
         Command::Shell(line) => std::slice::from_ref(line),
-    };
+    });
     let texts = words
-        .iter()
+        .chain(launch.bundle.iter().map(|bundle| &bundle.object))
         .chain(launch.env.iter().flat_map(|(k, v)| [k, v]))
         .chain(launch.inputs.iter().flat_map(|(k, v)| [k, v]))
         .chain(&launch.outputs)

@@ -1,6 +1,7 @@
 //! Every unfinished job: its state, what it waits for, and its batch.
 
 mod batches;
+mod bundles;
 mod calls;
 mod dependencies;
 mod history;
@@ -17,7 +18,7 @@ mod tests;
 use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use plimsoll_flow::Moment;
-use plimsoll_protocol::{Finished, Incarnation, JobEvent, JobId, NodeName};
+use plimsoll_protocol::{Finished, Incarnation, JobEvent, JobId, JobSpec, NodeName, Timestamp};
 use plimsoll_wire::{AttemptId, ClassId, Epoch, FIRST_CALL, FIRST_LEVEL, LEVEL, Seq};
 
 use super::{
@@ -25,6 +26,7 @@ use super::{
     model::{Assignee, BatchPage, Body, Checked, Ending, Entry, Halt, Record, Stage, ensure},
 };
 use batches::Batches;
+pub(crate) use bundles::NamedBundles;
 use calls::Calls;
 pub(crate) use calls::{Caller, parse_call};
 pub(crate) use dependencies::Awaited;
@@ -53,6 +55,7 @@ pub(crate) struct Jobs {
     table: Table,
     intake: Intake,
     calls: Calls,
+    bundles: NamedBundles,
     dependencies: Dependencies,
     batches: Batches,
     logs: Logs,
@@ -69,6 +72,7 @@ impl Jobs {
             table: Table::default(),
             intake: Intake::new(max_job_bytes),
             calls: Calls::new(epoch),
+            bundles: NamedBundles::default(),
             dependencies: Dependencies::default(),
             batches: Batches::default(),
             logs: Logs::default(),
@@ -122,6 +126,16 @@ impl Jobs {
 
     pub(crate) fn intake_mut(&mut self) -> &mut Intake {
         &mut self.intake
+    }
+
+    pub(crate) fn bundles(&self) -> &NamedBundles {
+        &self.bundles
+    }
+
+    pub(crate) fn note_bundle(&mut self, now: Timestamp, job: &JobSpec) {
+        if let Some(bundle) = &job.bundle {
+            self.bundles.note(now, &bundle.object);
+        }
     }
 
     pub(crate) fn calls(&self) -> &Calls {

@@ -112,14 +112,17 @@ impl Checkpoint {
     }
 
     fn rename_sources(&self, number: Seq, job: &mut JobSpec) {
-        let work = job.work_name();
-        for source in job.inputs.values_mut().chain(&mut job.stdin_file) {
+        let (work, mut is_renamed) = (job.work_name(), false);
+        for source in job.sources_mut() {
             if let Some((id, name)) = output_named_by(source)
                 && let Some(id) = self.new_id(&id, number)
             {
                 *source = format!("job:{id}/{name}");
-                job.work = Some(work.clone());
+                is_renamed = true;
             }
+        }
+        if is_renamed {
+            job.work = Some(work);
         }
     }
 }

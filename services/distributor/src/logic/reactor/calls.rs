@@ -89,6 +89,7 @@ pub(crate) fn on_keep(d: &mut Distributor, mut job: JobSpec, count: u32) {
     // A call's worker is never exclusive.
     (job.exclusive, job.urgent) = (Some(false), Some(true));
     let Some(pool) = PoolId::of(&job) else { return };
+    d.jobs.note_bundle(d.wall(), &job);
     let (mut missing, mut kept) = (count.min(MAX_WORKERS as u32), Vec::<(NodeName, u32)>::new());
     for (name, workers, _) in d.scheduler.pools().hosts(pool) {
         if missing > 0 && d.cluster.registry().restriction(d.now, name).is_none() {
@@ -104,7 +105,7 @@ pub(crate) fn on_keep(d: &mut Distributor, mut job: JobSpec, count: u32) {
     }
     let mut primer = JobSpec::new(job.command);
     (primer.env, primer.cwd, primer.needs) = (job.env, job.cwd, job.needs);
-    (primer.kind, primer.requires) = (job.kind, job.requires);
+    (primer.kind, primer.requires, primer.bundle) = (job.kind, job.requires, job.bundle);
     (primer.warm, primer.exclusive, primer.urgent) = (true, job.exclusive, job.urgent);
     primer.deadline = Some(PRIMER_DEADLINE.into());
     for _ in 0..missing {

@@ -26,6 +26,7 @@ pub(super) fn track(d: &mut Distributor, seq: Seq, body: &Body, awaited: Option<
     let first = || body.job.deadline.map(|limit| d.now + left(limit.0));
     let deadline = d.jobs.deadline(seq).or_else(first);
     untrack(d, seq);
+    d.jobs.note_bundle(d.wall(), &body.job);
     d.jobs.track(seq, class, body, deadline, awaited);
 }
 

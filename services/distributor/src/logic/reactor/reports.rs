@@ -29,6 +29,9 @@ pub(crate) fn on_frame(d: &mut Distributor, name: &NodeName, from: FromNode) {
     if let Some(pools) = from.pools {
         d.scheduler.on_pools(d.now, name, from.gauge.serial, pools);
     }
+    if let Some(cached) = from.cached {
+        d.scheduler.on_cached(name, cached);
+    }
     on_figures(d, name, from.gauge, from.usage.as_deref());
     if let Some(asked) = from.lease_asked {
         let length = d.settings.exclusive_lease;

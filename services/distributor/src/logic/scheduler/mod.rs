@@ -2,6 +2,7 @@
 
 mod allocation;
 mod backlog;
+mod caches;
 mod caps;
 mod checks;
 mod eviction;
@@ -26,10 +27,13 @@ use std::{
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::{NodeName, Resource};
-use plimsoll_wire::{AttemptId, AttemptUse, ClassId, Estimate, InventoryItem, PoolUse, Seq, Warm};
+use plimsoll_wire::{
+    AttemptId, AttemptUse, Cached, ClassId, Estimate, InventoryItem, PoolUse, Seq, SourceId, Warm,
+};
 
 use super::model::{Checked, ClassKey, Closed, Forecast, KindName, Machine, ensure};
 pub(crate) use allocation::{Allocation, Phase};
+use caches::Caches;
 use caps::Caps;
 use eviction::Eviction;
 use lines::LineKey;
@@ -55,6 +59,9 @@ pub(crate) trait Facts {
     fn machine(&self, name: &NodeName) -> Machine<'_>;
 
     fn forecast(&self, key: &ClassKey, machine: Machine) -> Forecast;
+
+    /// The files and the bundle that a job names. None are known while its body is only in the bucket.
+    fn sources(&self, seq: Seq) -> Vec<SourceId>;
 
     fn closed(&self, name: &NodeName) -> Option<Closed>;
 
@@ -95,6 +102,7 @@ pub(crate) struct Scheduler {
     reservations: Reservations,
     caps: Caps,
     pools: Pools,
+    caches: Caches,
     /// The class of the last job to be placed, and its node, if it got a slot.
     last_slot: Option<(ClassId, NodeName)>,
     /// For a node, the last attempt that was stopped on another so as to move to it.
@@ -120,6 +128,12 @@ impl Scheduler {
     pub(crate) fn on_pools(&mut self, now: Moment, name: &NodeName, serial: u64, to: Vec<PoolUse>) {
         if let Some(from) = self.changing(name).and_then(|n| n.set_pools(serial, to)) {
             (self.pools).rehost(now, name, &from, self.nodes[name].pools());
+        }
+    }
+
+    pub(crate) fn on_cached(&mut self, name: &NodeName, cached: Vec<Cached>) {
+        if self.nodes.contains_key(name) {
+            self.caches.set(name, cached);
         }
     }
 
@@ -255,6 +269,7 @@ impl Scheduler {
         self.open.set(name, None);
         self.backlogged.remove(name);
         self.moves.remove(name);
+        self.caches.set(name, Vec::new());
         self.last_slot.take_if(|(_, last)| last == name);
         self.reservations.remove_node(name);
         let node = self.nodes.remove(name)?;

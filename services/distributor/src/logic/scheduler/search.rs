@@ -1,11 +1,13 @@
 //! The best seat for one job, among the nodes that a pass may try.
 
+use std::cmp::Reverse;
+
 use plimsoll_protocol::NodeName;
-use plimsoll_wire::ClassId;
+use plimsoll_wire::{ClassId, SourceId};
 
 use super::{
     Facts, NODES_COMPARED, Scheduler, backlog,
-    checks::{Candidate, Refusal, Score, Warmth},
+    checks::{Candidate, Refusal, Warmth},
     open::OpenNodes,
     queue::Rank,
     room::Fullness,
@@ -22,6 +24,10 @@ pub(super) enum Seat {
     Backlog,
 }
 
+/// Of the nodes with room, the lowest is the best: by its workers, by how many of the job's bytes it
+/// has, and then by how full it would be.
+type Merit = (Warmth, Reverse<u64>, f64);
+
 pub(super) struct Search<'a, F> {
     scheduler: &'a Scheduler,
     facts: &'a F,
@@ -29,7 +35,8 @@ pub(super) struct Search<'a, F> {
     rank: Rank,
     class: ClassId,
     key: &'a ClassKey,
-    slot: Option<(Score, &'a NodeName)>,
+    sources: Vec<SourceId>,
+    slot: Option<(Merit, &'a NodeName)>,
     backlog: Option<&'a NodeName>,
     refusers: Vec<&'a NodeName>,
 }
@@ -48,6 +55,10 @@ impl<'a, F: Facts> Search<'a, F> {
             rank,
             class,
             key: scheduler.queue.key(class).expect("a waiting class exists"),
+            sources: match scheduler.caches.is_empty() {
+                true => Vec::new(),
+                false => facts.sources(rank.seq),
+            },
             slot: None,
             backlog: None,
             refusers: Vec::new(),
@@ -55,17 +66,26 @@ impl<'a, F: Facts> Search<'a, F> {
     }
 
     /// Seeks an idle worker first, on the nodes that have any of its pool, however full they are.
+    /// Then come the nodes that have its files.
     pub(super) fn among_all(mut self) -> Option<(NodeName, Seat)> {
-        let Scheduler { open, pools, .. } = self.scheduler;
+        let Scheduler {
+            open,
+            pools,
+            caches,
+            ..
+        } = self.scheduler;
         let (pool, urgent) = (self.key.served_by(), self.key.urgent);
         let hosts = pool.into_iter().flat_map(|pool| pools.hosts(pool));
         let hosts = hosts.filter_map(|(name, ..)| Some((open.get(name, urgent)?, name)));
-        let is_warm = |search: &Self| matches!(search.slot, Some(((Warmth::Ready, _), _)));
+        let is_warm = |search: &Self| matches!(search.slot, Some(((Warmth::Ready, ..), _)));
         self.compare(hosts, is_warm);
-        match is_warm(&self) {
-            true => self.seat(),
-            false => self.among(open),
+        if is_warm(&self) {
+            return self.seat();
         }
+        let hosts = caches.hosts(&self.sources);
+        let hosts = hosts.filter_map(|name| Some((open.get(name, urgent)?, name)));
+        self.compare(hosts, |search| search.slot.is_some());
+        self.among(open)
     }
 
     pub(super) fn among(mut self, nodes: &'a OpenNodes) -> Option<(NodeName, Seat)> {
@@ -93,7 +113,8 @@ impl<'a, F: Facts> Search<'a, F> {
 
     fn try_node(&mut self, name: &'a NodeName) {
         let candidate = Candidate::new(self.scheduler, self.facts, self.class, self.rank.seq, name);
-        match candidate.check() {
+        let cached = || Reverse(self.scheduler.caches.bytes_on(name, &self.sources));
+        match (candidate.check()).map(|(warmth, fullness)| (warmth, cached(), fullness)) {
             Ok(score) if self.slot.is_some_and(|(best, _)| best <= score) => {}
             Ok(score) => self.slot = Some((score, name)),
             Err(Refusal::Unsuitable(_)) => {}
@@ -126,7 +147,7 @@ impl<'a, F: Facts> Search<'a, F> {
     }
 
     fn seat(self) -> Option<(NodeName, Seat)> {
-        let slot = (self.slot).map(|((warmth, _), name)| (name.clone(), Seat::Slot(warmth)));
+        let slot = (self.slot).map(|((warmth, ..), name)| (name.clone(), Seat::Slot(warmth)));
         let seat = slot.or_else(|| Some((self.backlog?.clone(), Seat::Backlog)));
         if seat.is_none() {
             (self.refusers.into_iter()).for_each(|name| self.visits.note_refusal(name));

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use plimsoll_protocol::{JobEvent, JobId, JobSpec, NodeName};
 use plimsoll_wire::{AttemptId, Seq};
 
-use crate::logic::{Distributor, jobs::Job};
+use crate::logic::{
+    Distributor,
+    jobs::{Job, NamedBundles},
+};
 
 /// Whether a node may read and write for an attempt.
 #[derive(Debug)]
@@ -55,6 +58,10 @@ pub(crate) fn unfinished(
 ) -> Vec<(Seq, Option<Arc<JobSpec>>)> {
     let jobs = d.jobs.range(from..Seq::MAX).take(most);
     jobs.map(|(seq, job)| (seq, spec(job))).collect()
+}
+
+pub(crate) fn named_bundles(d: &Distributor) -> NamedBundles {
+    d.jobs.bundles().clone()
 }
 
 fn spec(job: &Job) -> Option<Arc<JobSpec>> {

@@ -10,7 +10,7 @@ use crate::logic::{
     Distributor, Record,
     estimator::Estimator,
     jobs::{Job, State},
-    model::{Halt, call_id},
+    model::{Body, Halt, call_id},
 };
 
 /// Whether every message up to `seq` has been read, and is a job or has had its answer stored.
@@ -83,6 +83,7 @@ fn describe_number(
         }
         None => {
             let mut queued = why_waiting(d, seq, job, body.map(|body| &*body.job));
+            queued.waiting.extend(body.and_then(last_refusal));
             queued.about = about;
             JobState::Queued(queued)
         }
@@ -105,6 +106,11 @@ pub(super) fn running(d: &Distributor, job: &Job) -> Option<Running> {
     (allocation.phase.has_started()).then(|| Running::new(to.node.clone(), to.number))
 }
 
+fn last_refusal(body: &Body) -> Option<String> {
+    let (node, why) = (body.tally.refused_by.last()?, &body.tally.refusal);
+    Some(format!("; it could not start on {node}: {why}"))
+}
+
 fn why_waiting(d: &Distributor, seq: Seq, job: &Job, spec: Option<&JobSpec>) -> Queued {
     Queued::new(match (job.state(), job.assignee(), job.class()) {
         (State::Unreadable, ..) => {
@@ -125,6 +131,11 @@ fn why_waiting(d: &Distributor, seq: Seq, job: &Job, spec: Option<&JobSpec>) -> 
             format!(
                 "its attempt may still run on {node}, which has left; it restarts in {seconds} s, when that one's lease is over"
             )
+        }
+        (_, Some(to), _) if let Some(job) = spec.filter(|job| job.bundle.is_some()) => {
+            let worker = if job.warm { ", and a worker is" } else { "" };
+            let node = &to.node;
+            format!("it starts on {node} once its bundle is unpacked, set up and ready{worker}")
         }
         (_, Some(to), _) if spec.is_some_and(|job| job.warm) => format!(
             r#"it starts on {} once a worker is free, or has written {{"ready": true}} to descriptor 4"#,

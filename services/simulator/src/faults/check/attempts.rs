@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use plimsoll_agent::logic::{Command, End, Event, Signal, WorkerId};
+use plimsoll_agent::logic::{Command, End, Event, SetupId, Signal, WorkerId};
 use plimsoll_protocol::FinalState;
 use plimsoll_wire::{AttemptId, FromNode, Order, Report, ToNode};
 
@@ -11,11 +11,15 @@ use super::{
     story::{Progress, Run, Story},
 };
 
+fn is_a_jobs(tree: AttemptId) -> bool {
+    WorkerId::of(tree).is_none() && SetupId::of(tree).is_none()
+}
+
 impl Checker {
     fn story_of(&mut self, attempt: AttemptId) -> Option<&mut Story> {
         match attempt.is_call() {
             true => self.calls.story(attempt.job()),
-            false if WorkerId::of(attempt).is_some() => None,
+            false if !is_a_jobs(attempt) => None,
             false => Some(self.story(attempt.job())),
         }
     }
@@ -119,7 +123,7 @@ impl Checker {
     pub(super) fn happened(&mut self, node: usize, event: &Event) -> Verdict {
         self.nodes[node].processes.happened(event);
         match event {
-            Event::Started(tree) if WorkerId::of(*tree).is_some() => {}
+            Event::Started(tree) if !is_a_jobs(*tree) => {}
             Event::Started(attempt) => return self.started(node, *attempt),
             Event::Exited(attempt, exit) => {
                 self.nodes[node].broken |=

@@ -43,6 +43,7 @@ const CONSISTENT: &str = "each part's state is consistent";
 const ONE_ANSWER: &str = "each call has one answer";
 const NO_TRACE: &str = "a call leaves no trace";
 const WORKERS: &str = "a worker has one job at a time";
+const SET_UP: &str = "a bundle has one setup at a time, and its jobs start after that";
 const THAWED: &str = "nothing stays frozen";
 const LOCAL: &str = "trouble stays local";
 

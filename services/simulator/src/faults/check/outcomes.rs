@@ -141,6 +141,11 @@ impl Checker {
                     lost > job.losses_allowed() as usize
                 }
             }
+            (FinalState::Failed, Some(FinishReason::CannotStart | FinishReason::TooLarge))
+                if Program::setup_of(job).is_some_and(|setup| self.may_fail(&setup)) =>
+            {
+                true
+            }
             (FinalState::Failed, Some(FinishReason::CannotStart)) => match server {
                 Some(server) => server.missing_on != 0 || server.flaw.is_some(),
                 None => program.missing_on != 0,
@@ -178,6 +183,12 @@ impl Checker {
             "{name} ended {state} after its cancellation was confirmed"
         );
         Ok(())
+    }
+
+    fn may_fail(&self, setup: &Program) -> bool {
+        let most = |total: u64| 0.99 * Watermarks::default().pause * total as f64;
+        let mut nodes = self.nodes.iter();
+        setup.missing_on != 0 || nodes.any(|node| setup.memory as f64 >= most(node.capacity.memory))
     }
 
     pub(super) fn cancelled(&mut self, number: u64) -> Verdict {

@@ -1,11 +1,15 @@
-//! The rules on what an agent may ask of its machine's workers, and on how long it may freeze.
+//! The rules on what an agent may ask of its machine's workers and bundles, and on how long it may freeze.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use plimsoll_agent::logic::{Command, Event, Signal, WorkerId};
-use plimsoll_wire::{Assignment, AttemptId};
+use plimsoll_wire::{Assignment, AttemptId, ContentId};
 
-use super::{THAWED, Verdict, WORKERS, require};
+use super::{SET_UP, THAWED, Verdict, WORKERS, require};
 
 /// Longer than any run of faults that keeps an agent from acting.
 const LONGEST_FREEZE: Duration = Duration::from_secs(60);
@@ -16,6 +20,9 @@ pub(super) struct Processes {
     /// Each that exists, and since when it is frozen.
     trees: BTreeMap<AttemptId, Option<Duration>>,
     workers: BTreeMap<WorkerId, Worker>,
+    setups: BTreeMap<AttemptId, ContentId>,
+    /// The bundles that the agent has been told are ready.
+    found: BTreeSet<ContentId>,
 }
 
 #[derive(Debug)]
@@ -28,7 +35,16 @@ struct Worker {
 impl Processes {
     pub(super) fn commanded(&mut self, now: Duration, command: &Command) -> Verdict {
         match command {
+            Command::Prepare(id, bundle, _) => {
+                let is_first = !self.setups.values().any(|other| other == bundle);
+                require!(is_first, SET_UP, "{bundle} is set up twice at once");
+                self.setups.insert(id.tree(), *bundle);
+            }
             Command::Start(process) => {
+                let (attempt, launch) = (process.attempt, &process.launch);
+                let is_ready = launch.unpacked.is_some_and(|id| self.found.contains(&id));
+                let may = is_ready || launch.bundle.is_none();
+                require!(may, SET_UP, "{attempt} starts without its bundle");
                 let worker = Worker {
                     process: process.clone(),
                     takes_jobs: false,
@@ -47,7 +63,7 @@ impl Processes {
                     self.retire(*tree);
                 }
             }
-            Command::Lease(_) => {}
+            Command::Lease(_) | Command::Find(_) => {}
             Command::Sample => {
                 for (tree, since) in &self.trees {
                     let long = since.map_or(Duration::ZERO, |since| now - since);
@@ -76,8 +92,13 @@ impl Processes {
         };
         let (number, attempt) = (id.0, job.attempt);
         let (has, wants) = (&worker.process.launch, &job.launch);
-        let suits = (&has.command, has.exclusive, has.memory)
-            == (&wants.command, wants.exclusive, wants.memory);
+        let suits = (&has.command, has.exclusive, has.memory, has.unpacked)
+            == (
+                &wants.command,
+                wants.exclusive,
+                wants.memory,
+                wants.unpacked,
+            );
         require!(
             suits,
             WORKERS,
@@ -108,13 +129,15 @@ impl Processes {
             Event::Ready(id) => _ = self.workers.entry(*id).and_modify(|w| w.takes_jobs = true),
             Event::Exited(tree, _) => {
                 self.trees.remove(tree);
+                self.setups.remove(tree);
                 self.workers.retain(|id, worker| {
                     worker.job.take_if(|job| job == tree);
                     id.tree() != *tree
                 });
             }
-            Event::Reset => *self = Self::default(),
-            Event::Sampled(_) => {}
+            Event::Found(_, bundle, true) => _ = self.found.insert(*bundle),
+            Event::Reset => (self.trees, self.workers, self.setups) = Default::default(),
+            Event::Sampled(_) | Event::Found(..) | Event::Cached(_) => {}
         }
     }
 }

@@ -1,10 +1,10 @@
 //! A node's warden and kernel, with pretend processes that do what their command says.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use plimsoll_agent::logic::{Command, End, Event, Exit, Sample, WorkerId};
+use plimsoll_agent::logic::{Command, End, Event, Exit, Sample, SetupId, WorkerId};
 use plimsoll_flow::Moment;
-use plimsoll_wire::{Assignment, AttemptId, Resources};
+use plimsoll_wire::{Assignment, AttemptId, Cached, ContentId, Resources, SourceId};
 
 use super::{
     Process, Turn,
@@ -14,7 +14,7 @@ use super::{
 use crate::faults::{
     message::{Deed, Message, Part, Role},
     plan::NodeSetup,
-    program::{Program, Server},
+    program::{GIB, Program, Server},
 };
 
 pub(in crate::faults) struct Machine {
@@ -27,6 +27,9 @@ pub(in crate::faults) struct Machine {
     crowd: (u64, Moment),
     trees: BTreeMap<AttemptId, Tree>,
     workers: BTreeMap<WorkerId, Worker>,
+    /// The bundle of each setup among the trees, and those that are ready.
+    setups: BTreeMap<AttemptId, ContentId>,
+    bundles: BTreeSet<ContentId>,
 }
 
 impl Machine {
@@ -39,6 +42,8 @@ impl Machine {
             crowd: (0, Moment::ZERO),
             trees: BTreeMap::new(),
             workers: BTreeMap::new(),
+            setups: BTreeMap::new(),
+            bundles: BTreeSet::new(),
         }
     }
 
@@ -48,16 +53,37 @@ impl Machine {
     }
 
     fn refuse(&self, turn: &mut Turn, attempt: AttemptId, end: End) {
-        self.tell(
-            turn,
-            Event::Exited(
-                attempt,
-                Exit {
-                    end,
-                    ..Exit::default()
-                },
-            ),
-        );
+        self.tell(turn, Event::Exited(attempt, Exit::of(end)));
+    }
+
+    fn find(&self, turn: &mut Turn, job: &Assignment) {
+        let bundle = job.launch.bundle.as_ref().expect("the job has a bundle");
+        let id = ContentId::named_by(&bundle.object).expect("it is named by its content");
+        let is_ready = self.bundles.contains(&id);
+        self.tell(turn, Event::Found(job.attempt, id, is_ready));
+        if is_ready {
+            let cached = Cached(SourceId::of_bundle(bundle), GIB);
+            self.tell(turn, Event::Cached(vec![cached]));
+        }
+    }
+
+    fn prepare(&mut self, turn: &mut Turn, id: SetupId, bundle: ContentId, job: &Assignment) {
+        let (mut setup, tree) = (job.clone(), id.tree());
+        let launch = &mut setup.launch;
+        let command = launch.bundle.take().and_then(|bundle| bundle.setup);
+        launch.command = command.expect("each bundle has a setup");
+        (launch.stdin, launch.warm, launch.exclusive) = Default::default();
+        match Program::launched_by(launch)
+            .missing_on
+            .unbounded_shr(self.index as u32)
+            & 1
+        {
+            1 => self.refuse(turn, tree, End::CannotStart("no such program".into())),
+            _ => {
+                self.setups.insert(tree, bundle);
+                self.trees.insert(tree, Tree::new(turn.now, &setup, false));
+            }
+        }
     }
 
     fn start(&mut self, turn: &mut Turn, assignment: &Assignment) {
@@ -151,7 +177,9 @@ impl Machine {
             if lapsed {
                 tree.fate.get_or_insert(End::Stopped);
             }
-            events.push(Event::Exited(*id, tree.exit(now, *id, signal)));
+            let exit = tree.exit(now, *id, signal);
+            (self.bundles).extend(self.setups.remove(id).filter(|_| exit.is_success()));
+            events.push(Event::Exited(*id, exit));
             false
         });
         (self.workers).retain(|_, worker| worker.advance(now, self.lease, &mut events));
@@ -175,6 +203,10 @@ impl Process for Machine {
                 self.trees.clear();
                 self.workers.clear();
                 self.tell(turn, Event::Reset);
+            }
+            Message::Command(Command::Find(job)) => self.find(turn, &job),
+            Message::Command(Command::Prepare(id, bundle, job)) => {
+                self.prepare(turn, id, bundle, &job);
             }
             Message::Command(Command::Start(assignment)) => self.start(turn, &assignment),
             Message::Command(Command::Signal(id, signal)) => {

@@ -19,6 +19,7 @@ fn three_hundred_seeds_keep_every_invariant() {
     assert!(summary.tally.late_writes > 0);
     assert!(summary.tally.settings > 0);
     assert!(summary.tally.calls > 0 && summary.tally.workers > 0);
+    assert!(summary.tally.setups > 0);
 }
 
 /// Each shows a fault that the first 300 do not. A change to the plans makes them ordinary.

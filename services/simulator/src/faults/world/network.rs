@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use plimsoll_agent::logic::Event;
+use plimsoll_agent::logic::{Command, Event};
 use plimsoll_distributor::logic::Failed;
 
 use super::{Happening, World};
@@ -37,6 +37,8 @@ impl World<'_> {
                     }
                 }
                 Deed::Pipe(to, message) => {
+                    self.tally.setups +=
+                        u64::from(matches!(message, Message::Command(Command::Prepare(..))));
                     self.tally.workers +=
                         u64::from(matches!(message, Message::Event(Event::Ready(_))));
                     self.pipe(to, message);

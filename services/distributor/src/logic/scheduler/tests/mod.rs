@@ -1,5 +1,6 @@
 //! The scheduler alone, with made-up facts. Jobs are numbered from 1, and `"3@a"` is job 3 on node a.
 
+mod caches;
 mod checks;
 mod moves;
 mod order;
@@ -10,7 +11,7 @@ use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::{Command, JobSpec, NodeName, Resource, Size, Timestamp};
-use plimsoll_wire::{AttemptId, ClassId, Gauge, Offer, Resources, Seq};
+use plimsoll_wire::{AttemptId, ClassId, Gauge, Offer, Resources, Seq, SourceId};
 
 use super::{
     Facts, Scheduler,
@@ -41,6 +42,8 @@ struct FakeFacts {
     nodes: BTreeMap<NodeName, FakeNode>,
     round_trip: Duration,
     is_congested: bool,
+    /// Of every job.
+    sources: Vec<SourceId>,
 }
 
 impl Facts for FakeFacts {
@@ -66,6 +69,10 @@ impl Facts for FakeFacts {
         (job.urgent, job.pool) = (key.urgent, key.served_by());
         job.start_seconds = key.pool.and(job.seconds).map(|_| START);
         job
+    }
+
+    fn sources(&self, _: Seq) -> Vec<SourceId> {
+        self.sources.clone()
     }
 
     fn closed(&self, name: &NodeName) -> Option<Closed> {
