@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 # Long enough to hide a job's cost, and short enough to share the work evenly.
-_TARGET_SECONDS = 0.05
+_TARGET_SECONDS = 0.1
 # A large cluster gets longer chunks, so that it needs no more than this many a second.
 _JOBS_A_SECOND = 1000
 # A chunk is at most this many times as long as the longest that was measured.
-_GROWTH = 8
+_GROWTH = 16
 _LONGEST = 20_000
 # Of arguments and results that are under way.
 _WINDOW_BYTES = 256 << 20
@@ -36,7 +36,7 @@ class Chunking:
 
     def budget(self, cpus: int) -> float:
         """A chunk that has taken this long hands back its other calls, to be cut anew."""
-        return float("inf") if self._fixed else 10 * _target(cpus)
+        return float("inf") if self._fixed else 5 * _target(cpus)
 
     def size(self, cpus: int, left: int | None) -> int:
         if self._fixed or not self._calls:
@@ -49,7 +49,7 @@ class Chunking:
         ]
         if left is not None:
             # Shorter towards the end, so that all workers finish together.
-            limits.append(max(left / (2 * cpus), limits[2] / 16))
+            limits.append(max(left / (2 * cpus), limits[2] / 10))
         return max(1, int(min(limits)))
 
     def window(self, cpus: int) -> int:

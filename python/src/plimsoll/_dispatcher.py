@@ -31,10 +31,11 @@ if TYPE_CHECKING:
 
 # What a `finished` holds of a job's stdout, and what a job may hold of pickles.
 INLINE = 64 << 10
-# A job that may leave a file needs a folder, which would slow calls that are quicker than this.
-_QUICK_SECONDS = 0.02
+# A job that may leave a file needs a folder, which takes milliseconds. A quicker call than this
+# returns even a large result as its stdout, and runs again if that is too large.
+_QUICK_SECONDS = 1.0
 # So many calls of a kind may leave a file before anything is known of it.
-_FIRST_CALLS = 16
+_FIRST_CALLS = 8
 # A content-named file stays for an hour.
 _RENEWAL = 20 * 60
 _CANCELS, _DOWNLOADS = 256, 4

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import binascii
 import faulthandler
+import functools
 import importlib
 import io
 import json
@@ -233,12 +234,14 @@ def _call(request: Request, folder: str, functions: _Functions) -> Reply:
             rows, keywords = _Unpacking(folder).load(arguments)
     except Exception as error:
         return values, _failure(0, error), sys.maxsize, 0.0
+    if keywords:
+        call = functools.partial(call, **keywords)
     clock = time.perf_counter
     start = clock()
     end = start + budget
     for row in rows:
         try:
-            values.append(call(*row, **keywords))
+            values.append(call(*row))
         except BaseException as error:
             failure = failure or _failure(len(values), error)
             values.append(None)
