@@ -7,6 +7,7 @@ mod checker;
 mod compose;
 mod limits;
 mod partition;
+mod python;
 mod servers;
 mod site;
 mod strays;

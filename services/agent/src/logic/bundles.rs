@@ -229,7 +229,7 @@ impl Bundles {
     }
 
     /// Whatever became of the setup, those that still wait look for their bundle again.
-    pub(super) fn on_exit(&mut self, now: Moment, id: SetupId, mut exit: Exit) {
+    pub(super) fn on_exit(&mut self, now: Moment, id: SetupId, exit: Exit) {
         let ended = self.setups.extract_if(.., |_, setup| setup.id == id).next();
         let Some((bundle, setup)) = ended else { return };
         let waiting = Vec::from_iter(self.waiting_for(bundle));
@@ -242,8 +242,10 @@ impl Bundles {
                 return (waiting.into_iter()).for_each(|attempt| self.end(attempt, exit.clone()));
             }
             (End::OutOfMemory | End::DiskFull, ..) if let Some(first) = waiting.first() => {
-                exit.used.memory = exit.used.memory.max(setup.used.memory);
-                self.end(*first, exit.clone());
+                let mut its = Exit::of(exit.end.clone());
+                (its.used, its.stderr) = (exit.used, exit.stderr.clone());
+                its.used.memory = its.used.memory.max(setup.used.memory);
+                self.end(*first, its);
                 None
             }
             _ => setup.killed.flatten(),
