@@ -33,7 +33,6 @@ pub(super) enum Step {
     Start(Arc<Assignment>),
 }
 
-#[expect(clippy::large_enum_variant, reason = "nearly all are events")]
 enum Done {
     Told(AttemptId, Event),
     Unpacked(Arc<Assignment>, Turn),

@@ -297,13 +297,15 @@ impl Cluster {
 
     /// Weighs the end of an attempt as evidence about its node. Returns whether the node has to rest.
     ///
-    /// `runs_on` says whether a node is running jobs of the kind.
+    /// `runs_on` says whether a node is running jobs of the kind. A failed start of a job that
+    /// `has_bundle` may be its setup's, which says nothing about anybody else's jobs.
     pub(crate) fn judge(
         &mut self,
         now: Moment,
         name: &NodeName,
         kind: &Arc<str>,
         ended: &Ended,
+        has_bundle: bool,
         runs_on: impl Fn(&NodeName) -> bool,
     ) -> bool {
         if ended.succeeded() {
@@ -316,10 +318,10 @@ impl Cluster {
             _ => false,
         };
         match at_once.then(|| self.suspects.failed(now, kind, name)) {
-            Some(Finding::Blame) => {
+            Some(Finding::Blame) if !has_bundle || ended.cause == Cause::Exited => {
                 return self.rest(now, name, "jobs that succeed elsewhere fail there at once");
             }
-            Some(Finding::Doubt) => {
+            Some(Finding::Doubt | Finding::Blame) => {
                 let does_better = |other| runs_on(other) && !self.suspects.contains(kind, other);
                 let better_elsewhere = self.present.keys().any(does_better);
                 self.suspects.doubt(now, kind, name, better_elsewhere);

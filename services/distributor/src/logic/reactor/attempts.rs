@@ -37,13 +37,15 @@ pub(super) fn started(d: &mut Distributor, attempt: AttemptId, may_repeat: bool)
 /// Lets an attempt's end teach about its kind, and about its node.
 pub(super) fn learn(d: &mut Distributor, (name, ended): Report) {
     let body = body(d, ended.attempt.job());
-    let (kind, size) = (body.kind.clone(), body.job.size);
+    let (kind, size, has_bundle) = (body.kind.clone(), body.job.size, body.job.bundle.is_some());
     match body.call {
         Some(Call::Primer) => d.estimator.primed(&kind.name, ended),
         _ => d.estimator.learn(&kind, size, ended),
     }
     let runs_on = |other: &NodeName| d.scheduler.slots_of_kind(other, &kind) > 0;
-    if d.cluster.judge(d.now, name, &kind.name, ended, runs_on) {
+    if d.cluster
+        .judge(d.now, name, &kind.name, ended, has_bundle, runs_on)
+    {
         nodes::restricted(d, name);
     }
 }

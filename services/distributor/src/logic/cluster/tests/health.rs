@@ -11,10 +11,15 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 impl Fixture {
     /// A job of the kind "x", which every node runs, exits. Returns whether its node has to rest.
     fn exit(&mut self, node: &str, code: i32, wall_seconds: f64) -> bool {
+        self.end(node, Cause::Exited, code, wall_seconds)
+    }
+
+    /// Every job has a bundle.
+    fn end(&mut self, node: &str, cause: Cause, code: i32, wall_seconds: f64) -> bool {
         let ended = Ended {
             attempt: AttemptId(1, 1),
             number: 1,
-            cause: Cause::Exited,
+            cause,
             exit_code: Some(code),
             signal: None,
             stdout: Default::default(),
@@ -30,7 +35,7 @@ impl Fixture {
             worker: None,
         };
         self.cluster
-            .judge(self.now, &name(node), &"x".into(), &ended, |_| true)
+            .judge(self.now, &name(node), &"x".into(), &ended, true, |_| true)
     }
 
     /// Seconds for which a node gets no job of that kind.
@@ -92,6 +97,16 @@ fn the_last_usable_node_never_rests() {
     let mut f = Fixture::with_nodes(&["a", "b"]);
     f.drain("b");
     assert!((0..9).all(|_| !f.rejoin("a", LeaveReason::Timeout)));
+}
+
+#[test]
+fn a_node_on_which_a_setup_fails_gets_fewer_of_those_jobs_and_never_rests() {
+    let mut f = Fixture::with_nodes(&["a", "b"]);
+    for _ in 0..99 {
+        assert!(!f.end("a", Cause::CannotStart("setup".into()), 1, 0.0));
+        assert!(!f.exit("b", 0, 1.0));
+    }
+    assert!(f.back_off("a").is_some());
 }
 
 #[test]
