@@ -7,7 +7,7 @@ use std::{
     path::PathBuf,
 };
 
-use plimsoll_protocol::{FinalState, FinishReason};
+use plimsoll_protocol::{FinalState, FinishReason, JobId};
 use plimsoll_tests::{Cluster, Process, Signal, is_alive, until, warden_of};
 use rustix::process::{Pid, kill_process};
 use serde_json::{Value, json};
@@ -170,7 +170,9 @@ async fn a_node_on_which_setup_fails_is_passed_over_and_its_output_is_shown() {
     let done = cluster.run(job.clone()).await;
     let why = "its bundle's setup exited with code 7, after: checking | no compiler";
     assert_failed(&done, FinishReason::CannotStart, why);
-    assert_eq!(done.stderr.text(), Some("checking\nno compiler\n"));
+    let id = JobId::from_seq(done.seq);
+    let shown = cluster.cli(&["logs", id.as_str()]).await;
+    assert_eq!(shown.stderr, "checking\nno compiler\n");
 
     let flags = ["--max-jobs", "1", "--label", "good=yes"];
     cluster.add_node("good", &flags).await;

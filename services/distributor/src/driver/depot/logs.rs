@@ -227,7 +227,8 @@ impl Depot {
             Stream::Stdout => done.stdout,
             Stream::Stderr => done.stderr,
         };
-        let reported = done.exit_code.or(done.signal).is_some();
+        // A setup or a worker that failed leaves output, and no exit code.
+        let reported = done.exit_code.or(done.signal).is_some() || output.bytes > 0;
         if reported && !output.truncated {
             let offset = resume(asked, &done.log).min(output.data.len() as u64);
             let mut rest = piece(done.log, offset, output.data[offset as usize..].into());
