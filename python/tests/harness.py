@@ -78,7 +78,7 @@ class Cluster(contextlib.ExitStack):
     def services(self, *flags, env=None):
         self.start("monitor", "monitor", env=env)
         self.start("distributor", "distributor", *flags, env=env)
-        until(lambda: self.run("nodes", env=env).returncode == 0)
+        until(lambda: self.run("jobs", env=env).returncode == 0)
 
     def run(self, *arguments, env=None):
         env = os.environ | {"NATS_URL": self.url, **(env or {})}

@@ -1,5 +1,7 @@
 import os
+import sys
 import tarfile
+import venv
 import zipfile
 
 import pytest
@@ -19,6 +21,22 @@ def test_a_scripts_own_module_works_and_an_edit_to_it_counts(cluster, tmp_path):
     for version in ("1", "22"):
         (tmp_path / "mine.py").write_text(f"def version(_): return {version}")
         assert printed_by(python(tmp_path, script)) == f"{version}\n"
+
+
+def test_what_a_function_did_to_its_worker_does_not_reach_the_next_executor(cluster, tmp_path):
+    own = {"cwd": tmp_path, "env": {"ONLY_FOR": "this test"}}
+    for harm in (lambda: os.chdir("/"), lambda: sys.stdout.close()):
+        with plimsoll.Executor(**own) as pool:
+            pool.submit(harm).result()
+        with plimsoll.Executor(**own) as pool:
+            assert pool.submit(lambda: print() or os.getcwd()).result() == str(tmp_path)
+
+
+def test_an_interpreter_without_this_package_will_do(cluster, tmp_path):
+    venv.create(tmp_path / "bare", symlinks=True)
+    with plimsoll.Executor(python=tmp_path / "bare/bin/python", cwd=tmp_path) as pool:
+        found = pool.submit(lambda: (sys.prefix, os.getcwd())).result()
+    assert found == (str(tmp_path / "bare"), str(tmp_path))
 
 
 def test_a_missing_interpreter_says_what_to_do(cluster):

@@ -110,6 +110,19 @@ def test_any_change_to_what_a_function_uses_counts(cluster, tmp_path):
     assert printed_by(python(tmp_path, script)).startswith("(2, 2, 2, True, 0, (1, [3]), 3.14")
 
 
+def test_a_scripts_cached_function_travels_too(cluster, tmp_path):
+    script = """
+        import functools, plimsoll
+
+        @functools.cache
+        def fibonacci(n):
+            return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+        print(plimsoll.Executor().submit(fibonacci, 90).result())
+    """
+    assert printed_by(python(tmp_path, script)) == "2880067194370816120\n"
+
+
 @pytest.mark.parametrize("size", [10, 1_000_000])
 def test_a_worker_unpickles_a_function_once(pool, tmp_path, size):
     def loaded(path, _):
@@ -243,6 +256,12 @@ def test_mistakes_are_named(pool):
         pool.submit(5)
     with pytest.raises(TypeError, match="cannot pickle"):
         pool.submit(print, threading.Lock())
+    with pytest.raises(TypeError, match=r"pass its result\(\)"):
+        pool.submit(print, pool.submit(int))
+    with pytest.raises(TypeError, match="Executor cannot be sent"):
+        pool.submit(lambda: pool.submit(int))
+    with plimsoll.Executor(cwd="/absent") as lost:
+        assert "no folder /absent" in str(lost.submit(int).exception())
     with plimsoll.Executor(needs={"memory": "lots"}) as needy:
         assert "rejected" in str(needy.submit(int).exception())
         assert "lots" in str(needy.submit(int).exception())

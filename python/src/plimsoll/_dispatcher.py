@@ -257,8 +257,8 @@ class Dispatcher:
 
     def _deliver(self, call: Call, job: Json, data: bytes) -> None:
         if not data or job.get("reason") or job["state"] not in ("succeeded", "failed"):
-            advice = self._environment.advice if job.get("reason") == "cannot_start" else ""
-            self._fail(call, JobError(job_info(job), advice))
+            info = job_info(job)
+            self._fail(call, JobError(info, self._environment.advice(info)))
             return
         if job.get("stderr", {}).get("bytes"):
             _echo(job)

@@ -16,7 +16,7 @@ import nats
 
 from . import _worker
 from ._archive import archive
-from ._replies import Json
+from ._replies import JobInfo, Json
 from ._settings import StrPath
 from ._store import Store, content_name, is_executable
 
@@ -30,7 +30,7 @@ for python in {candidates} ""; do
 sys.exit("%s-%d.%d" % (sys.implementation.name, v[0], v[1]) != "{version}")' 2>/dev/null && break
 done
 if [ -z "$python" ]; then
-    echo "This node has no {version}, which the caller runs. Its python3: $(python3 -V 2>&1)." >&2
+    echo "The caller runs {version}, and here none of these is that:" {candidates} >&2
     echo "Install that version, or name it with Executor(python=...)." >&2
     exit 1
 fi
@@ -50,7 +50,9 @@ class Environment:
         folder, setup = fields.pop("bundle", None), fields.pop("setup", None)
         interpreter = os.fspath(python or sys.executable)
         is_bundled = folder is not None or requirements is not None or setup is not None
-        place = self._working_folder(is_bundled)
+        # Another interpreter may lack cloudpickle.
+        is_bundled |= python is not None
+        place = self._working_folder()
 
         if is_bundled:
             extras = _our_code()
@@ -68,14 +70,18 @@ class Environment:
         fields["warm"] = True
         if "inputs" in fields:
             fields["inputs"] = {name: self._input(it) for name, it in fields["inputs"].items()}
-        self.advice = ""
-        """For a job that could not start."""
-        if requirements is None:
-            self.advice = (
-                f"Nodes run {interpreter}{'' if is_bundled else f', and need {script}'}. For nodes "
-                "that lack it, give Executor(requirements=[...]), which builds an environment "
-                "there, or name their interpreter with Executor(python=...)"
-            )
+        self._needed = [interpreter] if is_bundled else [interpreter, script]
+        self._is_built = requirements is not None
+
+    def advice(self, job: JobInfo) -> str:
+        """For a job that failed, unless the worker or the setup has given its own."""
+        if job.reason != "cannot_start" or self._is_built or "Executor" in job.stderr:
+            return ""
+        return (
+            f"Nodes need {' and '.join(self._needed)}. Where they lack that, give "
+            "Executor(requirements=[...]), which builds an environment there, or name their own "
+            "interpreter with Executor(python=...)"
+        )
 
     async def renew(self, store: Store) -> None:
         """Has the bundle and the inputs in the store for at least another hour."""
@@ -86,12 +92,12 @@ class Environment:
         for file, _, _ in self._shared:
             file.close()
 
-    def _working_folder(self, is_bundled: bool) -> str:
+    def _working_folder(self) -> str:
         has_files = self.fields.get("inputs") or self.fields.get("outputs")
         if "cwd" not in self.fields:
             return _worker.JOB_FOLDER if has_files else _worker.OWN_FOLDER
-        if has_files or is_bundled:
-            raise ValueError("`cwd` cannot go with `inputs`, `outputs`, `requirements` or `setup`")
+        if has_files:
+            raise ValueError("`cwd` cannot go with `inputs` or `outputs`")
         # The worker goes there by itself, since a job with a `cwd` could not bring large arguments.
         self.fields.setdefault("exclusive", True)
         return os.path.abspath(str(self.fields.pop("cwd")))

@@ -11,7 +11,7 @@ import time
 import weakref
 from collections.abc import Callable, Generator, Iterable, Sequence
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, TypeVar
 
 from ._environment import Environment
 from ._fields import CommonFields, spell
@@ -111,6 +111,9 @@ class Executor(concurrent.futures.Executor):
         traceback: TracebackType | None,
     ) -> None:
         self.shutdown(cancel_futures=kind is not None)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("an Executor cannot be sent to a node, and the call refers to one")
 
     def _check(self, fn: object) -> None:
         if self._work.is_shut_down:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 T = TypeVar("T")
 
@@ -20,6 +20,9 @@ class Future(concurrent.futures.Future[T]):
         self.id = job
         """The id of its job, for `plimsoll logs` or a `Client`."""
         self._stop: Callable[[str], None] | None = stop
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a future cannot be sent to a node: pass its result()")
 
     def cancel(self) -> bool:
         if not super().cancel():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import io
 import pickle
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 # A job may have 256 inputs. Past this many, large things stay in the pickle that holds them.
 _MOST_FILES = 64
+_CACHED: Any = type(functools.cache(len))
 _NO_FILE = "<dynamic-code>"
 
 sent_classes: weakref.WeakSet[type] = weakref.WeakSet()
@@ -94,6 +96,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return make, tuple(
                 value.co_filename if type(it) is str and it == _NO_FILE else it for it in parts
             )
+        if isinstance(value, _CACHED) and value.__module__ == "__main__":
+            # It would go by its name, which a worker does not know.
+            settings = value.cache_parameters()
+            return lambda function: functools.lru_cache(**settings)(function), (value.__wrapped__,)
         reduced = super().reducer_override(value)
         if reduced is not NotImplemented and isinstance(value, type):
             sent_classes.add(value)

@@ -332,8 +332,9 @@ def _main(version: str, folder: str, *paths: str) -> None:
     sys.path[:1] = [os.path.abspath(path) for path in paths]
     importlib.import_module("cloudpickle")
     faulthandler.enable()
-    if folder not in (OWN_FOLDER, JOB_FOLDER):
-        os.chdir(folder)
+    usual_folder = home if folder in (OWN_FOLDER, JOB_FOLDER) else folder
+    if not os.path.isdir(usual_folder):
+        sys.exit(f"this node has no folder {folder}, which is the Executor's `cwd`")
 
     conversation, functions, sources = Conversation(), _Functions(), _Sources()
     sources.note(started)
@@ -342,13 +343,14 @@ def _main(version: str, folder: str, *paths: str) -> None:
         request: Request = pickle.loads(binascii.a2b_base64(job["stdin"]))
         if request[0] not in executors:
             # A worker outlives the script, and its user may have edited a module since.
-            if executors and sources.are_stale():
+            if executors and (sources.are_stale() or sys.stdout.closed or sys.stderr.closed):
                 os.chdir(home)
                 conversation.restart(job, command, env)
             if len(executors) >= _EXECUTORS:
                 executors.clear()
             executors.add(request[0])
             importlib.invalidate_caches()
+            os.chdir(usual_folder)
         if folder == JOB_FOLDER:
             os.chdir(job["dir"])
         # A file's time comes from a coarser clock.
