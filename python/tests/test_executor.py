@@ -239,10 +239,11 @@ def test_job_fields_are_keywords(client, tmp_path):
 
 
 def test_a_function_finds_its_inputs_and_leaves_its_outputs(client, tmp_path):
-    (tmp_path / "a").write_text("1")
+    (tmp_path / "a").write_text("printf 1")
+    (tmp_path / "a").chmod(0o755)
     inputs = {"a": tmp_path / "a", "b": b"2"}
     with plimsoll.Executor(inputs=inputs, outputs=["c"]) as pool:
-        future = pool.submit(os.system, "cat a b > c")
+        future = pool.submit(os.system, "./a | cat - b > c")
     assert future.result() == 0
     assert client.read(client.get(future).outputs["c"]) == b"12"
 

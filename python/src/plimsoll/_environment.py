@@ -110,7 +110,8 @@ class Environment:
         return self._share(Path(source).open("rb"), is_executable(source))
 
     def _share(self, file: IO[bytes], executable: bool = False) -> str:
-        name = content_name(file)
+        # A node takes an object under its bare content name as bytes alone, and never runs it.
+        name = content_name(file) + ("x" if executable else "")
         self._shared.append((file, name, executable))
         return name
 

@@ -59,14 +59,16 @@ class Store:
         if found is None:
             source.seek(0)
             async with self._upload(source, executable) as info:
-                if info["digest"] != _digest(bytes.fromhex(name.removeprefix(CONTENT_NAMED))):
+                if info["digest"] != _digest(bytes.fromhex(name.removeprefix(CONTENT_NAMED)[:64])):
                     raise Error(f"{source.name} changed while it was in use")
                 found = await self._describe(name)
                 if found is None:
                     await self._seal(info | {"name": name})
                     return
             await self._purge(self._chunks_of(info))
-        await self._seal(found | ({"metadata": {"mode": "755"}} if executable else {}))
+        # A full store cannot renew it, but still has it.
+        with contextlib.suppress(BusyError):
+            await self._seal(found)
 
     async def open(self, name: str) -> tuple[AsyncIterator[bytes], bool]:
         """A file's chunks, which end only if they match its checksum, and whether it may be run."""

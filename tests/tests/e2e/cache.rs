@@ -137,6 +137,18 @@ async fn a_file_is_known_by_its_content_and_not_by_its_name() {
 }
 
 #[tokio::test]
+async fn a_small_upload_that_many_jobs_name_is_soon_fetched_no_more_and_may_still_be_run() {
+    let cluster = one_node(&[]).await;
+    let object = cluster.client().upload_executable(&b"echo hi"[..]).await;
+    let job = json!({"command": ["./tool"], "inputs": {"tool": object.unwrap()}});
+    let mut traffic = Traffic::watch(&cluster).await;
+    for is_fetched in [true, true, false, false] {
+        assert_eq!(stdout(&cluster.run(job.clone()).await), "hi\n");
+        assert_eq!(traffic.bytes(&cluster).await > 0, is_fetched);
+    }
+}
+
+#[tokio::test]
 async fn what_was_used_longest_ago_makes_room_and_no_job_pays_for_that() {
     const SIZE: usize = 12 << 20;
     let cluster = one_node(&["--disk=64MiB"]).await;

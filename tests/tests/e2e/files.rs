@@ -141,6 +141,7 @@ async fn files_wait_for_a_successor_and_a_job_can_be_cancelled_meanwhile() {
     let work = cluster.path("n1/plimsoll.n1");
     let folders = || {
         let wardens = std::fs::read_dir(&work).unwrap().flatten();
+        let wardens = wardens.filter(|entry| entry.file_name() != "cache");
         let wardens = wardens.flat_map(|warden| std::fs::read_dir(warden.path()));
         wardens.flatten().count()
     };

@@ -1,7 +1,7 @@
 //! Reading one object from the depot.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io::{self, ErrorKind},
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
@@ -65,9 +65,8 @@ pub(super) struct Chunk {
     after: u64,
 }
 
-/// Makes a file that did not exist, and the folders above it.
+/// Makes a file that did not exist.
 pub(super) fn create(path: &Path, mode: u32) -> io::Result<File> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
     let mut options = File::options();
     options.write(true).create_new(true).mode(mode).open(path)
 }

@@ -5,14 +5,15 @@ use std::{
     io::ErrorKind,
     os::unix::fs::{DirBuilderExt, PermissionsExt, lchown},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use plimsoll_protocol::check_file_name;
-use plimsoll_wire::{Assignment, AttemptId, ContentId, SourceId};
+use plimsoll_wire::{Assignment, AttemptId, ContentId, Launch, SourceId};
 
 use super::{
     Site, blocking,
-    bundles::links,
+    bundles::links::{self, Linked},
     cache::{Hold, Key},
     download::{Chunk, Failure, Source},
 };
@@ -23,7 +24,8 @@ use crate::{
     warden::Places,
 };
 
-/// A file of up to this size comes with the answer that says what it is, so a cache would save nothing.
+/// A file of up to this size comes with the answer that says what it is, so the cache saves
+/// something only once the name alone says that.
 const SMALL: u64 = 64 << 10;
 
 /// What an attempt has got from the cache.
@@ -39,103 +41,132 @@ pub(super) struct Brought {
 struct Inputs<'a> {
     site: &'a Site,
     attempt: AttemptId,
+    /// What is being fetched, for a message.
+    current: String,
     /// The sizes of the files so far, the one under way included.
     bytes: u64,
     brought: Brought,
 }
 
 /// The folder stays the agent's until it is complete, so no job can put a link in the way.
+///
+/// Every folder is made before `stop` is heeded. So a copy that is abandoned makes none again after
+/// the attempt's have been removed.
 pub(super) async fn fetch(
     site: &Site,
     places: &Places,
-    assignment: &Assignment,
+    assignment: &Arc<Assignment>,
+    stop: impl Future,
 ) -> Result<Brought, Box<Exit>> {
-    let (attempt, launch) = (assignment.attempt, &assignment.launch);
-    let folder = places.work(attempt);
+    let bundle = (assignment.launch.unpacked).map(|id| site.cache.hold(Key::Bundle(id), None));
+    let (folder, job) = (places.work(assignment.attempt), assignment.clone());
+    let made = blocking(move || Ok((make_folder(&folder, &job.launch, bundle.as_ref())?, bundle)));
+    let (made, bundle) = (made.await).map_err(|why: Failure| Exit::of(why.end("the folder")))?;
     let mut inputs = Inputs {
         site,
-        attempt,
+        attempt: assignment.attempt,
+        current: String::new(),
         bytes: 0,
-        brought: Brought::default(),
+        brought: Brought {
+            copies: Vec::new(),
+            links: made.links,
+            _bundle: bundle,
+        },
     };
-    let mut current = "the folder".to_owned();
-    let mut made = vec![folder.clone()];
-    let filled = async {
-        let bundle = (launch.unpacked).map(|id| site.cache.hold(Key::Bundle(id), None));
-        let (path, is_warm) = (folder.clone(), launch.warm.is_some());
-        let own = Vec::from_iter(launch.inputs.keys().chain(&launch.outputs).map(Into::into));
-        let linked = blocking(move || {
-            path.parent().map_or(Ok(()), fs::create_dir_all)?;
-            // A worker comes to this folder by its path, whatever the agent's umask.
-            let passable = |above| fs::set_permissions(above, fs::Permissions::from_mode(PASSABLE));
-            path.parent().filter(|_| is_warm).map_or(Ok(()), passable)?;
-            DirBuilder::new().mode(0o700).create(&path)?;
-            let linked = match &bundle {
-                // It has just been cleaned away. The job is tried again, as after a full disk.
-                Some(bundle) if !bundle.is_there() => return Err(ErrorKind::StorageFull.into()),
-                Some(bundle) => links::make(&bundle.path(), &path, &own)?,
-                None => Default::default(),
-            };
-            std::io::Result::Ok((linked, bundle))
-        });
-        let (linked, bundle) = linked.await?;
-        (inputs.brought.links, inputs.brought._bundle) = (linked.links, bundle);
-        made.extend(linked.folders);
-        for (name, source) in &launch.inputs {
-            current = format!("the input {name:?}");
-            check_file_name(name).map_err(Failure::because)?;
-            let path = folder.join(name);
-            inputs.bring(source, path.clone(), 0o644).await?;
-            let within = path.ancestors().take_while(|above| *above != folder);
-            made.extend(within.map(Path::to_owned));
-        }
-        if let Some(source) = &launch.stdin_file {
-            current = "stdin".into();
-            let path = places.stdin(attempt);
-            inputs.bring(source, path.clone(), 0o600).await?;
-            made.push(path);
-        }
-        if let Some(&User { uid, gid, .. }) = site.user.as_ref() {
-            let give = move |path| lchown(path, Some(uid), Some(gid));
-            blocking(move || made.into_iter().rev().try_for_each(give)).await?;
-        }
-        Ok::<_, Failure>(())
+    let filled = tokio::select! {
+        filled = inputs.bring_all(places, &assignment.launch, made.folders) => filled,
+        _ = stop => return Err(Exit::of(End::Stopped).into()),
     };
-    let end: End = match filled.await {
-        Ok(()) => return Ok(inputs.brought),
-        Err(failure) => failure.end(&current),
+    let Err(failure) = filled else {
+        return Ok(inputs.brought);
     };
-    let mut exit = Exit::of(end);
+    let mut exit = Exit::of(failure.end(&inputs.current));
     exit.used.disk = inputs.bytes;
     Err(exit.into())
 }
 
+/// With the links to its bundle, and the folders that its inputs go in.
+fn make_folder(folder: &Path, launch: &Launch, bundle: Option<&Hold>) -> Result<Linked, Failure> {
+    if let Some(above) = folder.parent() {
+        fs::create_dir_all(above)?;
+        if launch.warm.is_some() {
+            // A worker comes to this folder by its path, whatever the agent's umask.
+            fs::set_permissions(above, fs::Permissions::from_mode(PASSABLE))?;
+        }
+    }
+    DirBuilder::new().mode(0o700).create(folder)?;
+    let own = Vec::from_iter(launch.inputs.keys().chain(&launch.outputs).map(Into::into));
+    let mut made = match bundle {
+        // It has just been cleaned away. The job is tried again, as after a full disk.
+        Some(bundle) if !bundle.is_there() => Err(ErrorKind::StorageFull.into()),
+        Some(bundle) => links::make(&bundle.path(), folder, &own),
+        None => Ok(Linked::default()),
+    }?;
+    for name in launch.inputs.keys() {
+        check_file_name(name).map_err(Failure::because)?;
+        let path = folder.join(name);
+        let within = path
+            .ancestors()
+            .skip(1)
+            .take_while(|above| *above != folder);
+        made.folders.extend(within.map(Path::to_owned));
+    }
+    made.folders.iter().try_for_each(fs::create_dir_all)?;
+    made.folders.insert(0, folder.into());
+    Ok(made)
+}
+
 impl Inputs<'_> {
+    /// Then gives them to the job's user, and the folders that were `made`, the first of those last.
+    async fn bring_all(
+        &mut self,
+        places: &Places,
+        launch: &Launch,
+        mut made: Vec<PathBuf>,
+    ) -> Result<(), Failure> {
+        for (name, source) in &launch.inputs {
+            self.current = format!("the input {name:?}");
+            let path = places.work(self.attempt).join(name);
+            self.bring(source, path.clone(), 0o644).await?;
+            made.push(path);
+        }
+        if let Some(source) = &launch.stdin_file {
+            self.current = "stdin".into();
+            made.push(places.stdin(self.attempt));
+            self.bring(source, places.stdin(self.attempt), 0o600)
+                .await?;
+        }
+        if let Some(&User { uid, gid, .. }) = self.site.user.as_ref() {
+            self.current = "the folder".into();
+            let give = move |path| lchown(path, Some(uid), Some(gid));
+            blocking(move || made.into_iter().rev().try_for_each(give)).await?;
+        }
+        Ok(())
+    }
+
     /// Gives the attempt a file of its own, from the cache if that is worth it.
-    async fn bring(&mut self, name: &str, path: PathBuf, mut mode: u32) -> Result<(), Failure> {
+    async fn bring(&mut self, name: &str, path: PathBuf, mode: u32) -> Result<(), Failure> {
         let (cache, known_as) = (&self.site.cache, Some(SourceId::of_file(name)));
         let source = Source {
             line: &self.site.line,
             attempt: self.attempt,
             name,
         };
-        let named = ContentId::named_by(name);
-        if let Some(id) = named
-            && let Some(bytes) = self
-                .copy(cache.hold(Key::File(id), known_as), &path, mode)
-                .await?
+        let mode_if = |is_executable| if is_executable { mode | 0o111 } else { mode };
+        let known = cache.recall(name);
+        if let Some((id, is_executable)) = known
+            && let hold = cache.hold(Key::File(id), known_as)
+            && let Some(bytes) = self.copy(hold, &path, mode_if(is_executable)).await?
         {
             self.bytes += bytes;
             return Ok(());
         }
         let head = source.head(SMALL).await?;
+        cache.note(name, &head.file);
         let size = head.file.size;
+        let mode = mode_if(known.map_or(head.file.executable, |(_, is)| is));
         self.bytes += size;
-        // An object that is named by its content is nothing but that.
-        if head.file.executable && named.is_none() {
-            mode |= 0o111;
-        }
-        let is_worth_it = (size > SMALL || named.is_some()) && cache.admits(size);
+        let is_worth_it = (size > SMALL || known.is_some()) && cache.admits(size);
         let Some(id) = source.content(&head.file).filter(|_| is_worth_it) else {
             return source.save(head, path, mode).await;
         };

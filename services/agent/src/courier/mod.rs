@@ -119,11 +119,7 @@ impl Courier {
         self.loads.insert(id, load);
         let (site, places) = (self.site.clone(), self.warden.places().clone());
         self.transfers.spawn(async move {
-            let fetched = tokio::select! {
-                fetched = inputs::fetch(&site, &places, &assignment) => fetched,
-                _ = stopping => Err(Exit::of(End::Stopped).into()),
-            };
-            let exit = match fetched {
+            let exit = match inputs::fetch(&site, &places, &assignment, stopping).await {
                 Ok(brought) => return Done::Fetched(assignment, brought),
                 Err(exit) => exit,
             };

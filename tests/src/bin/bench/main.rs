@@ -166,7 +166,7 @@ async fn run(cli: Cli) -> ExitCode {
             Benchmark::BesideBatch => beside_batch::run(rounds(beside_batch::ROUNDS)).await,
             Benchmark::ManyServices => many_services::run(rounds(many_services::ROUNDS)).await,
             Benchmark::FromCold => from_cold::run(rounds(from_cold::ROUNDS)).await,
-            Benchmark::PythonSubmit => python::submit(rounds(python::SUBMIT_ROUNDS)).await,
+            Benchmark::PythonSubmit => python::submit(rounds(python::ROUNDS)).await,
             Benchmark::PythonLatency => python::latency(rounds(python::ROUNDS)).await,
             Benchmark::PythonMap => python::map(rounds(python::ROUNDS)).await,
         };

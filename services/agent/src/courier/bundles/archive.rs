@@ -104,6 +104,7 @@ impl Unpacker<'_> {
         let target = entry.link_name()?.unwrap_or_default().into_owned();
         let implied = path.ancestors().skip(1).take_while(|above| !above.exists());
         self.count(1 + implied.count() as u64, entry.size())?;
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
         match header.entry_type() {
             EntryType::XGlobalHeader => {}
             EntryType::Directory => fs::create_dir_all(path)?,
@@ -119,7 +120,6 @@ impl Unpacker<'_> {
                 io::copy(&mut first, &mut create(&path, mode)?)?;
             }
             EntryType::Symlink => {
-                path.parent().map_or(Ok(()), fs::create_dir_all)?;
                 self.links.push((target, name.into()));
             }
             _ => {

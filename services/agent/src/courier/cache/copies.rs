@@ -47,7 +47,6 @@ pub(super) fn pass_on(original: &File, saved: &Path, to: &Path, mode: u32) -> io
     }
     copy.set_permissions(Permissions::from_mode(mode))?;
     copy.set_modified(SystemTime::now())?;
-    to.parent().map_or(Ok(()), fs::create_dir_all)?;
     fs::rename(saved, to).map(|()| true)
 }
 

@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 
 /// As long as the store keeps a file by default.
 const LONGEST_UNUSED: Duration = Duration::from_secs(7 * 24 * 3600);
-/// Each sample of the node looks at all of them.
+/// Of files, and again of bundles. Each sample of the node looks at all of them.
 const MAX_ENTRIES: usize = 4096;
 /// A bundle that has just been found is about to be held.
 const SPARED: Duration = Duration::from_secs(1);
@@ -23,6 +23,12 @@ const WORTH_LISTING: u64 = 1 << 20;
 pub(in crate::courier) enum Key {
     File(ContentId),
     Bundle(ContentId),
+}
+
+impl Key {
+    fn is_bundle(self) -> bool {
+        matches!(self, Self::Bundle(_))
+    }
 }
 
 pub(super) struct Entry {
@@ -84,21 +90,27 @@ impl Index {
         let mut stock = Stock::default();
         for (key, entry) in &self.0 {
             stock.all += entry.bytes * (1 + entry.copies.len() as u64);
-            if matches!(key, Key::Bundle(_)) && entry.is_ready && entry.is_held() {
+            if key.is_bundle() && entry.is_ready && entry.is_held() {
                 stock.pinned += entry.bytes;
             }
         }
         stock
     }
 
-    /// Gives up what is old, and then copies and entries until no more than `room` is left, if that
+    /// Gives up what is old or half made, and then copies and entries until no more than `room` is left, if that
     /// can be done: each time what was used longest ago.
     pub(super) fn trim(&mut self, now: Instant, room: u64) -> Waste {
         self.0
             .retain(|_, e| e.is_ready || e.bytes > 0 || e.is_held());
-        let (mut waste, mut bytes, mut count) = (Waste::default(), self.stock().all, self.0.len());
-        let is_old = |entry: &Entry| now.duration_since(entry.used) > LONGEST_UNUSED;
-        if bytes <= room && count <= MAX_ENTRIES && !self.0.values().any(is_old) {
+        let (mut waste, mut bytes) = (Waste::default(), self.stock().all);
+        let bundles = self.0.keys().filter(|key| key.is_bundle()).count();
+        // Apart, so that a run of small files costs no setup.
+        let mut counts = [self.0.len() - bundles, bundles];
+        let is_useless = |entry: &Entry| match entry.is_ready {
+            true => now.duration_since(entry.used) > LONGEST_UNUSED,
+            false => !entry.is_held(),
+        };
+        if bytes <= room && self.0.len() <= MAX_ENTRIES && !self.0.values().any(is_useless) {
             return waste;
         }
         let mut entries = Vec::from_iter(&mut self.0);
@@ -110,13 +122,14 @@ impl Index {
             }
         }
         for (key, entry) in entries {
-            let is_spared = matches!(key, Key::Bundle(_)) && now < entry.used + SPARED;
-            if (bytes > room || count > MAX_ENTRIES || is_old(entry))
+            let is_spared = key.is_bundle() && now < entry.used + SPARED;
+            let count = &mut counts[usize::from(key.is_bundle())];
+            if (bytes > room || *count > MAX_ENTRIES || is_useless(entry))
                 && !(is_spared || entry.is_held())
                 && let Ok(lock) = entry.lock.clone().try_lock_owned()
             {
                 bytes -= entry.bytes * (1 + entry.copies.len() as u64);
-                (entry.bytes, entry.is_ready, count) = (0, false, count - 1);
+                (entry.bytes, entry.is_ready, *count) = (0, false, *count - 1);
                 waste.copies.append(&mut entry.copies);
                 waste.entries.push((*key, lock));
             }
@@ -127,7 +140,7 @@ impl Index {
     /// The entries that were used last, in an order that using them does not change.
     pub(super) fn list(&self) -> Vec<Cached> {
         let worthwhile = self.0.iter().filter(|(key, entry)| {
-            entry.is_ready && (entry.bytes >= WORTH_LISTING || matches!(key, Key::Bundle(_)))
+            entry.is_ready && (entry.bytes >= WORTH_LISTING || key.is_bundle())
         });
         let describe = |e: &Entry| Some((e.used, Cached(e.known_as?, e.bytes.max(WORTH_LISTING))));
         let mut all = Vec::from_iter(worthwhile.filter_map(|(_, entry)| describe(entry)));
@@ -164,12 +177,15 @@ mod tests {
                 pinned: 10
             }
         );
+        let half_made = Key::File(id(4));
+        index.entry(half_made).bytes = 10;
         let mut trim = |after, room| {
             let waste = index.trim(began + after, room);
             let gone = Vec::from_iter(waste.entries.iter().map(|(key, _)| *key));
             (waste.copies.len(), gone)
         };
         let soon = Duration::from_secs(60);
+        assert_eq!(trim(soon, 99), (0, vec![half_made]));
         assert_eq!(trim(soon, 40), (0, vec![]));
         assert_eq!(trim(soon, 39), (1, vec![]));
         assert_eq!(trim(soon, 29), (0, vec![keys[1]]));

@@ -5,6 +5,7 @@ mod index;
 mod shelf;
 
 use std::{
+    collections::HashMap,
     fs::{self, File},
     io::{self, ErrorKind},
     path::{Path, PathBuf},
@@ -12,7 +13,7 @@ use std::{
     time::Instant,
 };
 
-use plimsoll_wire::{Cached, ContentId, Offer, SourceId};
+use plimsoll_wire::{Cached, ContentId, Offer, SourceId, depot::FileFacts};
 use rustix::fs::FsWord;
 use tokio::{sync::OwnedMutexGuard, task::spawn_blocking};
 
@@ -31,6 +32,8 @@ use crate::{
 const LARGEST_SHARE: f64 = 0.25;
 /// A smaller copy is written as fast as it is checked.
 const WORTH_SAVING: u64 = 1 << 20;
+/// One that is forgotten costs a question to the depot.
+const MAX_UPLOADS: usize = 1024;
 
 pub(crate) struct Cache {
     shelf: Shelf,
@@ -50,6 +53,8 @@ struct State {
     /// Whether the file system has copied a file without writing it, so that no copy is worth saving.
     shares_blocks: bool,
     listed: Vec<Cached>,
+    /// The content of the uploads that jobs have named lately, and whether each may be run.
+    uploads: HashMap<String, (ContentId, bool)>,
 }
 
 impl Cache {
@@ -68,6 +73,7 @@ impl Cache {
             room: u64::MAX,
             shares_blocks: false,
             listed: Vec::new(),
+            uploads: HashMap::new(),
         };
         Arc::new(Self {
             shelf,
@@ -91,6 +97,28 @@ impl Cache {
             cache: self.clone(),
             key,
             lock: entry.lock.clone(),
+        }
+    }
+
+    /// What an object is and whether it may be run, if the depot need not be asked.
+    pub(super) fn recall(&self, name: &str) -> Option<(ContentId, bool)> {
+        let named = ContentId::named_by(name).map(|id| (id, false));
+        named.or_else(|| self.state().uploads.get(name).copied())
+    }
+
+    /// Remembers an upload, whose name ends in its checksum and so is never given to another file.
+    /// The depot must be asked once, since that tells it that the upload has been used.
+    pub(super) fn note(&self, name: &str, facts: &FileFacts) {
+        let in_name = name.strip_prefix("in/").and_then(|n| n.split_once('='));
+        let checksum = facts.digest.as_deref().unwrap_or_default();
+        if in_name.is_some_and(|(_, sum)| sum.get(..22).is_some_and(|sum| checksum.contains(sum)))
+            && let Some(id) = ContentId::of_checksum(checksum)
+        {
+            let uploads = &mut self.state().uploads;
+            if uploads.len() >= MAX_UPLOADS {
+                uploads.clear();
+            }
+            uploads.insert(name.into(), (id, facts.executable));
         }
     }
 

@@ -18,8 +18,6 @@ use crate::{
 };
 
 pub(crate) const ROUNDS: usize = 3;
-/// Fewer, since Celery and Dask take over half a minute each.
-pub(crate) const SUBMIT_ROUNDS: usize = 2;
 const PEERS: [&str; 4] = ["Ray", "Celery", "Dask", "ProcessPoolExecutor"];
 /// Submits that begin each turn of `submit` and `latency`, and are not timed.
 const WARM_UP: usize = 200;
