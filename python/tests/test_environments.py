@@ -1,8 +1,10 @@
 import os
+import shutil
 import sys
 import tarfile
 import venv
 import zipfile
+from pathlib import Path
 
 import pytest
 from harness import printed_by, python
@@ -30,6 +32,48 @@ def test_what_a_function_did_to_its_worker_does_not_reach_the_next_executor(clus
             pool.submit(harm).result()
         with plimsoll.Executor(**own) as pool:
             assert pool.submit(lambda: print() or os.getcwd()).result() == str(tmp_path)
+
+
+def test_an_edit_counts_from_the_next_call_of_an_executor_that_was_idle(cluster, tmp_path):
+    (tmp_path / "mine.py").write_text("def version(_): return 1")
+    script = """
+        import pathlib, plimsoll, mine
+        with plimsoll.Executor() as pool:
+            print(*set(pool.map(mine.version, range(50))))
+            pathlib.Path(mine.__file__).write_text("def version(_): return 22")
+            print(*set(pool.map(mine.version, range(50))))
+    """
+    assert printed_by(python(tmp_path, script)) == "1\n22\n"
+
+
+def test_each_executor_has_a_folder_of_its_own_with_the_whole_bundle(cluster, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/a.txt").write_text("original")
+
+    def look_and_meddle():
+        found = {str(path): path.read_text() for path in Path().rglob("*.txt")}
+        Path("left.txt").write_text("left")
+        Path("new").write_text("edited")
+        os.replace("new", "data/a.txt")
+        os.chdir("data")
+        return found
+
+    for _ in range(2):
+        with plimsoll.Executor(bundle=tmp_path) as pool:
+            assert pool.submit(look_and_meddle).result() == {"data/a.txt": "original"}
+            assert pool.submit(os.path.isdir, "data").result()
+
+
+def test_a_function_finds_the_programs_of_its_environment(cluster, tmp_path):
+    (tmp_path / "venv.py").write_text("raise SystemExit('a module of the same name')")
+    with plimsoll.Executor(bundle=tmp_path, requirements=[]) as pool:
+        assert pool.submit(shutil.which, "pip").result().endswith("/.plimsoll-venv/bin/pip")
+
+
+def test_requirements_that_name_a_file_which_would_stay_behind_are_refused(tmp_path):
+    (tmp_path / "all.txt").write_bytes(b"six\r\n-r base.txt\r\n")
+    with pytest.raises(ValueError, match=r"names another file, in '-r base\.txt'"):
+        plimsoll.Executor(requirements=tmp_path / "all.txt")
 
 
 def test_an_interpreter_without_this_package_will_do(cluster, tmp_path):

@@ -127,3 +127,27 @@ def test_progress_is_told_or_shown(pool, capsys):
     assert told == sorted(told) and told[-1] == (5000, 5000)
     list(pool.map(abs, range(5000), progress=True))
     assert "builtins.abs: 5,000 of 5,000 in " in capsys.readouterr().err
+
+
+def test_each_result_is_as_its_call_returned_it_even_if_the_next_changes_it(pool):
+    class Point:
+        def __init__(self, x):
+            self.x = x
+
+        def double(self):
+            return 2 * self.x
+
+    def reuse(n, point=Point(0)):  # noqa: B008
+        point.x = n
+        return n, point
+
+    made_there = {}
+
+    def make_own_class(n):
+        return made_there.setdefault("class", type("Own", (Point,), {"k": 3}))(n)
+
+    for chunksize in (None, 100):
+        results = list(pool.map(reuse, range(1000), chunksize=chunksize))
+        assert all(type(point) is Point and point.x == n for n, point in results)
+        results = pool.map(make_own_class, range(1000), chunksize=chunksize)
+        assert [it.double() + it.k for it in results] == [2 * n + 3 for n in range(1000)]

@@ -64,7 +64,7 @@ class Call:
         dispatcher: Dispatcher,
         future: Future[Any],
         kind: str,
-        request: tuple[str, bytes, Packed, Packed, float],
+        request: tuple[str, int, bytes, Packed, Packed, float],
         files: Files,
         is_chunk: bool,
     ) -> None:
@@ -147,6 +147,11 @@ class Dispatcher:
         elif call.submission and call.submission.withdraw():
             self._waiter.forget(call.id, call.on_ended)
             self._forget(call)
+
+    @property
+    def is_idle(self) -> bool:
+        """Any thread may ask."""
+        return not self._calls
 
     def calls(self) -> list[Call]:
         """The oldest first. Any thread may ask."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import shlex
 import site
 import sys
@@ -24,6 +25,10 @@ from ._store import Store, content_name, is_executable
 _OURS = ".plimsoll"
 _VENV = ".plimsoll-venv"
 
+_NAMES_A_FILE = re.compile(
+    rb"^(-r|-c|--requirement|--constraint)\b[ =]*[^/:\s][^:\r\n]*(?=\r?$)", re.MULTILINE
+)
+
 _SETUP = """\
 for python in {candidates} ""; do
     "$python" -c 'import sys; v = sys.version_info
@@ -35,9 +40,9 @@ if [ -z "$python" ]; then
     exit 1
 fi
 set -e
-"$python" -m venv {venv}
+"$python" -I -m venv {venv}
 . {venv}/bin/activate
-python -m pip install --quiet --disable-pip-version-check --no-input -r {requirements}
+python -I -m pip install --quiet --disable-pip-version-check --no-input -r {requirements}
 """
 
 
@@ -156,6 +161,11 @@ def _place_requirements(
         if folder is not None and path.is_relative_to(Path(folder).resolve()):
             return str(path.relative_to(Path(folder).resolve()))
         text = path.read_bytes()
+        if line := _NAMES_A_FILE.search(text):
+            raise ValueError(
+                f"{requirements} names another file, in {line[0].decode(errors='replace')!r}: "
+                "put both in the folder that you give as `bundle`"
+            )
     else:
         text = "".join(f"{requirement}\n" for requirement in requirements).encode()
     extras[f"{_OURS}/requirements.txt"] = text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import linecache
 import pickle
@@ -38,7 +39,11 @@ class Outcome(NamedTuple):
 
 def read(data: bytes, job: Json) -> Outcome:
     try:
-        values, failure, calls, seconds = _load(data)
+        values, failure, calls, seconds, are_frozen = _load(data)
+        if are_frozen:
+            # Later values know their classes only by id, which lasts while the class does.
+            kept: list[type] = []
+            values = [_load(it[0], kept) if type(it) is tuple else it for it in values]
     except Exception as cause:
         problem = f"the result of job {job['id']} cannot be unpickled here: {cause!r}"
         raise pickle.UnpicklingError(problem) from cause
@@ -70,13 +75,17 @@ def _with_source(frame: re.Match[str]) -> str:
     return f"{frame[0]}    {line}\n" if line else frame[0]
 
 
-def _load(data: bytes) -> Any:
+def _load(data: bytes, kept: list[type] | None = None) -> Any:
     if b"_class_setstate" not in data:
         return pickle.loads(data)
-    return Unpickler(io.BytesIO(data), _fill_if_new).load()
+    return Unpickler(io.BytesIO(data), functools.partial(_fill_if_new, kept)).load()
 
 
-def _fill_if_new(fill: Callable[..., object], cls: type, state: Any) -> None:
+def _fill_if_new(
+    kept: list[type] | None, fill: Callable[..., object], cls: type, state: Any
+) -> None:
     """cloudpickle would give the caller's own class the worker's methods, with frozen globals."""
+    if kept is not None:
+        kept.append(cls)
     if cls not in sent_classes:
         fill(cls, state)

@@ -58,6 +58,8 @@ class Pool:
         self._name = f"py-{secrets.token_hex(6)}"
         self._numbers = itertools.count(1)
         self._inbox: deque[Call] = deque()
+        self._pauses = 0
+        """How often it has been without calls. Workers then look for modules that have changed."""
         self._functions: dict[tuple[int, int], tuple[Snapshot, Function]] = {}
         self._lock = threading.RLock()
         self._is_woken = self._is_closed = False
@@ -116,7 +118,9 @@ class Pool:
     ) -> Future[Any]:
         """With a `budget` of seconds it is a chunk, whose future gives an `Outcome`."""
         future: Future[Any] = Future(f"{self._name}-{next(self._numbers)}", self._stop)
-        request = (self._name, function.digest, function.packed, arguments.packed, budget or 0.0)
+        self._pauses += not self._inbox and self._dispatcher.is_idle
+        work = (function.digest, function.packed, arguments.packed, budget or 0.0)
+        request = (self._name, self._pauses, *work)
         files = function.files | arguments.files
         call = Call(self._dispatcher, future, function.kind, request, files, budget is not None)
         with self._lock:

@@ -28,14 +28,16 @@ if TYPE_CHECKING:
 
     # A pickle or its file's name; the files of its buffers; the pickles of its large parts.
     Packed = tuple[bytes | str, list[str], list["Packed"]]
-    # The Executor; the function's digest, and itself; `(rows, keywords)`; the seconds after which
-    # no further row is begun; the size from which the reply goes in a file, if it may.
-    Request = tuple[str, bytes, Packed, Packed, float, int | None]
+    # The Executor, and how often it has been idle; the function's digest, and itself;
+    # `(rows, keywords)`; the seconds after which no further row is begun; the size from which the
+    # reply goes in a file, if it may.
+    Request = tuple[str, int, bytes, Packed, Packed, float, int | None]
     # The row's index, the traceback, the exception as a pickle if that can be, and whether that
     # pickle has only the exception's parts.
     Failure = tuple[int, str, bytes | None, bool]
-    # The values up to the first failure, that failure, the rows that ran, and their seconds.
-    Reply = tuple[list[Any], Failure | None, int, float]
+    # The values up to the first failure, that failure, the rows that ran, their seconds, and
+    # whether each value that is no atom is a pickle of its own, in a tuple.
+    Reply = tuple[list[Any], Failure | None, int, float, bool]
 
 ARGUMENTS = ".plimsoll-in"
 RESULTS = ".plimsoll-out"
@@ -49,7 +51,7 @@ _REQUESTS, _REPLIES = 3, 4
 # A longer stdout goes as a file, since a reply's line is limited.
 _LONGEST_INLINE = 1 << 20
 _FUNCTIONS, _FUNCTION_BYTES = 64, 128 << 20
-_EXECUTORS = 1024
+_EXECUTORS, _FOLDERS = 1024, 8
 _HANDOVER = "PLIMSOLL_HANDED_OVER"
 
 
@@ -196,6 +198,8 @@ class _Sources:
 
     def __init__(self) -> None:
         self._times: dict[str, float | None] = {}
+        self._own: list[str] = []
+        self._standard = os.path.dirname(os.__file__)
         self._modules = 0
 
     def note(self, imported_after: float) -> None:
@@ -210,9 +214,13 @@ class _Sources:
                     # It may have changed between its import and now.
                     is_unsure = changed is not None and imported_after <= changed <= time.time()
                     self._times[path] = -1 if is_unsure else changed
+                    if not path.startswith(self._standard) and "-packages" not in path:
+                        self._own.append(path)
 
-    def are_stale(self) -> bool:
-        return any(self._changed(path) != then for path, then in self._times.items())
+    def are_stale(self, only_own: bool) -> bool:
+        """The user's own modules are few enough to look at often."""
+        paths = self._own if only_own else self._times
+        return any(self._changed(path) != self._times[path] for path in paths)
 
     @staticmethod
     def _changed(path: str) -> float | None:
@@ -222,8 +230,44 @@ class _Sources:
             return None
 
 
+def _freezer() -> Callable[[Any], tuple[bytes]]:
+    """Pickles each result of a chunk at once, since the next call may change the same object."""
+    import cloudpickle
+
+    classes: dict[int, tuple[type, Any]] = {}
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc, unused-ignore]
+        def reducer_override(self, value: Any) -> Any:
+            if id(value) in classes:
+                return classes[id(value)][1]
+            reduced = super().reducer_override(value)
+            if isinstance(value, type) and reduced is not NotImplemented:
+                # After the first time, its name and its id do without its methods.
+                classes[id(value)] = value, reduced[:2]
+            return reduced
+
+    file = io.BytesIO()
+    pickler = Pickler(file, PROTOCOL)
+
+    def freeze(value: Any) -> tuple[bytes]:
+        file.seek(0)
+        file.truncate()
+        pickler.clear_memo()
+        try:
+            pickler.dump(value)
+        except Exception as cause:
+            raise _unfit(cause) from None
+        return (file.getvalue(),)
+
+    return freeze
+
+
+def _unfit(cause: Exception) -> Exception:
+    return pickle.PicklingError(f"the function's result cannot be pickled: {cause}")
+
+
 def _call(request: Request, folder: str, functions: _Functions) -> Reply:
-    executor, digest, function, arguments, budget, _ = request
+    executor, _, digest, function, arguments, budget, _ = request
     values: list[Any] = []
     failure = None
     try:
@@ -233,21 +277,24 @@ def _call(request: Request, folder: str, functions: _Functions) -> Reply:
         else:
             rows, keywords = _Unpacking(folder).load(arguments)
     except Exception as error:
-        return values, _failure(0, error), sys.maxsize, 0.0
+        return values, _failure(0, error), sys.maxsize, 0.0, False
     if keywords:
         call = functools.partial(call, **keywords)
     clock = time.perf_counter
     start = clock()
     end = start + budget
+    freeze = _freezer() if len(rows) > 1 else None
     for row in rows:
         try:
-            values.append(call(*row))
+            value = call(*row)
+            values.append(freeze(value) if freeze and type(value) not in ATOMS else value)
         except BaseException as error:
             failure = failure or _failure(len(values), error)
             values.append(None)
         if clock() > end:
             break
-    return values[: failure[0]] if failure else values, failure, len(values), clock() - start
+    count, seconds = len(values), clock() - start
+    return values[: failure[0]] if failure else values, failure, count, seconds, bool(freeze)
 
 
 def _failure(index: int, error: BaseException) -> Failure:
@@ -279,24 +326,16 @@ def _failure(index: int, error: BaseException) -> Failure:
 
 
 def _dump(reply: Reply, file: IO[bytes]) -> Reply:
-    """Writes the reply, up to the first value that cannot be pickled."""
+    """Writes the reply, or else that its one value cannot be pickled."""
     import cloudpickle
 
-    values, _, count, seconds = reply
+    values, _, count, seconds, are_frozen = reply
     try:
-        dump = pickle.dump if ATOMS.issuperset(map(type, values)) else cloudpickle.dump
-        dump(reply, file, PROTOCOL)
+        is_plain = are_frozen or ATOMS.issuperset(map(type, values))
+        (pickle.dump if is_plain else cloudpickle.dump)(reply, file, PROTOCOL)
         return reply
-    except Exception as error:
-        index, cause = 0, error
-    for position, value in enumerate(values):
-        try:
-            cloudpickle.dumps(value, PROTOCOL)
-        except Exception as error:
-            index, cause = position, error
-            break
-    unfit = pickle.PicklingError(f"the function's result cannot be pickled: {cause}")
-    reply = values[:index], _failure(index, unfit), count, seconds
+    except Exception as cause:
+        reply = [], _failure(0, _unfit(cause)), count, seconds, False
     file.seek(0)
     file.truncate()
     cloudpickle.dump(reply, file, PROTOCOL)
@@ -320,6 +359,35 @@ def _answer(request: Request, folder: str, functions: _Functions) -> tuple[bytes
         return file.read(), exit_code
 
 
+def _enter_own_folder(home: str, executor: str) -> None:
+    """Each Executor has one, so that no script finds the files of an earlier one."""
+    folder = os.path.join(home, f".executor-{executor}")
+    if not os.path.isdir(folder):
+        import shutil
+
+        others = [entry for entry in os.scandir(home) if entry.name.startswith(".executor-")]
+        for old in sorted(others, key=lambda entry: -entry.stat().st_mtime)[_FOLDERS - 1 :]:
+            shutil.rmtree(old, ignore_errors=True)
+        os.mkdir(folder)
+        if bundle := os.environ.get("PLIMSOLL_BUNDLE"):
+            _mirror(bundle, folder)
+    os.chdir(folder)
+
+
+def _mirror(source: str, folder: str) -> None:
+    """Only files become links, since `os.walk` and `rglob` do not enter a link to a folder."""
+    for entry in os.scandir(source):
+        if not entry.name.startswith(".plimsoll"):
+            path = os.path.join(folder, entry.name)
+            if entry.is_dir(follow_symlinks=False) and not os.path.exists(
+                f"{entry.path}/pyvenv.cfg"
+            ):
+                os.mkdir(path)
+                _mirror(entry.path, path)
+            else:
+                os.symlink(entry.path, path)
+
+
 def _main(version: str, folder: str, *paths: str) -> None:
     started, home, env = time.time(), os.getcwd(), dict(os.environ)
     command = [sys.executable, os.path.abspath(__file__), *sys.argv[1:]]
@@ -332,27 +400,35 @@ def _main(version: str, folder: str, *paths: str) -> None:
     sys.path[:1] = [os.path.abspath(path) for path in paths]
     importlib.import_module("cloudpickle")
     faulthandler.enable()
-    usual_folder = home if folder in (OWN_FOLDER, JOB_FOLDER) else folder
-    if not os.path.isdir(usual_folder):
+    if sys.prefix != sys.base_prefix:
+        # As if the environment were active, for the programs that a function starts.
+        programs = os.path.dirname(sys.executable)
+        os.environ.update(VIRTUAL_ENV=sys.prefix, PATH=f"{programs}:{env.get('PATH', os.defpath)}")
+    if folder not in (OWN_FOLDER, JOB_FOLDER) and not os.path.isdir(folder):
         sys.exit(f"this node has no folder {folder}, which is the Executor's `cwd`")
 
     conversation, functions, sources = Conversation(), _Functions(), _Sources()
     sources.note(started)
-    executors: set[str] = set()
+    executors: dict[str, int] = {}
     for job in conversation:
         request: Request = pickle.loads(binascii.a2b_base64(job["stdin"]))
-        if request[0] not in executors:
-            # A worker outlives the script, and its user may have edited a module since.
-            if executors and (sources.are_stale() or sys.stdout.closed or sys.stderr.closed):
+        executor, pauses = request[:2]
+        if executors.get(executor) != pauses:
+            # A worker outlives the script, and its user may have edited a module since, or while
+            # the Executor was idle.
+            is_mute = sys.stdout.closed or sys.stderr.closed
+            if executors and (is_mute or sources.are_stale(only_own=executor in executors)):
                 os.chdir(home)
                 conversation.restart(job, command, env)
             if len(executors) >= _EXECUTORS:
                 executors.clear()
-            executors.add(request[0])
-            importlib.invalidate_caches()
-            os.chdir(usual_folder)
-        if folder == JOB_FOLDER:
-            os.chdir(job["dir"])
+            if executor not in executors:
+                importlib.invalidate_caches()
+            executors[executor] = pauses
+        if folder == OWN_FOLDER:
+            _enter_own_folder(home, executor)
+        else:
+            os.chdir(job["dir"] if folder == JOB_FOLDER else folder)
         # A file's time comes from a coarser clock.
         started = time.time() - 0.02
         conversation.reply(job, *_answer(request, job.get("dir", ""), functions))

@@ -18,7 +18,7 @@ use crate::{
     logs::noise,
     machine::root_or_skip,
     running::stdout,
-    work::one_node,
+    work::{one_node, with},
 };
 
 /// Answers each job with its `word` file and its process.
@@ -192,7 +192,7 @@ async fn a_node_on_which_setup_fails_is_passed_over_and_its_output_is_shown() {
 }
 
 #[tokio::test]
-async fn a_setup_outlasts_its_job_but_neither_its_warden_nor_the_nodes_memory() {
+async fn a_setup_outlasts_a_call_but_not_a_cancel_its_warden_or_the_nodes_memory() {
     let cluster = one_node(&["--memory=128MiB"]).await;
     let latch = cluster.latch("latch");
     let setup = format!("ls >>$LOG; touch half; echo $$ >>$LOG; {}", latch.command());
@@ -208,6 +208,15 @@ async fn a_setup_outlasts_its_job_but_neither_its_warden_nor_the_nodes_memory() 
     cluster.query("job.cancel", json!({"id": first})).await;
     assert_eq!(cluster.finished(&first).await.state, FinalState::Cancelled);
     let pid = lines(&cluster, "log")[0].parse().unwrap();
+    until("the setup to die", async || !is_alive(pid)).await;
+
+    let hang_up = async {
+        latch.reached(2).await;
+        cluster.query("job.cancel", json!({"id": "caller"})).await;
+    };
+    let call = cluster.call(with(job.clone(), json!({"id": "caller"})));
+    assert_eq!(tokio::join!(call, hang_up).0.state, FinalState::Cancelled);
+    let pid = lines(&cluster, "log")[1].parse().unwrap();
     assert!(is_alive(pid));
 
     let warden = Pid::from_raw(warden_of(cluster.process("n1").pid()) as i32);
@@ -216,8 +225,8 @@ async fn a_setup_outlasts_its_job_but_neither_its_warden_nor_the_nodes_memory() 
     let second = cluster.submit(job).await;
     latch.open();
     assert_eq!(stdout(&cluster.finished(&second).await), "half\n");
-    // The second setup found nothing of the first.
-    assert_eq!(lines(&cluster, "log").len(), 2);
+    // No setup found anything of the one before.
+    assert_eq!(lines(&cluster, "log").len(), 3);
 
     let hungry = format!("{} take=200 sleep=600", env!("CARGO_BIN_EXE_work"));
     let hungry = bundle(&cluster, &[], Some(&hungry)).await;
@@ -289,11 +298,8 @@ async fn a_bad_archive_or_folder_is_refused_with_its_cause_and_leaves_nothing() 
         (leaving, FinishReason::InputFailed, "would leave"),
         (noise(2000), FinishReason::InputFailed, "no sound tar"),
         (vec![0x1f, 0x8b, 8], FinishReason::InputFailed, "compressed"),
-        (
-            whole[..3000].into(),
-            FinishReason::InputFailed,
-            "ends within",
-        ),
+        (whole[..3000].into(), FinishReason::InputFailed, "cut short"),
+        (whole[..5632].into(), FinishReason::InputFailed, "cut short"),
         (vec![0; 7 << 20], FinishReason::CannotStart, "can spare"),
     ] {
         let object = cluster.client().upload(&archive[..]).await.unwrap();

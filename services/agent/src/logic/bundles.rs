@@ -1,6 +1,6 @@
 //! The attempts that wait for their bundle, and the setups that they wait for.
 //!
-//! A setup belongs to no attempt: it goes on when the first has timed out or been cancelled. What it
+//! A setup belongs to no attempt: it goes on when they have run out of time, for the next. What it
 //! uses counts as the use of the first that still waits, so the node is protected from it as from a job.
 
 use std::{
@@ -168,7 +168,8 @@ impl Bundles {
         unattended
     }
 
-    /// Ends an attempt that waits. Its setup goes on, unless that is what has to make room.
+    /// Ends an attempt that waits. Its setup goes on, unless that is what has to make room, or a user
+    /// has cancelled the last job that wanted it. A caller who hangs up is followed by the next.
     pub(super) fn stop(&mut self, attempt: AttemptId, cause: &Cause) {
         let Some(waiter) = self.waiting.get(&attempt) else {
             return;
@@ -186,6 +187,11 @@ impl Bundles {
                     }
                     Cause::Stopped(StopReason::Evicted(Resource::Memory | Resource::Disk))
                         if is_charged =>
+                    {
+                        self.kill(bundle, None);
+                    }
+                    Cause::Stopped(StopReason::Cancelled)
+                        if !attempt.is_call() && self.waiting_for(bundle).eq([attempt]) =>
                     {
                         self.kill(bundle, None);
                     }

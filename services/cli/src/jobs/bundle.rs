@@ -8,7 +8,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use plimsoll_client::Client;
 use tar::{Builder, EntryType, Header};
 
@@ -88,9 +88,7 @@ impl Packer {
             let mut bytes = io::Read::take(File::open(path).with_context(unreadable)?, found.len());
             (self.archive.append_data(&mut file, name, &mut bytes)).with_context(unreadable)?;
             ensure!(bytes.limit() == 0, "{name:?} changed while it was read");
-        } else if !found.is_dir() {
-            bail!("{name:?} is neither a file nor a folder: move it out of the way");
-        } else if !LEFT_OUT_BY.iter().any(|mark| path.join(mark).exists()) {
+        } else if found.is_dir() && !LEFT_OUT_BY.iter().any(|mark| path.join(mark).exists()) {
             let mut folder = header(EntryType::Directory, true, 0);
             self.archive.append_data(&mut folder, name, io::empty())?;
             self.add_entries(path, name)?;
@@ -98,19 +96,24 @@ impl Packer {
         Ok(())
     }
 
-    /// Where a link leads, if it will lead to the same on a node. Any other is followed here.
+    /// The way to where a link leads, if that is in the bundle. Any other link is followed here.
     fn link_within(&self, path: &Path, name: &Path) -> Option<PathBuf> {
-        let (target, top) = (path.read_link().ok()?, self.entered.first()?);
-        let mut depth = name.components().count() - 1;
-        for part in target.components() {
-            depth = match part {
-                Component::Normal(_) => depth + 1,
-                Component::ParentDir => depth.checked_sub(1)?,
-                Component::CurDir => depth,
-                _ => return None,
-            };
-        }
-        (top.join(name) == path).then_some(target)
+        let (written, top) = (path.read_link().ok()?, self.entered.first()?);
+        (top.join(name) == path).then_some(())?;
+        // One that leads nowhere yet may lead to what the setup makes.
+        let Ok(target) = path.canonicalize() else {
+            let stays = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+            return written.components().all(stays).then_some(written);
+        };
+        let up = name.components().skip(1).map(|_| Component::ParentDir);
+        let down = target.strip_prefix(top).ok()?.components();
+        Some(
+            [Component::CurDir]
+                .into_iter()
+                .chain(up)
+                .chain(down)
+                .collect(),
+        )
     }
 }
 
@@ -141,12 +144,14 @@ mod tests {
         ["src/b.py", "src/a/x", "data/big"]
             .into_iter()
             .for_each(write);
-        symlink("../b.py", path("src/a/near")).unwrap();
+        symlink(path("src/b.py"), path("src/a/near")).unwrap();
+        std::os::unix::net::UnixListener::bind(path("src/socket")).unwrap();
         symlink("../data", path("src/far")).unwrap();
         let first = packed(&path("src"));
         let mut archive = tar::Archive::new(&first[..]);
         let describe = |entry: tar::Entry<_>| {
-            let sort = entry.header().entry_type();
+            let (sort, target) = (entry.header().entry_type(), entry.link_name().unwrap());
+            assert!(target.is_none_or(|target| target == Path::new("./../b.py")));
             format!("{} {sort:?}", entry.path().unwrap().display())
         };
         let entries = archive.entries().unwrap().flatten().map(describe);

@@ -17,12 +17,14 @@ const MAX_ENTRIES: u64 = 200_000;
 const BLOCK: u64 = 4096;
 /// A long name is read into memory whole.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
+const RECORD: u64 = 512;
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 
 /// Unpacks into an empty folder that only the agent can write to, and takes at most `limit` of the disk.
 ///
 /// Links are made last, so nothing is ever written through one.
 pub(super) fn unpack(archive: File, into: &Path, limit: u64) -> Result<(), Failure> {
+    let (length, mut end) = (archive.metadata()?.len(), 0);
     let mut reader = BufReader::new(archive);
     if reader.fill_buf()?.starts_with(&GZIP) {
         return Err(Failure::because("it is compressed: store a plain tar"));
@@ -31,11 +33,16 @@ pub(super) fn unpack(archive: File, into: &Path, limit: u64) -> Result<(), Failu
     let mut headers = Archive::new(reader);
     for entry in headers.entries_with_seek().map_err(damaged)?.raw(true) {
         let entry = entry.map_err(damaged)?;
+        end = entry.raw_file_position().saturating_add(entry.size());
         if !entry.header().entry_type().is_file() && entry.size() > MAX_HEADER_BYTES {
             return Err(Failure::because(
                 "it has a sparse file, or a name of over 1 MiB",
             ));
         }
+    }
+    // A whole archive ends in an empty record.
+    if length.saturating_sub(end) < RECORD {
+        return Err(Failure::because("it is cut short"));
     }
     let mut reader = headers.into_inner();
     io::Seek::rewind(&mut reader)?;
@@ -109,9 +116,7 @@ impl Unpacker<'_> {
             EntryType::XGlobalHeader => {}
             EntryType::Directory => fs::create_dir_all(path)?,
             EntryType::Regular => {
-                if io::copy(&mut entry, &mut create(&path, mode)?)? < entry.size() {
-                    return Err(Failure::because(format!("it ends within {name:?}")));
-                }
+                io::copy(&mut entry, &mut create(&path, mode)?)?;
             }
             // Two names for one file would each let a job change the other.
             EntryType::Link => {
