@@ -318,7 +318,7 @@ impl Cluster {
             _ => false,
         };
         match at_once.then(|| self.suspects.failed(now, kind, name)) {
-            Some(Finding::Blame) if !has_bundle || ended.cause == Cause::Exited => {
+            Some(Finding::Blame) if !has_bundle || matches!(ended.cause, Cause::Exited) => {
                 return self.rest(now, name, "jobs that succeed elsewhere fail there at once");
             }
             Some(Finding::Doubt | Finding::Blame) => {
