@@ -106,6 +106,9 @@ pub async fn run(
         max_jobs: Some(args.max_jobs.map_or(ceiling, |most| most.min(ceiling))),
         version: env!("CARGO_PKG_VERSION").into(),
         level: LEVEL,
+        resources: Default::default(),
+        reserved: Vec::new(),
+        logins_only: false,
     };
     let incarnation = format!("{:016x}", fastrand::u64(..));
     let incarnation: Incarnation = incarnation.parse().expect("hex digits make a name");

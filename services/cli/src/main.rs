@@ -65,7 +65,11 @@ enum Command {
     Events(cluster::events::Args),
     /// List what has been learned about each kind of job
     Kinds(cluster::kinds::Args),
-    /// Limit how many jobs of a kind run at once
+    /// List the owners with their shares, or set one's weight and limits
+    Owners(cluster::owners::Args),
+    /// Add up what owners, kinds or days have used
+    Usage(cluster::usage::Args),
+    /// Limit how many jobs of a kind run at once, or make a pool of licences
     Cap(cluster::cap::Args),
     /// Start no more jobs on a node
     Drain(cluster::drain::Args),
@@ -153,6 +157,8 @@ async fn dispatch(
         Command::Workers(args) => cluster::workers::run(connect, args).await?,
         Command::Events(args) => cluster::events::run(connect, args).await?,
         Command::Kinds(args) => cluster::kinds::run(connect, args).await?,
+        Command::Owners(args) => cluster::owners::run(connect, args).await?,
+        Command::Usage(args) => cluster::usage::run(connect, args).await?,
         Command::Drain(args) => cluster::drain::run(connect, args).await?,
         Command::Schema(args) => schema::run(args)?,
         Command::Completions { shell } => {

@@ -101,7 +101,7 @@ impl Driver<'_> {
             .bus
             .subscribe_whole(subjects::roster(namespace))
             .await?;
-        let queries = client.subscribe(namespace.api("nodes")).await?;
+        let queries = self.bus.subscribe_to_query("nodes").await?;
         let mut queries = queries.ready_chunks(QUERY_BATCH);
         loop {
             let now = clock::now();

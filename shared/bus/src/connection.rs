@@ -6,12 +6,16 @@ use std::{
     sync::{Arc, Mutex, MutexGuard},
 };
 
-use async_nats::{Message, Subject, subject::ToSubject};
+use async_nats::{Message, Subject, SubscribeError, Subscriber, subject::ToSubject};
 use bytes::Bytes;
-use futures_util::FutureExt;
+use futures_util::{
+    FutureExt,
+    stream::{Select, select},
+};
 use plimsoll_client::internal::Connection;
 
 use plimsoll_protocol::api::{ApiError, ErrorCode};
+use plimsoll_wire::Login;
 use serde_json::json;
 
 use crate::{Error, Role, Settings, stores::Sighting, troubles::Told};
@@ -19,6 +23,9 @@ use crate::{Error, Role, Settings, stores::Sighting, troubles::Told};
 /// The client's [`Connection`], with what only the services do. Clones share it.
 #[derive(Clone)]
 pub struct Bus(Connection, Arc<Known>);
+
+/// The requests of [`Bus::subscribe_to_query`].
+pub type Queries = Select<Subscriber, Subscriber>;
 
 #[derive(Default)]
 struct Known {
@@ -64,6 +71,18 @@ impl Bus {
         self.1.sightings.lock().expect("no holder panics")
     }
 
+    /// Subscribes to a query, or with `>` to all, whether or not it comes by a person's login.
+    pub async fn subscribe_to_query(&self, query: &str) -> Result<Queries, SubscribeError> {
+        let [direct, by_login] = self.subjects_of_query(query);
+        let direct = self.client().subscribe(direct).await?;
+        Ok(select(direct, self.client().subscribe(by_login).await?))
+    }
+
+    pub(crate) fn subjects_of_query(&self, query: &str) -> [String; 2] {
+        let by_login = Login::any_subject(self.namespace(), &format!("api.{query}"));
+        [self.namespace().api(query), by_login]
+    }
+
     /// Publishes without waiting, and says whether the message was taken. While disconnected it is
     /// dropped, since it would be stale by the time it could be sent.
     pub fn publish_lossy(&self, subject: impl ToSubject, payload: impl Into<Bytes>) -> bool {
@@ -100,6 +119,6 @@ fn is_reserved(subject: &str) -> bool {
     subject.starts_with('$')
         || matches!(
             area,
-            Some("events" | "jobs" | "logs" | "nodes" | "api" | "monitor")
+            Some("events" | "jobs" | "logs" | "nodes" | "api" | "monitor" | "logins" | "batches")
         )
 }

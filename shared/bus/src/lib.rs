@@ -11,12 +11,12 @@ mod stores;
 mod troubles;
 mod writes;
 
-pub use connection::Bus;
+pub use connection::{Bus, Queries};
 pub use lease::{Ended, Leadership, Service};
 pub use parts::Messages;
 pub use plimsoll_client::internal::{
     DEFAULT_SERVER, Digest, Error, Extent, FileLimits, LEAST_PAYLOAD, OLDEST_SERVER, Object,
     PIECE_BYTES, Record, Role, STORE_FORMAT, Secret, Settings, Store, StoreError, StreamInfo,
 };
-pub use stores::{Account, AccountLimits, StoreSettings};
+pub use stores::{Account, AccountLimits, StoreSettings, submit_subjects};
 pub use writes::Guard;

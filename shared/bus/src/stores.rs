@@ -59,6 +59,12 @@ fn batches_age(of_events: Duration) -> Duration {
     }
 }
 
+/// Where the jobs stream listens: for any client, and for people's own logins.
+pub fn submit_subjects(namespace: &Namespace) -> [String; 2] {
+    let by_login = plimsoll_wire::Login::any_subject(namespace, "jobs.submit");
+    [namespace.submit(), by_login]
+}
+
 /// All but the size, which depends on the account.
 fn defaults(store: Store, namespace: &Namespace) -> Config {
     let base = Config {
@@ -74,7 +80,7 @@ fn defaults(store: Store, namespace: &Namespace) -> Config {
     };
     match store {
         Store::Jobs => Config {
-            subjects: vec![namespace.submit()],
+            subjects: submit_subjects(namespace).into(),
             retention: RetentionPolicy::WorkQueue,
             discard: DiscardPolicy::New,
             ..base

@@ -61,11 +61,11 @@ impl Bus {
 
     /// Tells, listens, and answers the query `troubles`, for as long as it is polled.
     pub(crate) async fn share_troubles(self, service: Service) -> Result<(), SubscribeError> {
-        let (client, namespace) = (self.client(), self.namespace());
-        let subject = self.troubles_subject();
+        let (client, subject) = (self.client(), self.troubles_subject());
         let mut news = client.subscribe(subject.clone()).await?;
-        let query = namespace.api("troubles");
-        let mut queries = client.queue_subscribe(query, "services".into()).await?;
+        let subjects = self.subjects_of_query("troubles");
+        let [direct, by_login] = subjects.map(|s| client.queue_subscribe(s, "services".into()));
+        let mut queries = futures_util::stream::select(direct.await?, by_login.await?);
         let note = |list: Vec<Trouble>| {
             if let Some(process) = list.first().map(|trouble| trouble.process.clone()) {
                 self.told().insert(process, (Instant::now(), list));

@@ -26,6 +26,7 @@ pub mod internal;
 mod lists;
 mod logs;
 mod options;
+mod owners;
 mod queries;
 mod request;
 mod submit;

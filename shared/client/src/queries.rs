@@ -87,7 +87,7 @@ impl Client {
     /// What has been learned about each kind of job.
     pub async fn kinds(&self) -> Result<Vec<Kind>, Error> {
         let open = |page: Kinds| (page.kinds, page.cursor);
-        self.all_pages("kinds", open).await
+        self.all_pages("kinds", json!({}), open).await
     }
 
     /// Drops what has been learned about a kind, as after a change to its program.
@@ -103,18 +103,19 @@ impl Client {
             .await
     }
 
-    /// For a query that takes only a `cursor`. `open` gives a page's items, and its cursor.
+    /// For a query that takes a `cursor`. `open` gives a page's items, and its cursor.
     pub(crate) async fn all_pages<Page: DeserializeOwned, T>(
         &self,
         name: &str,
+        mut request: serde_json::Value,
         open: fn(Page) -> (Vec<T>, Option<String>),
     ) -> Result<Vec<T>, Error> {
-        let (mut all, mut request) = (Vec::new(), json!({}));
+        let mut all = Vec::new();
         loop {
             let (items, cursor) = open(self.query(name, &request).await?);
             all.extend(items);
             match cursor {
-                Some(cursor) => request = json!({"cursor": cursor}),
+                Some(cursor) => request["cursor"] = cursor.into(),
                 None => return Ok(all),
             }
         }

@@ -11,7 +11,7 @@ impl Client {
     /// Every worker, by node.
     pub async fn workers(&self) -> Result<Vec<Worker>, Error> {
         let open = |page: Workers| (page.workers, page.cursor);
-        self.all_pages("workers", open).await
+        self.all_pages("workers", serde_json::json!({}), open).await
     }
 
     /// Has `count` workers for jobs like this one started beforehand, and kept. It lapses after

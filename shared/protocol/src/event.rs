@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Finished, Incarnation, JobId, Labels, Namespace, NodeName, PROTOCOL_VERSION, Size, Timestamp,
+    Counts, Finished, Incarnation, JobId, Labels, Namespace, NodeName, PROTOCOL_VERSION, Size,
+    Timestamp,
     extensible::{fields, words},
 };
 
@@ -47,6 +48,7 @@ words! {
         Drain = "drain",
         Shutdown = "shutdown",
         WorkerLeft = "worker_left",
+        LeaseLapsed = "lease_lapsed",
     }
 }
 
@@ -58,6 +60,14 @@ fields! {
         disk: Size,
         labels: Labels,
         version: String,
+    }
+    added {
+        /// The counted resources that it offers.
+        resources: Counts,
+        /// If any are listed, it takes only jobs that require such a label or hold such a resource.
+        reserved: Vec<String>,
+        /// Whether it takes only jobs that came by their owner's own login.
+        logins_only: bool,
     }
 }
 

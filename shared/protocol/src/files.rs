@@ -102,6 +102,12 @@ impl JobSpec {
             let advice = "its files appear in the job's scratch folder";
             return Err(format!("`bundle` cannot go with `cwd`: {advice}"));
         }
+        check_names("checkpoint", self.checkpoint.iter())?;
+        if self.cwd.is_some() && self.checkpoint.is_some() {
+            let advice =
+                "what a job leaves in a folder of its own is still there for its next attempt";
+            return Err(format!("`checkpoint` cannot go with `cwd`: {advice}"));
+        }
         if self.stdin_file.is_some() && !self.stdin.is_empty() {
             return Err("`stdin_file` cannot go with `stdin`".into());
         }
@@ -187,6 +193,11 @@ mod tests {
             (json!({"inputs": {"a": "job:a"}}), "job:<id>/<name>"),
             (json!({"outputs": ["a"], "cwd": "/"}), "with `cwd`"),
             (json!({"stdin": "a", "stdin_file": "b"}), "with `stdin`"),
+            (
+                json!({"checkpoint": "../a"}),
+                "`checkpoint`: \"../a\" would",
+            ),
+            (json!({"checkpoint": "a", "cwd": "/"}), "with `cwd`"),
             (json!({"bundle": "src"}), "`bundle`: invalid type: string"),
             (json!({"bundle": {"setup": "a"}}), "missing field `object`"),
             (json!({"bundle": {"object": ""}}), "`bundle.object` must"),

@@ -1,6 +1,10 @@
 //! Names that become subject tokens, and so are checked once, where they enter.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{
+    fmt,
+    str::FromStr,
+    sync::{Arc, LazyLock},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -27,8 +31,16 @@ fn is_name_char(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_' || c == '-'
 }
 
+/// Accounts are often named `first.last` or `name@domain`.
+fn is_owner_char(c: char) -> bool {
+    is_name_char(c) || c == '.' || c == '@'
+}
+
 macro_rules! name {
     ($(#[$doc:meta])* $name:ident, $what:literal) => {
+        name!($(#[$doc])* $name, $what, is_name_char, "1 to 64 letters, digits, `_` or `-`");
+    };
+    ($(#[$doc:meta])* $name:ident, $what:literal, $allowed:ident, $rule:literal) => {
         $(#[$doc])*
         #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(try_from = "String")]
@@ -44,10 +56,10 @@ macro_rules! name {
             type Err = InvalidName;
 
             fn from_str(text: &str) -> Result<Self, InvalidName> {
-                if (1..=MAX_NAME).contains(&text.len()) && text.chars().all(is_name_char) {
+                if (1..=MAX_NAME).contains(&text.len()) && text.chars().all($allowed) {
                     Ok(Self(text.into()))
                 } else {
-                    Err(InvalidName::new(text, $what, "1 to 64 letters, digits, `_` or `-`"))
+                    Err(InvalidName::new(text, $what, $rule))
                 }
             }
         }
@@ -83,6 +95,31 @@ name!(
     Incarnation,
     "incarnation"
 );
+
+name!(
+    /// Whose a job is. Shares, limits and usage go by it.
+    OwnerName,
+    "owner",
+    is_owner_char,
+    "1 to 64 letters, digits, `_`, `-`, `.` or `@`"
+);
+
+impl Default for OwnerName {
+    /// The owner of a job that names none.
+    fn default() -> Self {
+        static DEFAULT: LazyLock<Arc<str>> = LazyLock::new(|| "default".into());
+        Self(DEFAULT.clone())
+    }
+}
+
+impl OwnerName {
+    /// The owner for an account's name, with other characters turned into `_`.
+    pub fn from_user_name(user: &str) -> Self {
+        let clean = |c| if is_owner_char(c) { c } else { '_' };
+        let name: String = user.chars().map(clean).take(MAX_NAME).collect();
+        name.parse().unwrap_or_default()
+    }
+}
 
 impl JobId {
     /// The id of a job that brought none, from its sequence in the jobs stream.

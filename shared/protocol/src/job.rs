@@ -1,12 +1,12 @@
 //! A job as its caller submits it, and the checks that it must pass.
 
-use std::{collections::BTreeMap, fmt};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Bundle, Command, Data, JobId, Labels, Seconds, Size,
+    Bundle, Command, Counts, Data, JobId, Labels, OwnerName, Seconds, Size, check_resource_name,
     extensible::is_default,
     lenient::{object_or_default, or_default, whole, whole_or_default},
 };
@@ -21,6 +21,10 @@ const MAX_NAME_BYTES: usize = 200;
 const MAX_AFTER: usize = 10_000;
 /// Requirements are kept in memory while a job waits.
 const MAX_REQUIRES_BYTES: usize = 1024;
+/// So are the resources that it would hold.
+const MAX_RESOURCES: usize = 16;
+/// A drain, a cancel and an agent's shutdown all wait for it.
+const MAX_GRACE: Duration = Duration::from_secs(3600);
 /// An error may quote the caller's text, which can be as long as the message.
 const MAX_MESSAGE_CHARS: usize = 600;
 
@@ -166,6 +170,35 @@ pub struct JobSpec {
     /// A folder whose entries appear in the job's own, as links.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bundle: Option<Box<Bundle>>,
+    /// Counted things that it holds while it runs, such as GPUs or licences.
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
+    pub resources: Counts,
+    /// From SIGTERM to SIGKILL; 2 s if unset.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grace: Option<Seconds>,
+    /// A file or folder that is kept when an attempt is stopped or fails, for the next one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<String>,
+    /// Whether it may be stopped to start again elsewhere; true if unset.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub movable: Option<bool>,
+    /// The wait before each retry. If unset, it is 0, 1, 2 and then 4 s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_delay: Option<Seconds>,
+    /// It runs once its `after` and `after_batch` have ended, however they ended.
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
+    pub always: bool,
+    /// Whose job it is. It overrides the header, and a user's login overrides both.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<OwnerName>,
 }
 
 /// Why a message is not a job. The text names the field and the cause.
@@ -209,6 +242,13 @@ impl JobSpec {
             warm: false,
             urgent: None,
             bundle: None,
+            resources: Counts::new(),
+            grace: None,
+            checkpoint: None,
+            movable: None,
+            retry_delay: None,
+            always: false,
+            owner: None,
         }
     }
 
@@ -284,6 +324,21 @@ impl JobSpec {
             required <= MAX_REQUIRES_BYTES,
             "requires",
             "is larger than 1 KiB",
+        )?;
+
+        check(
+            self.resources.len() <= MAX_RESOURCES,
+            "resources",
+            "names over 16 resources",
+        )?;
+        for name in self.resources.keys() {
+            check_resource_name(name)
+                .map_err(|why| InvalidJob::new(format!("`resources`: {why}")))?;
+        }
+        check(
+            self.grace.is_none_or(|grace| grace.0 <= MAX_GRACE),
+            "grace",
+            "must be at most an hour",
         )?;
 
         for (name, value) in &self.env {
@@ -375,6 +430,18 @@ impl JobSpec {
     /// `exclusive`, with its default applied.
     pub fn is_exclusive(&self) -> bool {
         self.exclusive.unwrap_or(self.cwd.is_some())
+    }
+
+    /// `movable`, with its default applied.
+    pub fn is_movable(&self) -> bool {
+        self.movable != Some(false)
+    }
+
+    /// `resources`, without those of which it asks for none.
+    pub fn held(&self) -> Counts {
+        let mut held = self.resources.clone();
+        held.retain(|_, count| *count > 0);
+        held
     }
 
     /// `max_losses`, with its default applied.

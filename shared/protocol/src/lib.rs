@@ -5,6 +5,7 @@
 
 pub mod api;
 mod command;
+mod counted;
 mod event;
 mod extensible;
 mod files;
@@ -19,6 +20,7 @@ mod subjects;
 mod units;
 
 pub use command::Command;
+pub use counted::{Counts, GPU, check_resource_name};
 pub use event::{
     Attempt, Duplicate, JobChange, JobEvent, Joined, LeaveReason, Left, NodeChange, NodeEvent,
     NodeState, Pressure, Rejected, RequeueReason, Requeued, Resource, StateChange,
@@ -26,7 +28,7 @@ pub use event::{
 pub use files::{
     Bundle, MAX_FILE_NAMES_BYTES, MAX_FILES, OutputFile, check_file_name, output_named_by,
 };
-pub use ids::{Incarnation, InvalidName, JobId, NodeName};
+pub use ids::{Incarnation, InvalidName, JobId, NodeName, OwnerName};
 pub use job::{InvalidJob, JobSpec, MAX_JOB_BYTES, Needs};
 pub use outcome::{FinalState, FinishReason, Finished, Usage, Work};
 pub use output::{Data, Output};
@@ -35,6 +37,9 @@ pub use units::{InvalidUnit, Seconds, Size, Timestamp};
 
 /// The `v` of every public message.
 pub const PROTOCOL_VERSION: u32 = 1;
+
+/// The header of a submit or a call that says whose job it is, unless the job does.
+pub const OWNER_HEADER: &str = "Plimsoll-Owner";
 
 /// A node's labels, or the ones that a job requires.
 pub type Labels = std::collections::BTreeMap<String, String>;

@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use crate::{
-    InvalidJob, JobSpec, NodeName, Output, OutputFile, Size, Timestamp,
+    InvalidJob, JobSpec, NodeName, Output, OutputFile, OwnerName, Size, Timestamp,
     extensible::{fields, is_default, words},
 };
 
@@ -52,6 +52,12 @@ pub struct Usage {
     pub wall_seconds: f64,
     pub cpu_seconds: f64,
     pub peak_memory: Size,
+    /// The most that was in use on its GPUs together, if its node can read them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak_gpu_memory: Option<Size>,
+    /// How long its GPUs were computing, added up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu_busy_seconds: Option<f64>,
 }
 
 impl Usage {
@@ -60,6 +66,7 @@ impl Usage {
             wall_seconds,
             cpu_seconds,
             peak_memory,
+            ..Self::default()
         }
     }
 }
@@ -113,6 +120,9 @@ pub struct Finished {
     pub submitted: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub batch: Option<String>,
+    /// Absent for the owner `default`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<OwnerName>,
     /// Of its work, for a job with an id of its own: see [`JobSpec::fingerprint`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<String>,
@@ -173,6 +183,7 @@ impl Finished {
             command: None,
             submitted: None,
             batch: None,
+            owner: None,
             fingerprint: None,
             work: None,
             job: None,

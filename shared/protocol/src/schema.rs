@@ -6,8 +6,8 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::Value;
 
 use crate::{
-    Data, Incarnation, JobEvent, JobId, JobSpec, NodeEvent, NodeName, Output, Seconds, Size,
-    Timestamp, api::*,
+    Data, Incarnation, JobEvent, JobId, JobSpec, NodeEvent, NodeName, Output, OwnerName, Seconds,
+    Size, Timestamp, api::*,
 };
 
 /// The schema of a type that reads and writes its own JSON.
@@ -31,6 +31,7 @@ const NAME: &str = "^[A-Za-z0-9_-]{1,64}$";
 by_hand!(JobId, {"type": "string", "pattern": NAME});
 by_hand!(NodeName, {"type": "string", "pattern": NAME});
 by_hand!(Incarnation, {"type": "string", "pattern": NAME});
+by_hand!(OwnerName, {"type": "string", "pattern": "^[A-Za-z0-9_.@-]{1,64}$"});
 by_hand!(Timestamp, {"type": "string", "format": "date-time"});
 by_hand!(Seconds, {
     "description": "Seconds. Only callers write it as text.",
@@ -129,6 +130,11 @@ pub fn all() -> BTreeMap<String, Value> {
         query::<KindsRequest, Kinds>("kinds"),
         query::<ForgetKind, ForgetKind>("kinds.forget"),
         query::<Cap, Cap>("kinds.cap"),
+        query::<OwnersRequest, Owners>("owners"),
+        query::<OwnerChange, Owner>("owners.set"),
+        query::<UsageRequest, UsageReport>("usage"),
+        query::<Empty, ResourcePools>("resources"),
+        query::<ResourceCap, ResourceCap>("resources.cap"),
         query::<JobSpec, Job>("call"),
         query::<JobRequest, Job>("call.get"),
         query::<WorkersRequest, Workers>("workers"),

@@ -10,6 +10,9 @@ use crate::AttemptId;
 /// The default limit on what is kept of one attempt's stdout, and again of its stderr.
 pub const MAX_LOG_BYTES: u64 = 256 << 20;
 
+/// The `index` of the output that is an attempt's checkpoint, as a tar archive. No file has it.
+pub const CHECKPOINT: usize = plimsoll_protocol::MAX_FILES;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct DepotRequest {
     pub v: u32,

@@ -11,6 +11,8 @@ pub struct Consumer {
     pub amount: f64,
     /// An urgent attempt counts as older than any ordinary one.
     pub urgent: bool,
+    /// One that is not `movable` counts as older than any other.
+    pub pinned: bool,
 }
 
 /// A job has a real share if it uses at least this fraction of what the largest job uses. Stopping
@@ -41,7 +43,7 @@ fn youngest_first(consumers: &[Consumer]) -> Vec<&Consumer> {
     let mut candidates: Vec<&Consumer> = consumers.iter().filter(real).collect();
     candidates.sort_by(|a, b| {
         let by_age = a.age.total_cmp(&b.age).then(b.attempt.cmp(&a.attempt));
-        a.urgent.cmp(&b.urgent).then(by_age)
+        (a.pinned, a.urgent).cmp(&(b.pinned, b.urgent)).then(by_age)
     });
     candidates
 }
@@ -79,6 +81,7 @@ mod tests {
             age: n as f64,
             amount,
             urgent: false,
+            pinned: false,
         };
         let consumers: Vec<_> = (0..).zip(amounts).map(consumer).collect();
         let jobs: Vec<_> = victims(&consumers, excess)
@@ -108,11 +111,25 @@ mod tests {
             age: n as f64,
             amount: 100.0,
             urgent,
+            pinned: false,
         };
         let (urgent, old) = (consumer(1, true), consumer(2, false));
         assert_eq!(victims(&[urgent, old], 50.0), [old.attempt]);
         assert_eq!(victims_for_room(&[old], 50.0), [old.attempt]);
         assert_eq!(victims_for_room(&[old], 150.0), []);
+    }
+
+    #[test]
+    fn a_job_that_is_not_movable_goes_only_if_no_other_would_do() {
+        let consumers = [true, true, false].map(|pinned| Consumer {
+            attempt: AttemptId(u64::from(pinned), 1),
+            age: if pinned { 1.0 } else { 100.0 },
+            amount: 100.0,
+            urgent: false,
+            pinned,
+        });
+        assert_eq!(victims(&consumers, 50.0), [AttemptId(0, 1)]);
+        assert_eq!(victims(&consumers, 150.0).len(), 2);
     }
 
     #[test]

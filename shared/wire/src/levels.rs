@@ -11,7 +11,7 @@ pub const FIRST_LEVEL: u32 = 1;
 /// The level of this release. It rises with each release that adds a job field or an order.
 pub const LEVEL: u32 = 2;
 
-/// The level that brought workers, calls, urgent jobs and bundles.
+/// The level that brought workers, calls, urgent jobs, bundles, owners and counted resources.
 pub const WARM_LEVEL: u32 = 2;
 
 /// Every field of `JobSpec` and `Needs` that the first release did not have.
@@ -35,6 +35,48 @@ const ADDED_FIELDS: &[AddedField] = &[
         level: WARM_LEVEL,
         node_acts_on_it: false,
         is_set: |job| job.urgent.is_some(),
+    },
+    AddedField {
+        name: "resources",
+        level: WARM_LEVEL,
+        node_acts_on_it: true,
+        is_set: |job| !job.resources.is_empty(),
+    },
+    AddedField {
+        name: "grace",
+        level: WARM_LEVEL,
+        node_acts_on_it: true,
+        is_set: |job| job.grace.is_some(),
+    },
+    AddedField {
+        name: "checkpoint",
+        level: WARM_LEVEL,
+        node_acts_on_it: true,
+        is_set: |job| job.checkpoint.is_some(),
+    },
+    AddedField {
+        name: "movable",
+        level: WARM_LEVEL,
+        node_acts_on_it: true,
+        is_set: |job| job.movable.is_some(),
+    },
+    AddedField {
+        name: "retry_delay",
+        level: WARM_LEVEL,
+        node_acts_on_it: false,
+        is_set: |job| job.retry_delay.is_some(),
+    },
+    AddedField {
+        name: "always",
+        level: WARM_LEVEL,
+        node_acts_on_it: false,
+        is_set: |job| job.always,
+    },
+    AddedField {
+        name: "owner",
+        level: WARM_LEVEL,
+        node_acts_on_it: false,
+        is_set: |job| job.owner.is_some(),
     },
 ];
 

@@ -10,6 +10,7 @@ mod eviction;
 mod levels;
 mod link;
 mod load;
+mod owner;
 mod resources;
 mod roster;
 pub mod subjects;
@@ -19,11 +20,12 @@ pub use cache::{Cached, ContentId, MAX_LISTED, SourceId};
 pub use eviction::{Consumer, victims, victims_for_room};
 pub use levels::{FIRST_LEVEL, LEVEL, Levels, WARM_LEVEL, attach_job};
 pub use link::{
-    Assignment, AttemptId, Cause, ClassId, Ended, Epoch, Estimate, FIRST_CALL, FromNode,
+    Assignment, AttemptId, Cause, ClassId, Ended, Epoch, Estimate, FIRST_CALL, FromNode, GpuUse,
     InventoryItem, Launch, LeaseGrant, Measured, Order, Report, ReturnReason, Seq, Session,
     StopReason, ToNode, is_call,
 };
 pub use load::{AttemptUse, Gauge, Heartbeat, Load, NameTaken, Offer};
+pub use owner::{Login, Owner, Proof, Sender};
 pub use resources::{Resources, Watermarks};
 pub use roster::{Member, Roster, RosterCursor, RosterRequest};
 pub use workers::{MAX_POOLS, MAX_WORKERS, PoolId, PoolUse, Warm, WorkerEnd, WorkerUse};

@@ -4,13 +4,13 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use plimsoll_flow::{Frame, Moment};
 use plimsoll_protocol::{
-    Bundle, Command, Data, Incarnation, JobId, JobSpec, Output, Resource, Seconds, Size,
+    Bundle, Command, Counts, Data, Incarnation, JobId, JobSpec, Output, Resource, Seconds, Size,
 };
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    AttemptUse, Cached, ContentId, FIRST_LEVEL, Gauge, PoolId, PoolUse, Resources, WARM_LEVEL,
-    Warm, WorkerEnd, bounded,
+    AttemptUse, Cached, ContentId, FIRST_LEVEL, Gauge, Owner, PoolId, PoolUse, Resources,
+    WARM_LEVEL, Warm, WorkerEnd, bounded,
     depot::{KeptFile, MAX_LOG_BYTES},
 };
 
@@ -66,6 +66,9 @@ pub struct ToNode {
     pub frame: Frame<Order>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lease: Option<LeaseGrant>,
+    /// With a lease: those of [`FromNode::lapsed`] that have not been replaced, and may go on under it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resume: Vec<AttemptId>,
 }
 
 /// Lets a node's exclusive attempts run until `asked + length`, on the node's own clock.
@@ -91,6 +94,9 @@ pub struct FromNode {
     /// The node's clock, when it asks for a [`LeaseGrant`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lease_asked: Option<Moment>,
+    /// With that: the attempts that are frozen because their lease ran out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lapsed: Vec<AttemptId>,
     /// All its workers: when one has come or gone, and now and then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pools: Option<Vec<PoolUse>>,
@@ -220,11 +226,27 @@ pub struct Launch {
     /// The agent fills this in, once it has the bundle ready.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unpacked: Option<ContentId>,
+    #[serde(default, skip_serializing_if = "Owner::is_default")]
+    pub owner: Owner,
+    /// The node counts those that it offers. Any other comes from a pool of the cluster.
+    #[serde(default, skip_serializing_if = "Counts::is_empty")]
+    pub resources: Counts,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grace: Option<Seconds>,
+    /// The job is not `movable`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pinned: bool,
+    /// The path of its checkpoint.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<String>,
+    /// The object that an earlier attempt stored of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restore: Option<String>,
 }
 
 impl Launch {
     /// `max_log_bytes` is the cluster's limit on each of the job's two outputs.
-    pub fn of(job: &JobSpec, warm: Option<Warm>, max_log_bytes: u64) -> Self {
+    pub fn of(job: &JobSpec, owner: &Owner, warm: Option<Warm>, max_log_bytes: u64) -> Self {
         Self {
             command: job.command.clone(),
             env: job.env.clone(),
@@ -242,11 +264,18 @@ impl Launch {
             urgent: job.urgent == Some(true),
             bundle: job.bundle.clone(),
             unpacked: None,
+            owner: owner.clone(),
+            resources: job.held(),
+            grace: job.grace,
+            pinned: !job.is_movable(),
+            checkpoint: job.checkpoint.clone(),
+            restore: None,
         }
     }
 
     pub fn has_files(&self) -> bool {
-        self.stdin_file.is_some() || !self.inputs.is_empty() || !self.outputs.is_empty()
+        let names_files = !self.inputs.is_empty() || !self.outputs.is_empty();
+        names_files || self.stdin_file.is_some() || self.checkpoint.is_some()
     }
 
     /// Whether its process has anything in its folder when it starts, or must leave anything there.
@@ -267,7 +296,8 @@ pub enum StopReason {
     /// Another attempt has taken its place, or the job is over.
     Superseded,
     Drain,
-    /// For memory the kill is immediate. Every other stop begins with SIGTERM.
+    /// For memory the kill is immediate, unless the job gave a `grace`. Every other stop begins
+    /// with SIGTERM.
     Evicted(Resource),
 }
 
@@ -336,6 +366,12 @@ pub struct Ended {
     pub killed_leftovers: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worker: Option<WorkerEnd>,
+    /// Its checkpoint is in the store by now, as the output [`crate::depot::CHECKPOINT`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub checkpointed: bool,
+    /// With [`Cause::Lost`]: its lease ran out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lapsed: bool,
 }
 
 fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
@@ -397,4 +433,16 @@ pub struct Measured {
     #[serde(default, deserialize_with = "bounded::amount")]
     #[serde(skip_serializing_if = "is_zero")]
     pub start_seconds: f64,
+    /// Set if it held GPUs that the node can read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<GpuUse>,
+}
+
+/// What was measured on an attempt's GPUs, all together.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct GpuUse {
+    #[serde(deserialize_with = "bounded::bytes")]
+    pub peak_memory: u64,
+    #[serde(deserialize_with = "bounded::amount")]
+    pub busy_seconds: f64,
 }

@@ -1,8 +1,8 @@
 //! What a node tells the monitor: that it lives, what it offers, and what is in use.
 
 use plimsoll_protocol::{
-    Incarnation, Labels, Resource,
-    api::{NodeWorkers, Trouble},
+    Counts, Incarnation, Labels, Resource,
+    api::{Gpu, NodeWorkers, Trouble},
 };
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,14 @@ pub struct Offer {
     pub version: String,
     /// The agent's [`crate::LEVEL`].
     pub level: u32,
+    #[serde(default, skip_serializing_if = "Counts::is_empty")]
+    pub resources: Counts,
+    /// If any are listed, it takes only jobs that require such a label or hold such a resource.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reserved: Vec<String>,
+    /// It has no account for a job whose owner NATS did not vouch for.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub logins_only: bool,
 }
 
 /// Sent twice a second.
@@ -113,4 +121,9 @@ pub struct Load {
     pub attempts: Vec<AttemptId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workers: Option<NodeWorkers>,
+    /// How many of its counted resources attempts and workers hold.
+    #[serde(default, skip_serializing_if = "Counts::is_empty")]
+    pub taken: Counts,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<Gpu>,
 }

@@ -6,7 +6,7 @@ use plimsoll_protocol::{JobSpec, api::WorkerState};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
-use crate::bounded;
+use crate::{Owner, bounded};
 
 /// The most that one node has, so that their description fits one message.
 pub const MAX_WORKERS: usize = 2048;
@@ -18,11 +18,12 @@ pub struct PoolId(pub u64);
 
 impl PoolId {
     /// `None` unless the job is warm.
-    pub fn of(job: &JobSpec) -> Option<Self> {
+    pub fn of(job: &JobSpec, owner: &Owner) -> Option<Self> {
         job.warm.then_some(())?;
         let needs = (job.needs.cpus, job.needs.memory);
         let folder = (&job.cwd, &job.bundle);
-        let process = (&job.command, &job.env, folder, job.is_exclusive(), needs);
+        let terms = (job.is_exclusive(), job.is_movable(), job.grace, job.held());
+        let process = (&job.command, &job.env, folder, needs, terms, owner);
         // With a weak hash, one user could craft a worker that gets another's jobs.
         let hash = digest(&SHA256, &serde_json::to_vec(&process).ok()?);
         Some(Self(u64::from_le_bytes(*hash.as_ref().first_chunk()?)))
@@ -38,6 +39,10 @@ pub struct Warm {
     /// It only starts one more worker, and succeeds once that is ready.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub primer: bool,
+    /// It holds from a pool of the cluster, which an idle worker must not. So its worker has exited
+    /// before its end is reported.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub last: bool,
 }
 
 /// How a worker spoiled an attempt. It refines a [`crate::Cause`] that the first release can read.

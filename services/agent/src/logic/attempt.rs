@@ -324,6 +324,7 @@ impl Attempt {
             start_seconds: 0.0,
             peak_memory: seen.peak_memory.max(last.memory),
             peak_disk: seen.peak_disk.max(last.disk),
+            gpu: None,
         }
     }
 }

@@ -400,6 +400,8 @@ impl Agent {
             discarded_files: exit.discarded_files,
             killed_leftovers: exit.killed_leftovers,
             worker,
+            lapsed: false,
+            checkpointed: false,
         });
         if !attempt.released {
             self.result_bytes += output_bytes(&ended);

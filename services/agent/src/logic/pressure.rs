@@ -245,6 +245,7 @@ impl Agent {
                 age: attempt.age(now),
                 amount: attempt.used().get(resource),
                 urgent: attempt.urgent,
+                pinned: false,
             })
             .collect()
     }

@@ -148,6 +148,8 @@ impl Agent {
                 usage: self.usage(now),
                 gauge: self.gauge(),
                 workers: self.workers.summary(),
+                taken: Default::default(),
+                gpus: Vec::new(),
             };
             self.actions.push_back(Action::Load(load));
         }
@@ -199,6 +201,7 @@ impl Agent {
             lease_asked: ask.then(|| self.lease.ask(now)),
             pools: self.workers.describe(now),
             cached: (std::mem::take(&mut self.cached_due).then(|| self.cached.clone())).flatten(),
+            lapsed: Vec::new(),
         })
     }
 

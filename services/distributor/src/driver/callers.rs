@@ -24,11 +24,15 @@ impl Callers {
         }
     }
 
-    pub(super) fn add(&mut self, Message { reply, payload, .. }: Message) -> Input {
+    pub(super) fn add(&mut self, call: Message) -> Input {
         self.tickets += 1;
         let ticket = Ticket(self.tickets);
-        self.inboxes.extend(reply.map(|inbox| (ticket, inbox)));
-        Input::Call { ticket, payload }
+        self.inboxes.extend(call.reply.map(|inbox| (ticket, inbox)));
+        Input::Call {
+            ticket,
+            sender: super::sender(&call.subject, call.headers.as_ref()),
+            payload: call.payload,
+        }
     }
 
     pub(super) fn answer(&mut self, ticket: Ticket, reply: Result<Box<Job>, ApiError>) {

@@ -22,12 +22,12 @@ use std::{
     time::Duration,
 };
 
-use async_nats::{Message, Subject, SubscribeError};
+use async_nats::{HeaderMap, Message, Subject, SubscribeError};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, future::FusedFuture};
 use plimsoll_bus::{Bus, Ended, Guard, Leadership, Messages, Store, StoreSettings, clock};
 use plimsoll_wire::{
-    Epoch, Seq,
+    Epoch, Sender, Seq,
     subjects::{self, Channel},
 };
 use serde::Serialize;
@@ -185,7 +185,7 @@ async fn hold_office(
     depot
         .open(&mut queries, visitor.clone(), max_log_bytes)
         .await?;
-    let requests = bus.client().subscribe(bus.namespace().api(">")).await?;
+    let requests = bus.subscribe_to_query(">").await?;
     let history_wanted = Arc::new(Notify::new());
     queries.spawn(api::answer(
         bus.clone(),
@@ -401,6 +401,7 @@ impl Driver<'_> {
         let submission = Submission {
             seq,
             time,
+            sender: sender(&message.subject, message.headers.as_ref()),
             payload: message.payload,
             again,
         };
@@ -416,6 +417,11 @@ impl Driver<'_> {
             );
         }
     }
+}
+
+fn sender(subject: &str, headers: Option<&HeaderMap>) -> Sender {
+    let header = headers.and_then(|headers| headers.get(plimsoll_protocol::OWNER_HEADER));
+    Sender::of(subject, header.map(|value| value.as_str()))
 }
 
 /// Unconstrained, or tokio's fairness budget would pass for an empty queue.

@@ -33,6 +33,7 @@ pub(super) async fn read_from(bus: &Bus, seq: Seq) -> Result<Option<Submission>,
     Ok(found.map(|found| Submission {
         seq: found.seq,
         time: found.time,
+        sender: super::sender(&found.subject, Some(&found.headers)),
         payload: found.payload,
         again: true,
     }))
@@ -44,23 +45,23 @@ pub(super) async fn delete(bus: &Bus, seq: Seq) -> Result<(), StoreError> {
 
 pub(super) async fn repair(bus: &Bus, repair: Repair) -> Result<(), StoreError> {
     let stream = Store::Jobs.stream(bus.namespace());
-    let subject = match repair {
+    let subjects = match repair {
         Repair::Close => {
             warn!(
                 "{stream} has lost its last messages, and gives out their sequences again: \
                  it takes no submits until it has been moved past them. \
                  Jobs that had yet to enter the queue are lost"
             );
-            closed(bus)
+            json!([closed(bus)])
         }
         Repair::Advance(seq) => return call(bus, "PURGE", json!({ "seq": seq })).await,
         Repair::Open => {
             warn!("{stream} takes submits again");
-            bus.namespace().submit()
+            json!(plimsoll_bus::submit_subjects(bus.namespace()))
         }
     };
     let mut config = bus.info(Store::Jobs).await?.config;
-    config["subjects"] = json!([subject]);
+    config["subjects"] = subjects;
     call(bus, "UPDATE", config).await
 }
 

@@ -11,7 +11,7 @@ use plimsoll_protocol::{
     JobEvent, JobId, JobSpec, NodeEvent, NodeName, Timestamp,
     api::{ApiError, Job},
 };
-use plimsoll_wire::{Epoch, FromNode, Roster, RosterRequest, Seq, ToNode};
+use plimsoll_wire::{Epoch, FromNode, Owner, Roster, RosterRequest, Sender, Seq, ToNode};
 
 use super::{
     BatchEntry, BatchPage, Checkpoint, Entry, Halt, KindRecord, Record, Setting, StoredEvent,
@@ -31,6 +31,7 @@ pub struct Submission {
     pub seq: Seq,
     /// When the stream stored it.
     pub time: Timestamp,
+    pub sender: Sender,
     pub payload: Bytes,
     /// Whether any distributor may have been given it before.
     pub again: bool,
@@ -82,11 +83,13 @@ pub enum Input {
     /// The message of a call. Answered by [`Action::Answer`], unless this time in office ends first.
     Call {
         ticket: Ticket,
+        sender: Sender,
         payload: Bytes,
     },
     /// For a while, the cluster is to have so many workers for this warm job.
     Keep {
         job: Box<JobSpec>,
+        owner: Owner,
         count: u32,
     },
     /// Answered by [`Action::Done`], unless another leader's write gets in the way.

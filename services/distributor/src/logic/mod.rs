@@ -118,8 +118,12 @@ impl Distributor {
             Input::NodeEvent { seq, event } => nodes::on_event(self, seq, event),
             Input::Frame { node, frame } => reports::on_frame(self, &node, *frame),
             Input::Roster(roster) => nodes::on_roster(self, roster.ok()),
-            Input::Call { ticket, payload } => calls::on_call(self, ticket, &payload),
-            Input::Keep { job, count } => calls::on_keep(self, *job, count),
+            Input::Call {
+                ticket,
+                sender,
+                payload,
+            } => calls::on_call(self, ticket, &sender, &payload),
+            Input::Keep { job, owner, count } => calls::on_keep(self, *job, &owner, count),
             Input::Cancel { id, ticket } => endings::cancel(self, &id, ticket),
             Input::Set { setting, ticket } => {
                 self.journal.settings_mut().push(setting, Some(ticket), out)

@@ -240,11 +240,9 @@ impl Node {
 pub(super) fn joined(offer: &Offer) -> Joined {
     let capacity = offer.capacity;
     let (memory, disk) = (Size(capacity.memory), Size(capacity.disk));
-    Joined::new(
-        capacity.cpus,
-        memory,
-        disk,
-        offer.labels.clone(),
-        offer.version.clone(),
-    )
+    let (labels, version) = (offer.labels.clone(), offer.version.clone());
+    let mut joined = Joined::new(capacity.cpus, memory, disk, labels, version);
+    joined.resources = offer.resources.clone();
+    (joined.reserved, joined.logins_only) = (offer.reserved.clone(), offer.logins_only);
+    joined
 }

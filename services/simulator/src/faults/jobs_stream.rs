@@ -39,8 +39,7 @@ impl JobsStream {
             seq,
             time: Clock::exact().wall(now),
             payload: payload.to_owned().into(),
-            again: false,
-        })
+            again: false, sender: Default::default() })
     }
 
     pub(super) fn take(&mut self, after: Seq) -> Vec<Submission> {

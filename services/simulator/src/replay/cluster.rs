@@ -221,8 +221,7 @@ impl Cluster<'_> {
                 seq: self.submitted.0.len() as u64,
                 time: self.wall(),
                 payload: body.to_string().into(),
-                again: false,
-            };
+                again: false, sender: Default::default() };
             self.distributor
                 .handle(self.now, Input::Submitted(submission));
         }

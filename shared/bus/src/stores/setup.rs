@@ -127,6 +127,10 @@ impl Bus {
         };
         let mut wanted = existing.clone();
         settings.apply(store, &mut wanted);
+        // As the first release made it. One that is closed for a repair has another subject.
+        if existing["subjects"] == json!([self.namespace().submit()]) {
+            wanted["subjects"] = json!(super::submit_subjects(self.namespace()));
+        }
         if store == Store::Queue && size_of(&wanted) < size_of(&existing).min(2 * used) {
             let used = Size(used.unsigned_abs());
             warn!("--queue-size is not applied: {stream} contains {used}, and needs twice that");
@@ -135,7 +139,7 @@ impl Bus {
         if wanted != existing {
             let update = format!("STREAM.UPDATE.{stream}");
             self.api::<Described>(&update, wanted).await?;
-            info!("changed the replicas or limits of {stream}");
+            info!("changed the settings of {stream}");
         }
         Ok(existing)
     }

@@ -1,8 +1,10 @@
 //! The queries about the cluster, its nodes and the kinds of job that it knows.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use super::{NodeWorkers, Trouble};
+use super::{Gpu, NodeWorkers, Trouble};
 use crate::{Labels, NodeName, NodeState, Size, extensible::fields};
 
 /// The reply of `status`.
@@ -78,6 +80,15 @@ pub struct Node {
     /// Set once it has started a worker.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workers: Option<NodeWorkers>,
+    /// The counted resources that it offers, and how many its jobs and workers hold.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub resources: BTreeMap<String, Capacity<u32>>,
+    /// The GPUs that it offers, if it can read them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<Gpu>,
+    /// If any are listed, it takes only jobs that require such a label or hold such a resource.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reserved: Vec<String>,
 }
 
 fields! {
@@ -102,6 +113,9 @@ impl Node {
             labels: Labels::new(),
             watermarks: None,
             workers: None,
+            resources: BTreeMap::new(),
+            gpus: Vec::new(),
+            reserved: Vec::new(),
         }
     }
 }

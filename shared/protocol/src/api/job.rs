@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    FinalState, Finished, JobChange, JobEvent, JobId, NodeName, Rejected, RequeueReason, Seconds,
-    Timestamp, extensible::fields,
+    FinalState, Finished, JobChange, JobEvent, JobId, NodeName, OwnerName, Rejected, RequeueReason,
+    Seconds, Timestamp, extensible::fields,
 };
 
 /// A call's `deadline`, unless it has one.
@@ -151,6 +151,9 @@ pub struct About {
     pub kind: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch: Option<String>,
+    /// Absent for the owner `default`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<OwnerName>,
     /// The start of its command, for people.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,

@@ -187,6 +187,7 @@ impl JobSummary {
                 row.about = About {
                     kind: Some(done.kind),
                     batch: done.batch,
+                    owner: done.owner,
                     command: done.command,
                     submitted: done.submitted,
                     fingerprint: done.fingerprint,

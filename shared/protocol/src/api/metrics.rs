@@ -13,6 +13,7 @@ words! {
         NoRoom = "no_room",
         Capped = "capped",
         Dependency = "dependency",
+        RetryDelay = "retry_delay",
         Starting = "starting",
     }
 }

@@ -5,6 +5,8 @@ mod job;
 mod list;
 mod logs;
 mod metrics;
+mod owner;
+mod resource;
 mod trouble;
 mod worker;
 
@@ -16,6 +18,8 @@ pub use job::*;
 pub use list::*;
 pub use logs::*;
 pub use metrics::*;
+pub use owner::*;
+pub use resource::*;
 pub use trouble::*;
 pub use worker::*;
 

@@ -210,7 +210,7 @@ fn setup_of(id: AttemptId, job: &Assignment, bundle: &Turn) -> Option<Assignment
     Some(Assignment {
         attempt: id,
         // Only the ends of its output are of use.
-        launch: plimsoll_wire::Launch::of(&spec, None, 0),
+        launch: plimsoll_wire::Launch::of(&spec, &Default::default(), None, 0),
         ..job.clone()
     })
 }

@@ -215,6 +215,7 @@ impl Rig {
                 session: self.session,
                 frame,
                 lease,
+                resume: Vec::new(),
             };
             self.agent.handle(self.now, Input::Orders(orders));
         }

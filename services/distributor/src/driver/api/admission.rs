@@ -6,6 +6,7 @@ use std::{
 };
 
 use async_nats::Message;
+use plimsoll_wire::Login;
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 
 /// Nothing says when a caller has gone. So past this many waits, the oldest is told to ask again.
@@ -43,8 +44,12 @@ pub(super) struct Pass {
     wait: Option<(u64, oneshot::Receiver<()>)>,
 }
 
-/// A client is known by its inbox: the reply subject without its last token.
+/// A client is known by its login, however many connections that has, or else by its inbox: the reply
+/// subject without its last token.
 pub(super) fn client_of(message: &Message) -> &str {
+    if let Some((Some(_), rest)) = Login::split(&message.subject) {
+        return &message.subject[..message.subject.len() - rest.len()];
+    }
     let reply = message.reply.as_deref().unwrap_or_default();
     reply.rsplit_once('.').map_or(reply, |(inbox, _)| inbox)
 }

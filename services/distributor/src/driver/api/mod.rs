@@ -14,14 +14,15 @@ mod workers;
 
 use std::sync::Arc;
 
-use async_nats::{Message, Subscriber};
+use async_nats::Message;
 use bytes::Bytes;
 use futures_util::StreamExt;
-use plimsoll_bus::{Bus, StoreError};
+use plimsoll_bus::{Bus, Queries, StoreError};
 use plimsoll_protocol::{
     MAX_JOB_BYTES,
     api::{ApiError, DrainRequest, Drained, ErrorCode, Status},
 };
+use plimsoll_wire::Login;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 use tokio::{
@@ -57,12 +58,11 @@ struct Api {
 
 pub(super) async fn answer(
     bus: Bus,
-    mut requests: Subscriber,
+    mut requests: Queries,
     visitor: mpsc::Sender<Visit>,
     calls: mpsc::Sender<Message>,
     history_wanted: Arc<Notify>,
 ) {
-    let prefix = bus.namespace().api("");
     let api = Arc::new(Api {
         bus,
         visitor,
@@ -77,7 +77,7 @@ pub(super) async fn answer(
     chores.spawn(api.clone().watch_buffer());
     let (mut admission, mut lines) = (Admission::default(), Lines::new());
     let line_up = |lines: &mut Lines<Asked>, message: Message| {
-        let query = message.subject.strip_prefix(&prefix).unwrap_or_default();
+        let query = query_of(&message);
         let most = match query {
             "workers.keep" => MAX_JOB_BYTES,
             _ => MAX_REQUEST_BYTES,
@@ -123,9 +123,9 @@ pub(super) async fn answer(
             line_up(&mut lines, message);
         }
         lines.take_round(|asked| {
-            let query = &asked.message.subject[prefix.len()..];
+            let query = query_of(&asked.message);
             match admission.admit(&asked.message, query == "job.wait") {
-                Some(pass) => drop(queries.spawn(asked.answer(prefix.len(), pass))),
+                Some(pass) => drop(queries.spawn(asked.answer(pass))),
                 None => asked.send(failure(&unavailable("too many queries are under way"))),
             }
         });
@@ -140,10 +140,8 @@ struct Asked {
 }
 
 impl Asked {
-    /// The query's name begins at `start` in its subject.
-    async fn answer(self, start: usize, mut pass: Pass) -> Pass {
-        let query = &self.message.subject[start..];
-        let reply = pass.run(self.api.dispatch(query, &self.message)).await;
+    async fn answer(self, mut pass: Pass) -> Pass {
+        let reply = pass.run(self.api.dispatch(&self.message)).await;
         let reply = reply.unwrap_or_else(|| Err(unavailable("too many waits are under way")));
         self.send(reply.unwrap_or_else(|error| failure(&error)));
         pass
@@ -162,7 +160,8 @@ impl Drop for Asked {
 }
 
 impl Api {
-    async fn dispatch(&self, query: &str, message: &Message) -> Result<Bytes, ApiError> {
+    async fn dispatch(&self, message: &Message) -> Result<Bytes, ApiError> {
+        let query = query_of(message);
         match query {
             "status" => reply(self.status().await),
             "job.get" => reply(self.get(parse(message)?).await),
@@ -177,7 +176,7 @@ impl Api {
             "kinds.forget" => reply(self.forget_kind(parse(message)?).await),
             "call.get" => reply(self.get_call(parse(message)?).await),
             "workers" => reply(self.workers(parse(message)?).await),
-            "workers.keep" => reply(self.keep(parse(message)?).await),
+            "workers.keep" => reply(self.keep(parse(message)?, message).await),
             _ => Err(bad_request(format!("there is no query {query:?}"))),
         }
     }
@@ -253,6 +252,11 @@ impl Api {
         let drained = self.visit(move |core| views::drained(&core.logic, &node));
         drained.await?.ok_or(unknown)
     }
+}
+
+fn query_of(message: &Message) -> &str {
+    let rest = Login::split(&message.subject).map(|(_, rest)| rest);
+    (rest.and_then(|rest| rest.strip_prefix("api."))).unwrap_or_default()
 }
 
 fn parse<T: DeserializeOwned>(message: &Message) -> Result<T, ApiError> {

@@ -20,16 +20,22 @@ impl Api {
             .await
     }
 
-    pub(super) async fn keep(&self, request: KeepWorkers) -> Result<KeptWorkers, ApiError> {
+    pub(super) async fn keep(
+        &self,
+        request: KeepWorkers,
+        message: &async_nats::Message,
+    ) -> Result<KeptWorkers, ApiError> {
         let KeepWorkers { job, count, .. } = request;
         job.validate().map_err(bad_request)?;
         if !job.warm {
             return Err(bad_request("only a `warm` job has workers"));
         }
+        let sender = crate::driver::sender(&message.subject, message.headers.as_ref());
+        let owner = sender.owner(job.owner.as_ref()).map_err(bad_request)?;
         self.visit(move |core| {
-            let kept = views::kept_workers(&core.logic, job.clone());
+            let kept = views::kept_workers(&core.logic, job.clone(), &owner);
             let job = Box::new(job);
-            core.handle(Input::Keep { job, count });
+            core.handle(Input::Keep { job, owner, count });
             kept
         })
         .await

@@ -5,10 +5,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use async_nats::{Message, Subscriber};
+use async_nats::Message;
 use bytes::Bytes;
 use futures_util::StreamExt;
-use plimsoll_bus::{PIECE_BYTES, Store, StoreError};
+use plimsoll_bus::{PIECE_BYTES, Queries, Store, StoreError};
 use plimsoll_protocol::{
     Data, Finished, JobChange, JobId,
     api::{ApiError, ErrorCode, JobRequest, LogPiece, LogRequest, Stream},
@@ -57,7 +57,7 @@ fn parse(message: &Message) -> Result<LogRequest, ApiError> {
     }
 }
 
-pub(super) async fn serve(depot: Arc<Depot>, mut requests: Subscriber) {
+pub(super) async fn serve(depot: Arc<Depot>, mut requests: Queries) {
     let (mut tasks, turns) = (JoinSet::new(), Arc::new(Semaphore::new(MAX_READING)));
     let failure = |error| encode(&json!({ "error": error }));
     while let Some(mut message) = requests.next().await {

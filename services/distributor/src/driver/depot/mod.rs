@@ -88,12 +88,12 @@ impl Site {
         visitor: mpsc::Sender<Visit>,
         max_log_bytes: u64,
     ) -> Result<(), SubscribeError> {
-        let (client, namespace) = (self.bus.client(), self.bus.namespace());
+        let namespace = self.bus.namespace();
         let transfers = self
             .bus
             .subscribe_whole(Channel::Depot.of_all(namespace))
             .await?;
-        let readers = client.subscribe(namespace.api("job.logs")).await?;
+        let readers = self.bus.subscribe_to_query("job.logs").await?;
         let depot = Arc::new(Depot {
             bus: self.bus.clone(),
             visitor,

@@ -6,10 +6,10 @@ use async_nats::Message;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use plimsoll_bus::{Messages, Object, PIECE_BYTES, Role, Store, StoreError};
-use plimsoll_protocol::{JobChange, JobId, MAX_FILES, NodeName, Size, output_named_by};
+use plimsoll_protocol::{JobChange, JobId, NodeName, Size, output_named_by};
 use plimsoll_wire::{
     AttemptId,
-    depot::{DepotRequest, FileFacts, Receipt, Transfer, output_object, pack, unpack},
+    depot::{CHECKPOINT, DepotRequest, FileFacts, Receipt, Transfer, output_object, pack, unpack},
     subjects,
 };
 use tokio::task::JoinSet;
@@ -92,7 +92,7 @@ impl Depot {
         let (attempt, bytes, name) = (request.attempt, message.slice_ref(bytes), node.clone());
         let access = self.consult(move |logic| views::access(logic, &name, attempt));
         let (id, spec) = match access.await? {
-            Access::Granted(id, spec) => (id, spec),
+            Access::Granted(id, grant) => (id, grant.map(|grant| grant.spec)),
             Access::Denied => return Err(Declined(Receipt::Later)),
             // The bucket has the last word: a leader that was deposed knows of no newer job.
             Access::NoJob => {
@@ -116,7 +116,10 @@ impl Depot {
                 up_to,
             } => {
                 let spec = spec.ok_or(Declined(Receipt::Over))?;
-                if !spec.sources().any(|named| named == source) {
+                let is_checkpoint = spec.checkpoint.is_some()
+                    && source.starts_with(&format!("out/{id}/"))
+                    && source.ends_with(&format!("/{CHECKPOINT}"));
+                if !is_checkpoint && !spec.sources().any(|named| named == source) {
                     return Err(refused("it is not among the job's inputs"));
                 }
                 return self.read_input(&source, after, up_to).await;
@@ -128,8 +131,11 @@ impl Depot {
                 after,
             } => {
                 // A call may store its stdout.
-                let has_none = !attempt.is_call() && spec.is_some_and(|s| s.outputs.is_empty());
-                if index >= MAX_FILES || has_none {
+                let is_expected = spec.is_none_or(|spec| match index {
+                    CHECKPOINT => spec.checkpoint.is_some(),
+                    _ => attempt.is_call() || !spec.outputs.is_empty(),
+                });
+                if index > CHECKPOINT || !is_expected {
                     return Err(refused("it is not among the job's outputs"));
                 }
                 let object = output(&id, attempt, index, file, self.bus.chunk_bytes());

@@ -268,6 +268,7 @@ impl Links {
                     session: node.session,
                     frame,
                     lease: node.grant.take(),
+                    resume: Vec::new(),
                 };
                 let node = name.clone();
                 out.push_back(Action::Send { node, frame });

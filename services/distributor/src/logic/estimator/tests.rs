@@ -34,6 +34,8 @@ fn exited(code: i32, megabytes: u64, wall_seconds: f64) -> Ended {
         discarded_files: 0,
         killed_leftovers: 0,
         worker: None,
+        lapsed: false,
+        checkpointed: false,
     }
 }
 
@@ -88,7 +90,13 @@ impl Estimator {
     fn next_with(&self, edit: impl FnOnce(&mut JobSpec)) -> Forecast {
         let mut job = JobSpec::new(Command::argv(["true"]));
         edit(&mut job);
-        let body = Body::new(job, KindName::plain("x"), Timestamp::default(), 0);
+        let body = Body::new(
+            job,
+            Default::default(),
+            KindName::plain("x"),
+            Timestamp::default(),
+            0,
+        );
         let (mut offer, mut gauge) = (Offer::default(), Gauge::default());
         offer.watermarks.pause = 0.75;
         (gauge.total.cpus, gauge.total.memory) = (4.0, 8192 * MB);

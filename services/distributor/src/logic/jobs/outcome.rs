@@ -90,6 +90,9 @@ pub(crate) fn judge(job: &mut Job, (node, ended): Report) -> Verdict {
     let body = job.body_mut();
     let retries = body.job.retries;
     let tally = body.tally_mut();
+    if ended.checkpointed {
+        tally.checkpoint = Some(ended.attempt);
+    }
     let failed = |reason, why: &str| {
         let message = why.chars().take(MAX_MESSAGE_CHARS).collect();
         Verdict::Finish(Outcome::failed(reason, message))
@@ -157,6 +160,7 @@ pub(super) fn finished(seq: Seq, job: &Job, outcome: Outcome, report: Option<Rep
     finished.node = job.assignee().map(|assignee| assignee.node.clone());
     finished.command = Some(body.job.command.summary());
     finished.submitted = Some(body.submitted);
+    finished.owner = body.named_owner();
     finished.fingerprint = job.name.as_ref().map(|_| body.job.fingerprint());
     let Some((node, ended)) = report else {
         return finished;
@@ -170,6 +174,8 @@ pub(super) fn finished(seq: Seq, job: &Job, outcome: Outcome, report: Option<Rep
     finished.stdout = ended.stdout.clone();
     finished.stderr = ended.stderr.clone();
     finished.usage = Usage::new(used.wall_seconds, used.cpu_seconds, Size(used.peak_memory));
+    finished.usage.peak_gpu_memory = used.gpu.map(|gpu| Size(gpu.peak_memory));
+    finished.usage.gpu_busy_seconds = used.gpu.map(|gpu| gpu.busy_seconds);
     finished.discarded_files = ended.discarded_files;
     finished.killed_leftovers = ended.killed_leftovers;
     finished.log = ended.logged.then(|| ended.attempt.to_string());

@@ -74,7 +74,7 @@ impl ClassKey {
             kind: body.kind.clone(),
             priority: body.job.priority,
             urgent: body.job.urgent == Some(true),
-            pool: PoolId::of(&body.job),
+            pool: PoolId::of(&body.job, &body.owner),
             call: body.call,
             size_step: body.job.size.map(|size| step(size).round() as i32),
             raised: PerResource::from_fn(|r| round_up(body.tally.raised.get(r))),
@@ -97,6 +97,7 @@ impl ClassKey {
             pool: self.pool?,
             kind: self.kind.name.clone(),
             primer: self.is_primer(),
+            last: false,
         })
     }
 

@@ -3,9 +3,10 @@
 use std::sync::{Arc, LazyLock};
 
 use plimsoll_protocol::{
-    Incarnation, JobChange, JobEvent, JobId, JobSpec, NodeName, Requeued, Resource, Timestamp,
+    Incarnation, JobChange, JobEvent, JobId, JobSpec, NodeName, OwnerName, Requeued, Resource,
+    Timestamp,
 };
-use plimsoll_wire::{AttemptId, Epoch, FIRST_LEVEL, LEVEL, Seq};
+use plimsoll_wire::{AttemptId, Epoch, FIRST_LEVEL, LEVEL, Owner, Seq};
 use serde::{Deserialize, Serialize};
 
 use super::{Call, KindName, Trial};
@@ -57,6 +58,9 @@ pub(crate) struct Open {
     pub assignments: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub attempts: u32,
+    /// Beside the job, so that the first release can read a job whose owner came in a header.
+    #[serde(default, skip_serializing_if = "Owner::is_default")]
+    pub owner: Owner,
 }
 
 /// What memory keeps of an [`Open`] record. The rest follows from the job's state.
@@ -72,10 +76,17 @@ pub(crate) struct Body {
     pub attempts: u32,
     /// Set if it has no record.
     pub call: Option<Call>,
+    pub owner: Owner,
 }
 
 impl Body {
-    pub(crate) fn new(job: JobSpec, kind: KindName, submitted: Timestamp, bytes: u32) -> Self {
+    pub(crate) fn new(
+        job: JobSpec,
+        owner: Owner,
+        kind: KindName,
+        submitted: Timestamp,
+        bytes: u32,
+    ) -> Self {
         static CLEAN: LazyLock<Arc<Tally>> = LazyLock::new(Arc::default);
         Self {
             job: Arc::new(job),
@@ -85,8 +96,16 @@ impl Body {
             tally: CLEAN.clone(),
             assignments: 0,
             attempts: 0,
+            owner,
             call: None,
         }
+    }
+
+    /// Its owner, as events and replies give it.
+    pub(crate) fn named_owner(&self) -> Option<OwnerName> {
+        Some(&self.owner.name)
+            .filter(|name| !is_default(*name))
+            .cloned()
     }
 
     pub(crate) fn tally_mut(&mut self) -> &mut Tally {
@@ -108,6 +127,7 @@ impl Open {
             halt,
             assignments: body.assignments,
             attempts: body.attempts,
+            owner: body.owner,
         }
     }
 
@@ -123,6 +143,7 @@ impl Open {
             tally: self.tally.clone(),
             assignments: self.assignments,
             attempts: self.attempts,
+            owner: self.owner.clone(),
             call: None,
         }
     }
@@ -146,6 +167,9 @@ pub(crate) struct Tally {
     pub refusal: String,
     /// Kept so that a successor can publish it, should this leader die first.
     pub last_requeue: Option<Requeued>,
+    /// The last attempt that stored a checkpoint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<AttemptId>,
 }
 
 /// Bytes of memory and of disk.

@@ -61,7 +61,13 @@ mod tests {
 
     fn attempts_until_it_fails(age: f64, followed: bool) -> usize {
         let spec = JobSpec::new(Command::argv(["true"]));
-        let mut body = Body::new(spec, KindName::plain("k"), Timestamp::default(), 0);
+        let mut body = Body::new(
+            spec,
+            Default::default(),
+            KindName::plain("k"),
+            Timestamp::default(),
+            0,
+        );
         let fails = |_: &usize| {
             body.note_loss(age, followed);
             body.tally_mut().losses += 1;

@@ -37,6 +37,7 @@ impl Fixture {
             time: at(time),
             payload: payload.into(),
             again: false,
+            sender: Default::default(),
         });
     }
 

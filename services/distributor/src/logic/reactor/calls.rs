@@ -6,7 +6,7 @@ use plimsoll_protocol::{
     FinalState, Finished, JobChange, JobEvent, JobSpec, NodeName, Output,
     api::{self, ApiError, ErrorCode, JobState},
 };
-use plimsoll_wire::{MAX_WORKERS, Order, PoolId, Seq};
+use plimsoll_wire::{MAX_WORKERS, Order, Owner, PoolId, Sender, Seq};
 
 use super::{attempts, nodes, placing, shedding::busy};
 use crate::logic::{
@@ -20,18 +20,24 @@ const STDOUT_IN_EVENT: usize = 32 << 10;
 /// A worker has ten minutes to get ready, and a primer may have to wait for room before.
 const PRIMER_DEADLINE: std::time::Duration = std::time::Duration::from_secs(900);
 
-pub(crate) fn on_call(d: &mut Distributor, ticket: Ticket, payload: &[u8]) {
-    if let Err(error) = admit(d, ticket, payload) {
+pub(crate) fn on_call(d: &mut Distributor, ticket: Ticket, sender: &Sender, payload: &[u8]) {
+    if let Err(error) = admit(d, ticket, sender, payload) {
         let reply = Err(error);
         d.actions.push_back(Action::Answer { ticket, reply });
     }
 }
 
-fn admit(d: &mut Distributor, ticket: Ticket, payload: &[u8]) -> Result<(), ApiError> {
+fn admit(
+    d: &mut Distributor,
+    ticket: Ticket,
+    sender: &Sender,
+    payload: &[u8],
+) -> Result<(), ApiError> {
     let bad = |why| ApiError::new(ErrorCode::BadRequest, format!("bad request: {why}"));
     let mut job = parse_call(payload, d.settings.max_job_bytes).map_err(bad)?;
+    let owner = sender.owner(job.owner.as_ref()).map_err(bad)?;
     let caller = Caller::Client(ticket, job.id.take());
-    let Some(seq) = open(d, caller, job, payload.len() as u32) else {
+    let Some(seq) = open(d, caller, job, owner, payload.len() as u32) else {
         return Err(busy("too many calls of its kind wait"));
     };
     placing::enqueue(d, seq);
@@ -39,10 +45,16 @@ fn admit(d: &mut Distributor, ticket: Ticket, payload: &[u8]) -> Result<(), ApiE
 }
 
 /// Enters a call in its class, if there is room for it.
-fn open(d: &mut Distributor, caller: Caller, job: JobSpec, bytes: u32) -> Option<Seq> {
+fn open(
+    d: &mut Distributor,
+    caller: Caller,
+    job: JobSpec,
+    owner: Owner,
+    bytes: u32,
+) -> Option<Seq> {
     let kind = d.estimator.name(&job);
     d.jobs.calls().has_room(&kind.name, bytes).then_some(())?;
-    let mut body = Body::new(job, kind, d.wall(), bytes);
+    let mut body = Body::new(job, owner, kind, d.wall(), bytes);
     body.call = Some(match caller {
         Caller::Client(..) => Call::Asked,
         Caller::Primer(_) => Call::Primer,
@@ -85,10 +97,12 @@ fn shortened(mut finished: Finished) -> Finished {
 }
 
 /// Has so many of a job's workers kept, and starts those that are missing.
-pub(crate) fn on_keep(d: &mut Distributor, mut job: JobSpec, count: u32) {
+pub(crate) fn on_keep(d: &mut Distributor, mut job: JobSpec, owner: &Owner, count: u32) {
     // A call's worker is never exclusive.
     (job.exclusive, job.urgent) = (Some(false), Some(true));
-    let Some(pool) = PoolId::of(&job) else { return };
+    let Some(pool) = PoolId::of(&job, owner) else {
+        return;
+    };
     d.jobs.note_bundle(d.wall(), &job);
     let (mut missing, mut kept) = (count.min(MAX_WORKERS as u32), Vec::<(NodeName, u32)>::new());
     for (name, workers, _) in d.scheduler.pools().hosts(pool) {
@@ -107,9 +121,10 @@ pub(crate) fn on_keep(d: &mut Distributor, mut job: JobSpec, count: u32) {
     (primer.env, primer.cwd, primer.needs) = (job.env, job.cwd, job.needs);
     (primer.kind, primer.requires, primer.bundle) = (job.kind, job.requires, job.bundle);
     (primer.warm, primer.exclusive, primer.urgent) = (true, job.exclusive, job.urgent);
+    (primer.resources, primer.grace, primer.movable) = (job.resources, job.grace, job.movable);
     primer.deadline = Some(PRIMER_DEADLINE.into());
     for _ in 0..missing {
-        if let Some(seq) = open(d, Caller::Primer(pool), primer.clone(), 0) {
+        if let Some(seq) = open(d, Caller::Primer(pool), primer.clone(), owner.clone(), 0) {
             placing::enqueue(d, seq);
         }
     }

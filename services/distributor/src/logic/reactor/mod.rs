@@ -56,6 +56,7 @@ fn job_submitted(d: &mut Distributor, decision: Decision) {
                 time,
                 bytes,
                 job,
+                owner,
                 halt,
                 ..
             },
@@ -67,7 +68,7 @@ fn job_submitted(d: &mut Distributor, decision: Decision) {
                 jobs: awaited.unfinished.clone(),
                 all_earlier: job.after_batch.is_some(),
             };
-            let body = Body::new(job, kind, time, bytes);
+            let body = Body::new(job, owner, kind, time, bytes);
             d.jobs.admit(seq, &id, body.clone(), level, &awaited);
             placing::track(d, seq, &body, Some(awaited));
             placing::enqueue(d, seq);

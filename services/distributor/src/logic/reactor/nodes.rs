@@ -24,6 +24,9 @@ pub(crate) fn on_event(d: &mut Distributor, seq: u64, event: NodeEvent) {
             let offer = Offer {
                 capacity,
                 labels: joined.labels,
+                resources: joined.resources,
+                reserved: joined.reserved,
+                logins_only: joined.logins_only,
                 ..Offer::default()
             };
             node_joined(d, name, incarnation, offer);

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use plimsoll_protocol::NodeName;
-use plimsoll_wire::{Assignment, AttemptId, Launch, Order, Seq, Session, StopReason};
+use plimsoll_wire::{Assignment, AttemptId, Launch, Order, Seq, Session, StopReason, depot};
 
 use super::{attempts, nodes, records, shedding};
 use crate::logic::{
@@ -134,11 +134,14 @@ pub(super) fn send_start(
         return attempts::take_back(d, attempt);
     };
     let body = job.open().expect("an assigned job is loaded");
+    let mut launch = Launch::of(&body.job, &body.owner, terms.warm, d.settings.max_log_bytes);
+    let object = |earlier| depot::output_object(&job.id(seq), earlier, depot::CHECKPOINT);
+    launch.restore = body.tally.checkpoint.map(object);
     let assignment = Assignment {
         attempt,
         id: job.id(seq),
         number,
-        launch: Launch::of(&body.job, terms.warm, d.settings.max_log_bytes),
+        launch,
         estimate: terms.estimate,
         class: terms.class,
         slots: terms.slots,

@@ -32,6 +32,7 @@ fn consumers(scheduler: &Scheduler, node: &Node, resource: Resource) -> Vec<Cons
             age: used.age,
             amount: used.now.get(resource),
             urgent: (class.and_then(|c| scheduler.queue.key(c))).is_some_and(|key| key.urgent),
+            pinned: false,
         })
         .collect()
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use plimsoll_protocol::{JobEvent, JobId, JobSpec, NodeName};
-use plimsoll_wire::{AttemptId, Seq};
+use plimsoll_wire::{AttemptId, Owner, Seq};
 
 use crate::logic::{
     Distributor,
@@ -14,10 +14,19 @@ use crate::logic::{
 #[derive(Debug)]
 pub(crate) enum Access {
     /// With the job's fields, if they are in memory. Those of a job that is assigned always are.
-    Granted(JobId, Option<Arc<JobSpec>>),
+    Granted(JobId, Option<Grant>),
     Denied,
     /// The job has ended, or never was.
     NoJob,
+}
+
+/// What decides which files an attempt may read and write.
+#[derive(Debug)]
+pub(crate) struct Grant {
+    pub spec: Arc<JobSpec>,
+    pub owner: Owner,
+    /// The last attempt that stored a checkpoint.
+    pub checkpoint: Option<AttemptId>,
 }
 
 /// A job whose `finished` is not in the stream yet.
@@ -34,8 +43,13 @@ pub(crate) fn access(d: &Distributor, name: &NodeName, attempt: AttemptId) -> Ac
         return Access::NoJob;
     };
     let is_current = d.jobs.current(attempt).is_some_and(|to| to.node == *name);
+    let grant = job.open().map(|body| Grant {
+        spec: body.job.clone(),
+        owner: body.owner.clone(),
+        checkpoint: body.tally.checkpoint,
+    });
     match is_current || d.scheduler.allocation(name, attempt).is_some() {
-        true => Access::Granted(job.id(attempt.job()), spec(job)),
+        true => Access::Granted(job.id(attempt.job()), grant),
         false => Access::Denied,
     }
 }

@@ -68,11 +68,13 @@ fn describe_number(
     let mut about = About::default();
     if let Some(body) = body {
         (about.kind, about.batch) = (Some(body.kind.name.to_string()), body.job.batch.clone());
+        about.owner = body.named_owner();
         (about.command, about.submitted) = (Some(body.job.command.summary()), Some(body.submitted));
         let is_named = id.seq() != Some(seq) && body.call.is_none();
         about.fingerprint = is_named.then(|| body.job.fingerprint());
     } else if let Some(done) = job.finished() {
         (about.kind, about.batch) = (Some(done.kind.clone()), done.batch.clone());
+        about.owner = done.owner.clone();
         (about.command, about.submitted) = (done.command.clone(), done.submitted);
         about.fingerprint.clone_from(&done.fingerprint);
     }

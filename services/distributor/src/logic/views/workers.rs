@@ -47,8 +47,13 @@ fn row(name: &NodeName, pool: &PoolUse, one: &WorkerUse) -> Worker {
 }
 
 /// How many workers are ready for a call like this one.
-pub(crate) fn kept_workers(d: &Distributor, mut job: JobSpec) -> KeptWorkers {
+pub(crate) fn kept_workers(
+    d: &Distributor,
+    mut job: JobSpec,
+    owner: &plimsoll_wire::Owner,
+) -> KeptWorkers {
     job.exclusive = Some(false);
-    let hosts = (PoolId::of(&job).into_iter()).flat_map(|pool| d.scheduler.pools().hosts(pool));
+    let hosts =
+        (PoolId::of(&job, owner).into_iter()).flat_map(|pool| d.scheduler.pools().hosts(pool));
     KeptWorkers::new(hosts.map(|(.., ready)| ready).sum())
 }

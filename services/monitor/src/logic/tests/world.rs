@@ -156,6 +156,8 @@ impl World {
                 gauge: agent.gauge.clone(),
                 usage: Vec::new(),
                 attempts: Vec::new(),
+                taken: Default::default(),
+                gpus: Vec::new(),
             };
             if agent.heard && self.connected {
                 let beat = Input::Heartbeat(agent.node.clone(), agent.beat.clone());

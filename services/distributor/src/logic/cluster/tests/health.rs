@@ -33,6 +33,8 @@ impl Fixture {
             discarded_files: 0,
             killed_leftovers: 0,
             worker: None,
+            lapsed: false,
+            checkpointed: false,
         };
         self.cluster
             .judge(self.now, &name(node), &"x".into(), &ended, true, |_| true)

@@ -13,7 +13,7 @@ use std::{
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::{JobChange, JobId, JobSpec, Rejected, Size, Timestamp};
-use plimsoll_wire::Seq;
+use plimsoll_wire::{Owner, Seq};
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
@@ -62,6 +62,7 @@ pub(crate) struct Arrival {
     pub bytes: u32,
     again: bool,
     pub job: JobSpec,
+    pub owner: Owner,
     pub halt: Option<Halt>,
 }
 
@@ -125,7 +126,8 @@ impl Arrival {
             }
             _ => JobSpec::parse(payload).map_err(|cause| cause.to_string()),
         };
-        let job = parsed.map_err(|why| {
+        let owned = |job: JobSpec| Ok((message.sender.owner(job.owner.as_ref())?, job));
+        let (owner, job) = parsed.and_then(owned).map_err(|why| {
             let (id, meta) = JobSpec::salvage(payload);
             Box::new(Decision::Refuse {
                 seq,
@@ -143,6 +145,7 @@ impl Arrival {
             bytes,
             again,
             job,
+            owner,
             halt,
         })
     }

@@ -34,7 +34,13 @@ fn a_kept_worker_that_cannot_start_is_told_of_once_a_minute() {
     let mut calls = Calls::new(Epoch(1));
     let [one, other] = ["one", "other"].map(|program| {
         let job = json!({"command": [program], "warm": true}).to_string();
-        Caller::Primer(PoolId::of(&JobSpec::parse(job.as_bytes()).unwrap()).unwrap())
+        Caller::Primer(
+            PoolId::of(
+                &JobSpec::parse(job.as_bytes()).unwrap(),
+                &Default::default(),
+            )
+            .unwrap(),
+        )
     });
     let at = |seconds| Moment::ZERO + Duration::from_secs(seconds);
     let told = (0..150).filter(|second| calls.may_tell_failure(at(*second), &one));

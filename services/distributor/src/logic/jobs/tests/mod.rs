@@ -78,6 +78,7 @@ impl Fixture {
             time: time(),
             payload: job.to_string().into(),
             again: false,
+            sender: Default::default(),
         };
         if let Some(decision) = self.jobs.receive(Message {
             seq,
@@ -91,7 +92,13 @@ impl Fixture {
     fn apply(&mut self, decision: Decision) {
         let (seq, what) = match decision {
             Decision::Admit(new, awaited) => {
-                let body = Body::new(new.job, KindName::plain("true"), new.time, new.bytes);
+                let body = Body::new(
+                    new.job,
+                    Default::default(),
+                    KindName::plain("true"),
+                    new.time,
+                    new.bytes,
+                );
                 let (seq, jobs) = (new.seq, &mut self.jobs);
                 jobs.admit(seq, &new.id, body.clone(), self.level, &awaited);
                 let deadline = body.job.deadline.map(|limit| self.now + limit.0);

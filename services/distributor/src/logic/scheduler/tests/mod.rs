@@ -119,7 +119,13 @@ fn job(kind: &str, gigabytes: u64) -> ClassKey {
 
 fn job_with(kind: &str, edit: impl FnOnce(&mut Body)) -> ClassKey {
     let spec = JobSpec::new(Command::argv(["true"]));
-    let mut body = Body::new(spec, KindName::plain(kind), Timestamp::default(), 0);
+    let mut body = Body::new(
+        spec,
+        Default::default(),
+        KindName::plain(kind),
+        Timestamp::default(),
+        0,
+    );
     edit(&mut body);
     ClassKey::of(&body)
 }

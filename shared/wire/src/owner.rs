@@ -1,0 +1,160 @@
+//! Whose a job is, and how NATS says who asked.
+//!
+//! JetStream strips the header in which NATS would name the sender. So each user and admin has an
+//! account whose imports map `<namespace>.X` to `<namespace>.logins.<role>.<name>.X`.
+
+use plimsoll_protocol::{Namespace, OWNER_HEADER, OwnerName};
+use serde::{Deserialize, Serialize};
+
+/// A person's login.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Login {
+    User(OwnerName),
+    Admin(OwnerName),
+}
+
+/// Stands for the dot of a name, which would end a subject's token.
+const DOT: &str = "~";
+
+impl Login {
+    pub fn name(&self) -> &OwnerName {
+        let (Self::User(name) | Self::Admin(name)) = self;
+        name
+    }
+
+    /// Its name, if it may change only what is its own.
+    pub fn confined_to(&self) -> Option<&OwnerName> {
+        matches!(self, Self::User(_)).then(|| self.name())
+    }
+
+    /// Where its messages to `<namespace>.<rest>` arrive.
+    pub fn subject(&self, namespace: &Namespace, rest: &str) -> String {
+        let role = self.confined_to().map_or("admin", |_| "user");
+        let name = self.name().as_str().replace('.', DOT);
+        format!("{namespace}.logins.{role}.{name}.{rest}")
+    }
+
+    /// Matches [`Self::subject`] of every login.
+    pub fn any_subject(namespace: &Namespace, rest: &str) -> String {
+        format!("{namespace}.logins.*.*.{rest}")
+    }
+
+    /// The login that a subject names, if any, and what follows that or the namespace.
+    pub fn split(subject: &str) -> Option<(Option<Self>, &str)> {
+        let (_, rest) = subject.split_once('.')?;
+        let Some(rest) = rest.strip_prefix("logins.") else {
+            return Some((None, rest));
+        };
+        let (role, rest) = rest.split_once('.')?;
+        let (name, rest) = rest.split_once('.')?;
+        let name = name.replace(DOT, ".").parse().ok()?;
+        match role {
+            "user" => Some((Some(Self::User(name)), rest)),
+            "admin" => Some((Some(Self::Admin(name)), rest)),
+            _ => None,
+        }
+    }
+}
+
+/// What a message says of who sent it.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Sender {
+    pub login: Option<Login>,
+    /// Its [`OWNER_HEADER`].
+    pub header: Option<Box<str>>,
+}
+
+impl Sender {
+    pub fn of(subject: &str, header: Option<&str>) -> Self {
+        Self {
+            login: Login::split(subject).and_then(|(login, _)| login),
+            header: header.map(Into::into),
+        }
+    }
+
+    /// The owner of its job, given the job's own `owner`. The error is for the sender.
+    pub fn owner(&self, field: Option<&OwnerName>) -> Result<Owner, String> {
+        let named = match (field, &self.header) {
+            (None, Some(header)) => header.parse().map(Some),
+            _ => Ok(field.cloned()),
+        };
+        let named = named.map_err(|why| format!("the header {OWNER_HEADER}: {why}"))?;
+        Ok(Owner::of(self.login.as_ref(), named))
+    }
+}
+
+/// Whose a job is, and on whose word.
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Owner {
+    pub name: OwnerName,
+    pub proof: Proof,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Proof {
+    /// Its sender, who may name anyone, said so.
+    #[default]
+    Claimed,
+    /// It came by that admin's login.
+    Admin,
+    /// It came by that user's login, which has limits that nobody has to set.
+    User,
+}
+
+impl Owner {
+    fn of(login: Option<&Login>, named: Option<OwnerName>) -> Self {
+        let (name, proof) = match (login, named) {
+            (Some(Login::User(own)), _) => (own.clone(), Proof::User),
+            (Some(Login::Admin(own)), named) if named.iter().all(|named| named == own) => {
+                (own.clone(), Proof::Admin)
+            }
+            (_, named) => (named.unwrap_or_default(), Proof::Claimed),
+        };
+        Self { name, proof }
+    }
+
+    /// Whether NATS itself said who sent the job.
+    pub fn is_vouched(&self) -> bool {
+        self.proof != Proof::Claimed
+    }
+
+    pub fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn name(text: &str) -> OwnerName {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn a_subject_gives_back_its_login() {
+        let login = Login::User(name("a.b@c"));
+        let subject = login.subject(&Namespace::default(), "api.job.get");
+        assert_eq!(subject, "plimsoll.logins.user.a~b@c.api.job.get");
+        assert_eq!(Login::split(&subject), Some((Some(login), "api.job.get")));
+        assert_eq!(Login::split("plimsoll.api.x"), Some((None, "api.x")));
+        assert_eq!(Login::split("plimsoll.logins.root.a.api.x"), None);
+    }
+
+    #[test]
+    fn only_a_login_of_that_name_vouches_for_an_owner() {
+        let (user, admin) = (Login::User(name("u")), Login::Admin(name("a")));
+        for (login, named, owner, proof) in [
+            (Some(&user), Some("a"), "u", Proof::User),
+            (Some(&admin), Some("u"), "u", Proof::Claimed),
+            (Some(&admin), Some("a"), "a", Proof::Admin),
+            (Some(&admin), None, "a", Proof::Admin),
+            (None, Some("u"), "u", Proof::Claimed),
+            (None, None, "default", Proof::Claimed),
+        ] {
+            let found = Owner::of(login, named.map(name));
+            assert_eq!((found.name.as_str(), found.proof), (owner, proof));
+        }
+    }
+}
