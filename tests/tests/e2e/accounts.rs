@@ -1,0 +1,1 @@
+//! Jobs that run as their owner's account.

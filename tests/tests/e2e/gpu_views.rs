@@ -1,0 +1,1 @@
+//! What `nodes` and the dashboard show of counted resources.

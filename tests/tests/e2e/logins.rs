@@ -1,0 +1,1 @@
+//! What a person's login may and may not do.

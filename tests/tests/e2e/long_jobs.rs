@@ -1,0 +1,1 @@
+//! Long jobs: grace, checkpoints, and jobs that must not move.

@@ -1,0 +1,1 @@
+//! Owners: fair shares, limits and usage.

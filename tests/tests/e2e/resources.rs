@@ -1,0 +1,1 @@
+//! Counted resources: units, numbers and pools.

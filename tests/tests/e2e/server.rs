@@ -1,0 +1,1 @@
+//! `plimsoll server`, and those who join it.
