@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use plimsoll_bus::Settings;
 use plimsoll_client::ErrorKind;
 use plimsoll_protocol::{
@@ -18,7 +18,8 @@ const IN_FLIGHT: usize = 64;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-A running job gets SIGTERM, and SIGKILL 2 s later. One that has ended keeps its outcome.
+A running job gets SIGTERM, and SIGKILL after its --grace. One that has ended keeps its outcome. \
+A user's login cancels only its own jobs.
 
 Examples:
   plimsoll cancel j41 j42
@@ -59,13 +60,18 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
         return Ok(ExitCode::SUCCESS);
     }
     let mut replies = stream::iter(&ids)
-        .map(|id| client.cancel(id))
+        .map(|id| client.cancel(id).map(move |reply| (id, reply)))
         .buffered(IN_FLIGHT);
     let (mut code, mut printed) = (ExitCode::SUCCESS, Ok(()));
-    while let Some(reply) = replies.next().await {
+    while let Some((id, reply)) = replies.next().await {
         let job = match reply {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 show::remark(error);
+                code = ExitCode::FAILURE;
+                continue;
+            }
+            Err(error) if error.kind() == ErrorKind::Invalid => {
+                show::remark(format!("{id} was not cancelled: {error}"));
                 code = ExitCode::FAILURE;
                 continue;
             }

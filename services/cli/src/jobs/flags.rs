@@ -2,8 +2,10 @@
 
 use std::env;
 
-use anyhow::Context;
-use plimsoll_protocol::{Command, Data, JobSpec, Seconds, Size};
+use anyhow::{Context, ensure};
+use plimsoll_protocol::{
+    Command, Data, GPU, JobSpec, OwnerName, Seconds, Size, check_resource_name,
+};
 
 use super::files::FileFlags;
 
@@ -28,6 +30,12 @@ pub(super) struct JobFlags {
     /// Count on at least this much disk [default: learned]
     #[arg(long, value_name = "SIZE")]
     disk: Option<Size>,
+    /// Hold this many GPUs while it runs, as with --resource gpu=N
+    #[arg(long, value_name = "N")]
+    gpus: Option<u32>,
+    /// Hold so many of a counted resource while it runs, such as licence=1; repeatable
+    #[arg(long, value_name = "NAME=N", value_parser = count)]
+    resource: Vec<(String, u32)>,
     /// Run only on a node with this label; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = label)]
     requires: Vec<(String, String)>,
@@ -46,7 +54,8 @@ pub(super) struct JobFlags {
     /// Run in this folder of the node [default: an empty scratch folder]
     #[arg(long, value_name = "DIR")]
     cwd: Option<String>,
-    /// Run in the current folder and with your PATH, on nodes that share them
+    /// Run in the current folder and with your PATH, on nodes that share them. Such a job is
+    /// killed if no distributor is heard for a whole lease; with `--movable false` it survives
     #[arg(long, conflicts_with = "cwd")]
     here: bool,
     /// Give the job this text as its input
@@ -63,6 +72,20 @@ pub(super) struct JobFlags {
     /// Further attempts after the job fails or times out [default: 0]
     #[arg(long, value_name = "N")]
     retries: Option<u32>,
+    /// Wait this long before each retry [default: 0, 1, 2 and then 4s]
+    #[arg(long, value_name = "DURATION")]
+    retry_delay: Option<Seconds>,
+    /// The time from SIGTERM to SIGKILL when an attempt is stopped [default: 2s]
+    #[arg(long, value_name = "DURATION")]
+    grace: Option<Seconds>,
+    /// Keep this file or folder when an attempt is stopped or fails, for the next one
+    #[arg(long, value_name = "PATH")]
+    checkpoint: Option<String>,
+    /// With `false`, stop it to start elsewhere only as a last resort [default: true]
+    // Without `require_equals`, or `--movable false` would run the program `false`.
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    #[arg(hide_possible_values = true)]
+    movable: Option<bool>,
     /// Restarts allowed after a node dies under the job [default: 5]
     #[arg(long, value_name = "N")]
     max_losses: Option<u32>,
@@ -83,6 +106,12 @@ pub(super) struct JobFlags {
     /// The same, for the jobs that this batch has so far
     #[arg(long, value_name = "NAME")]
     after_batch: Option<String>,
+    /// Run once the jobs of --after and --after-batch have ended, however they ended
+    #[arg(long)]
+    always: bool,
+    /// Whose job it is, unless you have a user's login [default: your user name]
+    #[arg(long, value_name = "NAME")]
+    owner: Option<OwnerName>,
     /// Up to 1 KiB of your own JSON, echoed in the job's events
     #[arg(long, value_name = "JSON", value_parser = json)]
     meta: Option<serde_json::Value>,
@@ -115,6 +144,14 @@ impl JobFlags {
         job.needs.cpus = self.cpus;
         job.needs.memory = self.memory;
         job.needs.disk = self.disk;
+        let gpus = self.gpus.map(|count| (GPU.into(), count));
+        for (name, count) in self.resource.iter().cloned().chain(gpus) {
+            let first = *job.resources.entry(name.clone()).or_insert(count);
+            ensure!(
+                first == count,
+                "the flags ask for both {first} and {count} of {name}"
+            );
+        }
         job.requires.extend(self.requires.clone());
         job.priority = self.priority.unwrap_or_default();
         job.urgent = self.urgent.then_some(true);
@@ -133,10 +170,16 @@ impl JobFlags {
         job.timeout = self.timeout;
         job.deadline = self.deadline;
         job.retries = self.retries.unwrap_or_default();
+        job.retry_delay = self.retry_delay;
+        job.grace = self.grace;
+        job.checkpoint.clone_from(&self.checkpoint);
+        job.movable = self.movable;
         job.max_losses = self.max_losses;
         job.exclusive = self.exclusive;
         job.batch.clone_from(&self.batch);
         job.after_batch.clone_from(&self.after_batch);
+        job.always = self.always;
+        job.owner.clone_from(&self.owner);
         job.meta.clone_from(&self.meta);
         Ok(job)
     }
@@ -163,6 +206,14 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
     let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
     let (key, value) = pair.ok_or("write a label as KEY=VALUE, such as gpu=yes")?;
     Ok((key.into(), value.into()))
+}
+
+fn count(text: &str) -> Result<(String, u32), String> {
+    let pair = text.split_once('=');
+    let pair = pair.and_then(|(name, count)| Some((name, count.parse().ok()?)));
+    let (name, count) = pair.ok_or("write NAME=N with a whole number, such as licence=1")?;
+    check_resource_name(name).map_err(|why| why.to_string())?;
+    Ok((name.into(), count))
 }
 
 fn variable(text: &str) -> Result<(String, String), String> {
@@ -201,5 +252,33 @@ mod tests {
             "warm": true, "urgent": true,
         });
         assert_eq!(json!(job), expected);
+    }
+
+    fn job_of(line: &str) -> anyhow::Result<serde_json::Value> {
+        let parser = JobFlags::augment_args(clap::Command::new("x").no_binary_name(true));
+        let flags = JobFlags::from_arg_matches(&parser.try_get_matches_from(line.split(' '))?)?;
+        Ok(json!(flags.single(&["true".into()])?))
+    }
+
+    #[test]
+    fn resources_owners_and_long_jobs_have_flags() {
+        let line = "--gpus 2 --resource licence=1 --grace 1m --checkpoint state --movable false \
+                    --retry-delay 5s --always --after a --owner a.b";
+        let expected = json!({
+            "command": ["true"], "resources": {"gpu": 2, "licence": 1}, "grace": 60.0,
+            "checkpoint": "state", "movable": false, "retry_delay": 5.0, "always": true,
+            "after": ["a"], "owner": "a.b",
+        });
+        assert_eq!(job_of(line).unwrap(), expected);
+        assert_eq!(job_of("--movable=false").unwrap()["movable"], false);
+        for (line, why) in [
+            ("--gpus 1 --resource gpu=2", "both 2 and 1 of gpu"),
+            ("--resource gpu=0,1", "with a whole number"),
+            ("--resource GPU=1", "lower-case"),
+            ("--owner a/b", "owner"),
+        ] {
+            let error = job_of(line).unwrap_err().to_string();
+            assert!(error.contains(why), "{line}: {error}");
+        }
     }
 }

@@ -42,6 +42,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<()> {
         ("command", about.command),
         ("kind", about.kind),
         ("batch", about.batch),
+        ("owner", about.owner.map(|owner| owner.to_string())),
         ("submitted", submitted),
     ] {
         value.map_or(Ok(()), |value| field(name, &value))?;
@@ -73,7 +74,14 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<()> {
         if done.attempts > 0 {
             let [wall, cpu] = [done.usage.wall_seconds, done.usage.cpu_seconds].map(show::seconds);
             let memory = done.usage.peak_memory;
-            field("used", &format!("{wall}, {cpu} of CPU, {memory} of memory"))?;
+            let mut used = format!("{wall}, {cpu} of CPU, {memory} of memory");
+            if let Some(busy) = done.usage.gpu_busy_seconds {
+                used += &format!(", {} of GPU", show::seconds(busy));
+            }
+            if let Some(memory) = done.usage.peak_gpu_memory {
+                used += &format!(", {memory} of GPU memory");
+            }
+            field("used", &used)?;
         }
         if let Some(warning) = outcome::leftovers(&job) {
             field("leftovers", &warning)?;

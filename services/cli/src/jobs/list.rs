@@ -7,7 +7,8 @@ use crate::{connect, show};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-The newest come first. A batch comes in the order of its input, each job by its latest run.
+The newest come first. A batch comes in the order of its input, each job by its latest run. \
+OWNER is shown if the jobs have more than one.
 
 Examples:
   plimsoll jobs --state running
@@ -66,11 +67,12 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<()> {
     } else if list.jobs.is_empty() {
         show::remark("no job matches");
     } else {
-        let headings = ["ID", "STATE", "NODE", "TIME", "BATCH", "COMMAND"];
-        show::line(show::fit(&show::table(
-            headings,
-            list.jobs.into_iter().map(row),
-        )))?;
+        let first = &list.jobs[0].about.owner;
+        let owners_differ = list.jobs.iter().any(|job| job.about.owner != *first);
+        let owner = if owners_differ { "OWNER" } else { "" };
+        let headings = ["ID", owner, "STATE", "NODE", "TIME", "BATCH", "COMMAND"];
+        let rows = list.jobs.into_iter().map(|job| row(job, owners_differ));
+        show::line(show::fit(&show::table(headings, rows)))?;
     }
     if list.cursor.is_some() {
         show::remark(format!("stopped at {limit}: --all lists every one"));
@@ -87,7 +89,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn row(job: JobSummary) -> [String; 6] {
+fn row(job: JobSummary, with_owner: bool) -> [String; 7] {
     let state = match (job.state, job.reason, job.exit_code, job.signal) {
         (state, ..) if job.forgotten => format!("{state}: forgotten"),
         (state, Some(reason), ..) => format!("{state}: {reason}"),
@@ -96,8 +98,14 @@ fn row(job: JobSummary) -> [String; 6] {
         (state, ..) => state.to_string(),
     };
     let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".into());
+    let owner = match job.about.owner {
+        _ if !with_owner => String::new(),
+        None if job.forgotten => "-".into(),
+        owner => owner.unwrap_or_default().to_string(),
+    };
     [
         job.id.to_string(),
+        owner,
         state,
         or_dash(job.node.map(|node| node.to_string())),
         or_dash(job.usage.map(|usage| show::seconds(usage.wall_seconds))),

@@ -211,7 +211,8 @@ fn unplaced(error: impl ToString) -> anyhow::Error {
 fn lay_over(below: &mut Value, above: Value, is_job: bool) {
     let given = above.as_object().into_iter().flatten();
     for (name, value) in given.filter(|(_, value)| !value.is_null()) {
-        match is_job && ["env", "needs", "requires"].contains(&&**name) && below[name].is_object() {
+        let is_map = ["env", "needs", "requires", "resources"].contains(&&**name);
+        match is_job && is_map && below[name].is_object() {
             true => lay_over(&mut below[name], value.clone(), false),
             false => below[name] = value.clone(),
         }

@@ -39,7 +39,9 @@ impl JobsStream {
             seq,
             time: Clock::exact().wall(now),
             payload: payload.to_owned().into(),
-            again: false, sender: Default::default() })
+            again: false,
+            sender: Default::default(),
+        })
     }
 
     pub(super) fn take(&mut self, after: Seq) -> Vec<Submission> {

@@ -221,7 +221,9 @@ impl Cluster<'_> {
                 seq: self.submitted.0.len() as u64,
                 time: self.wall(),
                 payload: body.to_string().into(),
-                again: false, sender: Default::default() };
+                again: false,
+                sender: Default::default(),
+            };
             self.distributor
                 .handle(self.now, Input::Submitted(submission));
         }

@@ -10,10 +10,10 @@ use std::{
 };
 
 use plimsoll_bus::Settings;
-use plimsoll_client::{Client, Error, Events, Since};
+use plimsoll_client::{Client, Error, ErrorKind, Events, Since};
 use plimsoll_protocol::{
     JobEvent, NodeEvent,
-    api::{Counters, Node, Queue, Status},
+    api::{Counters, Node, Owner, Queue, Status},
 };
 use serde::Serialize;
 use tokio::{
@@ -32,7 +32,8 @@ const EVENTS: u64 = 24;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-q or Ctrl-C quits. Into a pipe or a file, it prints one view and exits.
+q or Ctrl-C quits. Into a pipe or a file, it prints one view and exits. Owners are listed while \
+more than one has jobs.
 
 Examples:
   plimsoll top
@@ -48,6 +49,8 @@ struct Snapshot {
     status: Status,
     nodes: Vec<Node>,
     queue: Queue,
+    /// Those that have jobs.
+    owners: Vec<Owner>,
     counters: Counters,
     node_events: Vec<NodeEvent>,
     job_events: Vec<JobEvent>,
@@ -58,10 +61,11 @@ struct Snapshot {
 
 impl Snapshot {
     async fn take(client: &Client) -> Result<Self, Error> {
-        let (status, nodes, queue, counters, node_events, job_events) = tokio::try_join!(
+        let (status, nodes, queue, owners, counters, node_events, job_events) = tokio::try_join!(
             client.status(),
             client.nodes(),
             client.queue(),
+            busy_owners(client),
             client.counters(),
             past(client.node_events(Since::Latest(EVENTS))),
             past(client.job_events(Since::Latest(EVENTS))),
@@ -70,6 +74,7 @@ impl Snapshot {
             status,
             nodes,
             queue,
+            owners,
             counters,
             node_events,
             job_events,
@@ -81,6 +86,16 @@ impl Snapshot {
         let ended = self.counters.finished;
         ended.succeeded + ended.failed + ended.cancelled + ended.timed_out
     }
+}
+
+async fn busy_owners(client: &Client) -> Result<Vec<Owner>, Error> {
+    let mut owners = match client.owners().await {
+        // A distributor of the first release knows of none.
+        Err(error) if error.kind() == ErrorKind::Unexpected => Vec::new(),
+        owners => owners?,
+    };
+    owners.retain(|owner| owner.running + owner.queued > 0);
+    Ok(owners)
 }
 
 async fn past<T>(events: impl Future<Output = Result<Events<T>, Error>>) -> Result<Vec<T>, Error> {

@@ -1,6 +1,6 @@
 //! A snapshot as lines that fit a window.
 
-use std::time::Duration;
+use std::{cmp::Reverse, time::Duration};
 
 use plimsoll_protocol::{
     FinalState, JobChange, NodeChange, NodeState, Size,
@@ -54,13 +54,13 @@ pub(super) fn lines(
     height: usize,
 ) -> Vec<Line> {
     let mut lines = vec![summary(snapshot, stale)];
-    let sections = [
-        nodes(snapshot, width),
-        queue(snapshot, width),
-        latest(snapshot),
-    ];
+    let mut sections = vec![nodes(snapshot, width), queue(snapshot, width)];
+    sections.extend((snapshot.owners.len() > 1).then(|| owners(snapshot)));
+    let lists = sections.len();
+    sections.push(latest(snapshot));
     // Each section takes a line in turn, so that none crowds out the others.
-    let (mut shares, mut room) = ([0; 3], height.saturating_sub(1 + sections.len()));
+    let mut shares = vec![0; sections.len()];
+    let mut room = height.saturating_sub(1 + sections.len());
     for round in 0..sections.iter().map(Vec::len).max().unwrap_or(0) {
         for (share, section) in shares.iter_mut().zip(&sections) {
             let takes = usize::from(room > 0 && round < section.len());
@@ -68,8 +68,7 @@ pub(super) fn lines(
         }
     }
     for (index, (mut section, share)) in sections.into_iter().zip(shares).enumerate() {
-        let is_list = index < 2;
-        if is_list && share > 2 && share < section.len() {
+        if index < lists && share > 2 && share < section.len() {
             section[share - 1] = line(false, format!("and {} more", section.len() - share + 1));
         }
         lines.push(line(false, ""));
@@ -197,6 +196,23 @@ fn queue(snapshot: &Snapshot, width: usize) -> Vec<Line> {
     section(&table, std::iter::repeat(false))
 }
 
+/// Those with the most running first.
+fn owners(snapshot: &Snapshot) -> Vec<Line> {
+    let mut owners = Vec::from_iter(&snapshot.owners);
+    owners.sort_by_key(|owner| Reverse(owner.running));
+    let rows = owners.into_iter().map(|owner| {
+        [
+            owner.name.to_string(),
+            owner.running.to_string(),
+            owner.queued.to_string(),
+            format!("{:.0}%", owner.share * 100.0),
+            format!("{:.0}%", owner.due * 100.0),
+        ]
+    });
+    let table = show::table(["OWNER", "RUNNING", "QUEUED", "SHARE", "DUE"], rows);
+    section(&table, std::iter::repeat(false))
+}
+
 /// The newest first.
 fn latest(snapshot: &Snapshot) -> Vec<Line> {
     let nodes = snapshot.node_events.iter().map(|event| {
@@ -228,6 +244,23 @@ mod tests {
     use unicode_width::UnicodeWidthStr;
 
     use super::*;
+
+    #[test]
+    fn owners_are_listed_once_there_are_two() {
+        let mut snapshot = Snapshot::default();
+        for (name, rows) in [("ann", 0), ("bob", 3)] {
+            let mut owner = plimsoll_protocol::api::Owner::default();
+            (owner.name, owner.running) = (name.parse().unwrap(), rows);
+            snapshot.owners.push(owner);
+            let lines = lines(&snapshot, None, 80, 24);
+            let words = lines.iter().filter_map(|line| line.text.split(' ').next());
+            let listed = words.filter(|word| ["OWNER", "ann", "bob"].contains(word));
+            assert_eq!(
+                Vec::from_iter(listed),
+                ["OWNER", "bob", "ann"][..rows as usize]
+            );
+        }
+    }
 
     #[test]
     fn a_view_fits_any_window_whatever_the_jobs_are_called() {

@@ -105,7 +105,11 @@ impl DistributorDriver {
             Message::Cancel(id, _) if self.has_call(&id) => Input::Cancel { id, ticket: NOBODY },
             Message::CheckCall(call) if call.job.id.iter().any(|id| self.has_call(id)) => return,
             Message::Call(call) | Message::CheckCall(call) => self.take_call(turn, &call),
-            Message::Keep(job, count) => Input::Keep { job, count, owner: Default::default() },
+            Message::Keep(job, count) => Input::Keep {
+                job,
+                count,
+                owner: Default::default(),
+            },
             Message::Cancel(id, _) if self.logic.is_full() => {
                 return id
                     .seq()
@@ -142,7 +146,11 @@ impl DistributorDriver {
         );
         self.calls.insert(ticket, (call.number, false));
         turn.deeds.push(Deed::Took(Box::new(Call { job, ..*call })));
-        Input::Call { ticket, payload, sender: Default::default() }
+        Input::Call {
+            ticket,
+            payload,
+            sender: Default::default(),
+        }
     }
 
     /// Takes the answer to a step of its recovery.
