@@ -32,6 +32,7 @@ pub struct Cluster {
     client: Option<Client>,
     port: Port,
     env: Vec<(String, OsString)>,
+    has_logins: bool,
     folder: TempDir,
 }
 
@@ -51,6 +52,7 @@ pub struct Builder {
     flags: Vec<(String, Vec<String>)>,
     without: Vec<String>,
     nats_conf: Option<String>,
+    people: Option<Vec<String>>,
     env: Vec<(String, OsString)>,
 }
 
@@ -69,6 +71,14 @@ impl Builder {
     /// Gives NATS a configuration file, which is `path("nats.conf")`.
     pub fn nats_conf(mut self, text: impl Into<String>) -> Self {
         self.nats_conf = Some(text.into());
+        self
+    }
+
+    /// Has NATS require the logins of `nats-config`, with these people's: `user-NAME` or
+    /// `admin-NAME`. Each part uses its own. Commands and [`Cluster::client`] use `client`, and
+    /// [`Cluster::nats`] uses `service`. For the others see [`Cluster::client_as`].
+    pub fn logins(mut self, people: &[&str]) -> Self {
+        self.people = Some(owned(people));
         self
     }
 
@@ -100,18 +110,36 @@ impl Builder {
             client: None,
             port: Port::free(),
             env: self.env.clone(),
+            has_logins: self.people.is_some(),
             folder: TempDir::with_prefix("plimsoll-test-").expect("a temporary folder"),
         };
         let (port, store) = (cluster.port.to_string(), cluster.path("nats"));
         let mut flags = owned(&flags_of(&["nats"]));
-        if let Some(text) = &self.nats_conf {
+        let nodes: Vec<_> = (1..=self.nodes).map(|n| format!("n{n}")).collect();
+        let mut conf = self.nats_conf.clone();
+        if let Some(people) = &self.people {
+            let people = people
+                .iter()
+                .map(|p| format!("--{}", p.replacen('-', "s=", 1)));
+            let nodes = nodes.iter().map(|node| format!("--nodes={node}"));
+            let flags: Vec<_> = people.chain(nodes).collect();
+            let flags: Vec<_> = flags.iter().map(String::as_str).collect();
+            cluster.write_logins(&flags).await;
+            // A reload would turn off a JetStream that only flags had turned on.
+            *conf.get_or_insert_default() += &format!(
+                "\njetstream {{ store_dir: {store:?} }}\ninclude \"logins/accounts.conf\"\n"
+            );
+        } else {
+            flags.push(format!("--store_dir={}", store.display()));
+        }
+        if let Some(text) = conf {
             std::fs::write(cluster.path("nats.conf"), text).unwrap();
             flags.push(format!("--config={}", cluster.path("nats.conf").display()));
         }
         cluster.add_command("nats", move || {
             let mut nats = Command::new(&*SERVER);
             nats.args(["--addr", "127.0.0.1", "--port", &port, "--jetstream"]);
-            nats.arg("--store_dir").arg(&store).args(&flags);
+            nats.args(&flags);
             nats
         });
         cluster.process("nats").until_it_says("is ready").await;
@@ -122,6 +150,10 @@ impl Builder {
             plain = plain.credentials_file(creds).await.unwrap();
             options = options.creds_file(creds);
         }
+        if cluster.has_logins {
+            plain = plain.user_and_password("service".into(), cluster.password_of("service"));
+            options = (options.user("client")).password(cluster.password_of("client"));
+        }
         cluster.nats = Some(plain.connect(cluster.url()).await.unwrap());
         cluster.client = Some(Client::connect(options).await.unwrap());
 
@@ -130,7 +162,6 @@ impl Builder {
             let arguments = [&[service], &flags_of(&[service])[..]].concat();
             cluster.define(service, cluster.service(&arguments));
         }
-        let nodes: Vec<_> = (1..=self.nodes).map(|n| format!("n{n}")).collect();
         for name in &nodes {
             cluster.define(name, cluster.agent(name, &flags_of(&["agent", name])));
         }
@@ -217,6 +248,9 @@ impl Cluster {
 
     /// Starts an agent, and waits until the monitor lists it.
     pub async fn add_node(&self, name: &str, flags: &[&str]) {
+        if self.has_logins {
+            self.change_logins(&["--nodes", name]).await;
+        }
         self.add_command(name, self.agent(name, flags));
         until_some(&format!("{name} to join"), async || {
             let status = self.process(name).status();
@@ -294,7 +328,19 @@ impl Cluster {
     }
 
     fn service(&self, arguments: &[&str]) -> impl Fn() -> Command + Send + use<> {
-        let (url, env, arguments) = (self.url(), self.env.clone(), owned(arguments));
+        let login = match arguments.first() {
+            Some(&"monitor" | &"distributor") => "service",
+            _ => "client",
+        };
+        self.logged_in(login, arguments)
+    }
+
+    /// The login counts only in a cluster that has logins.
+    fn logged_in(&self, login: &str, arguments: &[&str]) -> impl Fn() -> Command + Send + use<> {
+        let (url, mut env, arguments) = (self.url(), self.env.clone(), owned(arguments));
+        if self.has_logins {
+            env.extend(self.env_as(login).into_iter().map(|(n, v)| (n, v.into())));
+        }
         move || {
             let mut command = plimsoll();
             command
@@ -314,7 +360,7 @@ impl Cluster {
                 arguments.extend([flag, value]);
             }
         }
-        self.service(&arguments)
+        self.logged_in(&format!("node-{name}"), &arguments)
     }
 
     fn define(&self, name: &str, command: impl Fn() -> Command + Send + 'static) {

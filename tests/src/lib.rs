@@ -19,6 +19,7 @@ mod history;
 mod hostile;
 mod jobs;
 mod latch;
+mod logins;
 mod port;
 mod process;
 mod procfs;

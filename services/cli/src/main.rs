@@ -9,6 +9,7 @@ mod jobs;
 mod logging;
 mod nats_config;
 mod schema;
+mod secrets;
 mod show;
 mod signals;
 
@@ -88,7 +89,7 @@ enum Command {
     Gateway(Box<plimsoll_gateway::Args>),
     /// Check NATS, the streams, the leaders and the nodes, and say what to do
     Doctor(doctor::Args),
-    /// Write a NATS configuration with a login for clients, for services and for each node
+    /// Write a NATS configuration with a login for each part and each person
     NatsConfig(nats_config::Args),
     /// Run Plimsoll's own logic in virtual time
     Sim(plimsoll_simulator::Args),

@@ -14,7 +14,7 @@ use plimsoll_protocol::NodeName;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-use crate::nats_config::node_of_user;
+use crate::nats_config::Holder;
 
 /// For one answer. A healthy service takes milliseconds.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -109,10 +109,10 @@ async fn examine(connect: &Settings, args: &Args) -> Vec<Row> {
         check: Check::Server,
         finding,
     };
-    let node = connect
-        .user
-        .as_ref()
-        .and_then(|user| node_of_user(user.expose()));
+    let node = match Holder::of(connect) {
+        Some(Holder::Node(node)) => Some(node),
+        _ => None,
+    };
     let bus = match Bus::connect(connect, node.clone().map_or(Role::Client, Role::Node)).await {
         Ok(bus) => bus,
         Err(error) => {
