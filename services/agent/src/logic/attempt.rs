@@ -1,14 +1,14 @@
 //! One attempt between its start and its end: its clocks, and what it has been seen to use.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use plimsoll_flow::Moment;
-use plimsoll_protocol::Resource;
+use plimsoll_protocol::{Counts, Resource};
 use plimsoll_wire::{
-    Assignment, AttemptId, AttemptUse, Cause, ClassId, Launch, Measured, Resources,
+    Assignment, AttemptId, AttemptUse, Cause, ClassId, Ended, Launch, Measured, Resources,
 };
 
-use super::TreeUse;
+use super::{TreeUse, gpus::GpuMeter};
 
 /// Seconds for which a slot stands empty between two attempts. Counting them lets jobs of a
 /// millisecond have more slots than CPUs, which they need to keep the CPUs busy.
@@ -31,6 +31,13 @@ pub(super) struct Attempt {
     pub(super) class: Option<ClassId>,
     pub(super) exclusive: bool,
     pub(super) urgent: bool,
+    pub(super) pinned: bool,
+    /// Set if the job gave one.
+    pub(super) grace: Option<Duration>,
+    /// Whether it has one that a later attempt may go on from.
+    pub(super) has_checkpoint: bool,
+    pub(super) resources: Counts,
+    pub(super) gpu: Option<GpuMeter>,
     /// Whether ordinary attempts are frozen for it.
     pub(super) needs_way: bool,
     pub(super) runs_in: Process,
@@ -78,6 +85,8 @@ impl Process {
 pub(super) enum Freeze {
     Overload,
     Urgent,
+    /// Its lease ran out. Only the distributor can let it go on.
+    Lease,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -92,6 +101,8 @@ pub(super) enum State {
         cause: Cause,
         kill_at: Option<Moment>,
     },
+    /// It has ended so, but keeps its slot and its silence until its worker has exited.
+    Parting(Arc<Ended>),
 }
 
 #[derive(Debug, Default)]
@@ -119,6 +130,11 @@ impl Attempt {
         let launch = &assignment.launch;
         Self {
             urgent: launch.urgent,
+            pinned: launch.pinned,
+            grace: launch.grace.map(|grace| grace.0),
+            has_checkpoint: launch.checkpoint.is_some(),
+            resources: launch.resources.clone(),
+            gpu: None,
             needs_way: launch.urgent,
             runs_in: Process::of(launch),
             has_files: launch.has_files(),
@@ -138,7 +154,7 @@ impl Attempt {
         }
     }
 
-    /// Its life begins anew, now that its bundle is ready.
+    /// Its life begins anew, now that its bundle is ready or its units are free.
     pub(super) fn go_on(&mut self, now: Moment, launch: &Launch) {
         (self.runs_in, self.launched, self.seen) = (Process::of(launch), now, None);
         self.next_look = Some(now + FIRST_LOOK);
@@ -156,12 +172,37 @@ impl Attempt {
     }
 
     /// Higher for a younger attempt, in the order that victims are chosen by.
-    pub(super) fn start_order(&self, id: AttemptId) -> (bool, Moment, AttemptId) {
-        (!self.urgent, self.launched, id)
+    pub(super) fn start_order(&self, id: AttemptId) -> (bool, bool, Moment, AttemptId) {
+        (!self.pinned, !self.urgent, self.launched, id)
     }
 
     pub(super) fn is_stopping(&self) -> bool {
-        matches!(self.state, State::Stopping { .. })
+        matches!(self.state, State::Stopping { .. } | State::Parting(_))
+    }
+
+    pub(super) fn has_lapsed(&self) -> bool {
+        matches!(self.state, State::Frozen(_, Freeze::Lease))
+    }
+
+    /// Whether the end of the lease would change anything for it.
+    pub(super) fn needs_lease(&self) -> bool {
+        let is_over = matches!(
+            self.state,
+            State::Stopping { kill_at: None, .. } | State::Parting(_)
+        );
+        self.exclusive && !is_over && !self.has_lapsed()
+    }
+
+    /// Whether it is being stopped, and may take the `grace` that it gave.
+    pub(super) fn is_in_grace(&self) -> bool {
+        self.grace.is_some()
+            && matches!(
+                self.state,
+                State::Stopping {
+                    kill_at: Some(_),
+                    ..
+                }
+            )
     }
 
     pub(super) fn is_measured(&self) -> bool {
@@ -188,7 +229,7 @@ impl Attempt {
             // A worker's start and a bundle's setup have limits of their own.
             State::Running if matches!(self.runs_in, Process::NoWorker | Process::NoBundle) => None,
             State::Running => Some(since + self.timeout? + self.frozen_for),
-            State::Frozen(..) => None,
+            State::Frozen(..) | State::Parting(_) => None,
             State::RunningOut(_, until) => Some(until),
             State::Stopping { kill_at, .. } => kill_at,
         }
@@ -324,7 +365,7 @@ impl Attempt {
             start_seconds: 0.0,
             peak_memory: seen.peak_memory.max(last.memory),
             peak_disk: seen.peak_disk.max(last.disk),
-            gpu: None,
+            gpu: self.gpu.as_ref().map(|meter| meter.used(now)),
         }
     }
 }

@@ -48,12 +48,12 @@ impl Backlog {
         queue.waiting.push_back((self.arrivals, assignment));
     }
 
-    /// The earliest arrival that has a free slot. Exclusive ones are passed over unless `leased`.
-    pub(super) fn next(&self, leased: bool) -> Option<Arc<Assignment>> {
+    /// The earliest arrival that has a free slot, and `may_start`.
+    pub(super) fn next(&self, may_start: impl Fn(&Assignment) -> bool) -> Option<Arc<Assignment>> {
         let open = self.classes.values().filter(|q| q.running < q.slots);
         let heads = open.filter_map(|q| {
             let mut waiting = q.waiting.iter();
-            waiting.find(|(_, assignment)| leased || !assignment.launch.exclusive)
+            waiting.find(|(_, assignment)| may_start(assignment))
         });
         let (_, first) = heads.min_by_key(|(arrival, _)| *arrival)?;
         Some(first.clone())

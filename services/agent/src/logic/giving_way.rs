@@ -61,7 +61,7 @@ impl GivingWay {
         cpus: f64,
         running: &mut BTreeMap<AttemptId, Attempt>,
     ) -> Vec<(AttemptId, Signal)> {
-        let urgent = running.values().filter(|attempt| attempt.needs_way);
+        let urgent = running.values().filter(|a| a.needs_way && !a.has_lapsed());
         let urgent: f64 = urgent.map(Attempt::cpus).sum();
         let presses = urgent > NEGLIGIBLE && self.owed <= 0.0;
         if !presses && !self.any_frozen {

@@ -5,13 +5,13 @@
 use std::{sync::Arc, time::Duration};
 
 use plimsoll_flow::Moment;
-use plimsoll_protocol::Output;
+use plimsoll_protocol::{Output, api::Gpu};
 use plimsoll_wire::{
     Assignment, AttemptId, Cached, ContentId, FIRST_CALL, Resources, Seq, depot::KeptFile,
 };
 use serde::{Deserialize, Serialize};
 
-/// How long a job has between SIGTERM and SIGKILL.
+/// How long a job has between SIGTERM and SIGKILL, unless it gives a `grace`.
 pub const GRACE: Duration = Duration::from_secs(2);
 
 /// One of this incarnation's workers.
@@ -65,7 +65,10 @@ pub enum Command {
     Dismiss(WorkerId),
     /// For the attempt's whole process tree. Ignored if it has ended.
     Signal(AttemptId, Signal),
+    /// Nothing will go on from this attempt's checkpoint, so its exit is not to wait for that.
+    DropCheckpoint(AttemptId),
     /// Exclusive attempts die at this moment unless a later one is given, even if the agent hangs.
+    /// A pinned one that runs, and has not been told to stop, is frozen instead: [`Event::Lapsed`].
     Lease(Moment),
     /// Answered by [`Event::Sampled`].
     Sample,
@@ -73,11 +76,14 @@ pub enum Command {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Signal {
-    /// SIGTERM. It also thaws.
+    /// SIGTERM, and SIGKILL after its grace. It also thaws, but a tree that has lapsed is only killed.
     Terminate,
     Kill,
     Freeze,
+    /// Ignored for a tree that has lapsed.
     Thaw,
+    /// Thaws a tree that has lapsed. If the lease has run out again, that is told again instead.
+    Resume,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -86,6 +92,10 @@ pub enum Event {
     /// The whole process tree is gone, and so is its disk use. Its output and files are stored.
     Exited(AttemptId, Exit),
     Ready(WorkerId),
+    /// An attempt or a worker has been frozen because the lease ran out.
+    Lapsed(AttemptId),
+    /// The node's GPUs, as far as they could be read just now.
+    Gpus(Vec<Gpu>),
     /// Which bundle an attempt has, and whether that is ready.
     Found(AttemptId, ContentId, bool),
     /// What the cache has that is worth a job's coming here.
@@ -107,6 +117,9 @@ pub struct Exit {
     pub logged: bool,
     #[serde(skip)]
     pub outputs: Vec<KeptFile>,
+    /// Set if its checkpoint was to be stored: whether it is, or why not.
+    #[serde(skip)]
+    pub checkpoint: Option<Result<(), String>>,
     /// Over its whole life. Memory and disk are peaks, as far as they are known without samples.
     pub used: TreeUse,
     pub discarded_files: u64,

@@ -25,6 +25,10 @@ fn end(grant: LeaseGrant) -> Moment {
     grant.asked + (grant.length - grant.length / MARGIN_DIVISOR)
 }
 
+pub(super) fn holds(grant: LeaseGrant, now: Moment) -> bool {
+    (grant.asked..end(grant)).contains(&now)
+}
+
 impl Lease {
     pub(super) fn end(&self) -> Option<Moment> {
         self.grant.map(end)

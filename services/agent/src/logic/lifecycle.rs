@@ -101,7 +101,7 @@ impl Agent {
         while self.running.len() < ceiling as usize
             && self.results.len() < MAX_RESULTS
             && self.result_bytes < MAX_RESULT_BYTES
-            && let Some(assignment) = self.backlog.next(self.lease.allows_start(now))
+            && let Some(assignment) = self.next_to_start(now)
         {
             if self.fits(&assignment) {
                 self.start(now, assignment);
@@ -112,6 +112,11 @@ impl Agent {
         for id in self.backlog.out_of_patience(now) {
             self.hand_back(id, ReturnReason::NoSlot);
         }
+    }
+
+    fn next_to_start(&self, now: Moment) -> Option<Arc<Assignment>> {
+        let (is_leased, has_units) = (self.lease.allows_start(now), self.has_units());
+        (self.backlog).next(|job| (is_leased || !job.launch.exclusive) && has_units(job))
     }
 
     fn start(&mut self, now: Moment, mut assignment: Arc<Assignment>) {
@@ -155,7 +160,7 @@ impl Agent {
         }
     }
 
-    /// Carries out what the bundles and the workers have decided.
+    /// Carries out what the bundles, the workers and the units have decided.
     pub(super) fn follow_steps(&mut self, now: Moment) {
         use bundles::Step;
         while let Some(step) = self.bundles.next_step() {
@@ -172,6 +177,9 @@ impl Agent {
             }
         }
         self.follow_workers(now);
+        while self.follow_units(now) {
+            self.follow_workers(now);
+        }
     }
 
     pub(super) fn follow_workers(&mut self, now: Moment) {
@@ -185,7 +193,9 @@ impl Agent {
                     attempt.serve(now, worker, is_new);
                     self.move_use(before, self.running[&id].used());
                     self.spare[0] = (self.spare[0] - worker.memory as f64).max(0.0);
+                    self.meter_gpus(now, id);
                 }
+                Step::Parted(id) => self.on_parted(now, id),
                 Step::End(id, exit) => self.on_exit(now, id, *exit),
             }
         }
@@ -209,7 +219,8 @@ impl Agent {
     }
 
     pub(super) fn command(&mut self, command: Command) {
-        self.actions.push_back(Action::Host(command));
+        let command = self.units.pass(command);
+        self.actions.extend(command.map(Action::Host));
     }
 
     pub(super) fn signal(&mut self, id: AttemptId, signal: Signal) {
@@ -224,6 +235,18 @@ impl Agent {
     /// Stops an attempt. If it is already stopping it keeps its first cause, but may be killed
     /// sooner.
     pub(super) fn stop(&mut self, now: Moment, id: AttemptId, cause: Cause) {
+        let is_last = matches!(
+            cause,
+            Cause::Stopped(StopReason::Cancelled | StopReason::Deadline | StopReason::Superseded)
+        );
+        let mut attempt = self.running.get_mut(&id).filter(|_| is_last);
+        if attempt
+            .take()
+            .is_some_and(|a| std::mem::take(&mut a.has_checkpoint))
+        {
+            self.command(Command::DropCheckpoint(id));
+        }
+        let can_wait = self.room_to_wait(Resource::Memory) >= 0.0;
         let Some(attempt) = self.running.get_mut(&id) else {
             return;
         };
@@ -232,24 +255,21 @@ impl Agent {
             let kill_at = None;
             return attempt.enter(now, State::Stopping { cause, kill_at });
         }
-        let at_once = matches!(
-            cause,
-            Cause::Stopped(StopReason::Evicted(Resource::Memory))
-                | Cause::Outgrew { .. }
-                | Cause::Lost
-        );
-        let is_unwanted = matches!(
-            cause,
-            Cause::TimedOut
-                | Cause::Stopped(
-                    StopReason::Cancelled | StopReason::Deadline | StopReason::Superseded
-                )
-        );
+        let at_once = match cause {
+            _ if attempt.has_lapsed() => true,
+            Cause::Stopped(StopReason::Evicted(Resource::Memory)) => {
+                attempt.grace.is_none() || !can_wait
+            }
+            Cause::Outgrew { .. } | Cause::Lost => true,
+            _ => false,
+        };
+        let is_unwanted = is_last || cause == Cause::TimedOut && !attempt.has_checkpoint;
         let run_out = self
             .workers
             .time_to_run_out(now, id)
             .filter(|_| is_unwanted);
         match &mut attempt.state {
+            State::Parting(_) => {}
             State::RunningOut(_, until) if is_unwanted && now < *until => {}
             State::Running if run_out.is_some() => {
                 attempt.enter(
@@ -267,7 +287,7 @@ impl Agent {
                     State::RunningOut(first, _) => first.clone(),
                     _ => cause,
                 };
-                let kill_at = (!at_once).then(|| now + GRACE);
+                let kill_at = (!at_once).then(|| now + attempt.grace.unwrap_or(GRACE));
                 attempt.enter(now, State::Stopping { cause, kill_at });
                 self.signal(
                     id,
@@ -281,30 +301,35 @@ impl Agent {
         }
     }
 
+    /// Sends SIGKILL. An attempt that is already stopping keeps its cause.
+    pub(super) fn kill(&mut self, now: Moment, id: AttemptId) {
+        self.stop(now, id, Cause::Lost);
+    }
+
     /// When an attempt must next be signalled, whatever else happens.
-    pub(super) fn deadline(&self, attempt: &Attempt) -> Option<Moment> {
-        let killed = matches!(attempt.state, State::Stopping { kill_at: None, .. });
-        let lease = self.lease.end().filter(|_| attempt.exclusive && !killed);
-        attempt.deadline().into_iter().chain(lease).min()
+    pub(super) fn deadline(&self, id: AttemptId, attempt: &Attempt) -> Option<Moment> {
+        let lease = self.lease.end().filter(|_| attempt.needs_lease());
+        // Its time does not run while a worker gives up its units.
+        let own = (attempt.deadline()).filter(|_| self.units.waiting().all(|tree| tree != id));
+        own.into_iter().chain(lease).min()
     }
 
     pub(super) fn enforce_deadlines(&mut self, now: Moment) {
         let overdue = |(id, attempt): (&AttemptId, &Attempt)| {
-            self.deadline(attempt).filter(|at| *at <= now)?;
-            let timed_out = !attempt.is_stopping() && attempt.deadline() == self.deadline(attempt);
-            // For an attempt that is already stopping, `Lost` sends SIGKILL and does not change the
-            // cause.
+            let at = self.deadline(*id, attempt).filter(|at| *at <= now)?;
+            let timed_out = !attempt.is_stopping() && attempt.deadline() == Some(at);
             Some((
                 *id,
-                if timed_out {
-                    Cause::TimedOut
-                } else {
-                    Cause::Lost
-                },
+                timed_out,
+                !attempt.is_stopping() && attempt.started.is_some(),
             ))
         };
-        for (id, cause) in self.running.iter().filter_map(overdue).collect::<Vec<_>>() {
-            self.stop(now, id, cause);
+        for (id, timed_out, runs) in Vec::from_iter(self.running.iter().filter_map(overdue)) {
+            match (timed_out, runs) {
+                (true, _) => self.stop(now, id, Cause::TimedOut),
+                (false, true) => self.on_lapse(now, id),
+                (false, false) => self.kill(now, id),
+            }
         }
     }
 
@@ -314,19 +339,20 @@ impl Agent {
         {
             attempt.started = Some(now);
             self.report(Report::Started(id));
+            self.meter_gpus(now, id);
         }
     }
 
     pub(super) fn on_exit(&mut self, now: Moment, id: AttemptId, mut exit: Exit) {
-        let Some(attempt) = self.running.remove(&id) else {
+        let is_open = |_: &_, a: &mut Attempt| !matches!(a.state, State::Parting(_));
+        let Some((_, mut attempt)) = self.running.extract_if(id..=id, is_open).next() else {
             return;
         };
         self.bundles.forget(id);
-        if let Some(class) = attempt.class {
-            self.backlog.vacate(class);
-        }
-        if matches!(attempt.state, State::Frozen(..)) {
-            // Its worker answered just before the freeze.
+        // Its worker may have answered just before the freeze.
+        if attempt.has_lapsed() {
+            self.workers.signal(id, Signal::Kill);
+        } else if matches!(attempt.state, State::Frozen(..)) {
             self.workers.signal(id, Signal::Thaw);
         }
         let is_crowded = self.room(Resource::Memory, self.offer.watermarks.mark) < 0.0;
@@ -352,7 +378,7 @@ impl Agent {
             State::Stopping { .. } => attempt.runs_in == Process::Worker,
             _ => false,
         };
-        let cause = match (exit.end, attempt.state) {
+        let cause = match (exit.end, attempt.state.clone()) {
             (
                 End::ByItself | End::OutputFailed(_),
                 State::RunningOut(cause, _) | State::Stopping { cause, .. },
@@ -389,6 +415,7 @@ impl Agent {
         let ended = Arc::new(Ended {
             attempt: id,
             number: attempt.number,
+            lapsed: cause == Cause::Lost && attempt.exclusive,
             cause,
             exit_code: exit.exit_code,
             signal: exit.signal,
@@ -400,16 +427,37 @@ impl Agent {
             discarded_files: exit.discarded_files,
             killed_leftovers: exit.killed_leftovers,
             worker,
-            lapsed: false,
-            checkpointed: false,
+            checkpointed: exit.checkpoint == Some(Ok(())),
         });
+        if self.workers.is_parting(id) {
+            attempt.vanish();
+            attempt.enter(now, State::Parting(ended));
+            self.running.insert(id, attempt);
+        } else {
+            self.report_end(now, &attempt, ended);
+        }
+    }
+
+    /// The worker has exited for which an attempt's end has waited.
+    fn on_parted(&mut self, now: Moment, id: AttemptId) {
+        if let Some(State::Parting(ended)) = self.running.get(&id).map(|a| a.state.clone())
+            && let Some(attempt) = self.running.remove(&id)
+        {
+            self.report_end(now, &attempt, ended);
+        }
+    }
+
+    fn report_end(&mut self, now: Moment, attempt: &Attempt, ended: Arc<Ended>) {
+        if let Some(class) = attempt.class {
+            self.backlog.vacate(class);
+        }
         if !attempt.released {
             self.result_bytes += output_bytes(&ended);
             let kept = Kept {
                 ended: ended.clone(),
                 started: attempt.started.is_some(),
             };
-            self.results.insert(id, kept);
+            self.results.insert(ended.attempt, kept);
         }
         self.report(Report::Ended(ended));
         self.protect(now);
@@ -421,7 +469,13 @@ impl Agent {
             .retain(|action| !matches!(action, Action::Host(_)));
         self.workers.reset();
         self.bundles.reset();
+        self.units.reset();
+        for attempt in self.running.values_mut().filter(|a| !a.is_stopping()) {
+            // It is not the lease that has ended it.
+            attempt.exclusive = false;
+        }
         for id in self.running.keys().copied().collect::<Vec<_>>() {
+            self.on_parted(now, id);
             self.on_exit(now, id, Exit::of(End::Stopped));
         }
         if let Some(end) = self.lease.end() {

@@ -9,7 +9,10 @@ mod attempt;
 mod backlog;
 mod bundles;
 mod giving_way;
+mod gpus;
+mod holding;
 mod host;
+mod lapses;
 mod lease;
 mod lifecycle;
 mod pace;
@@ -17,6 +20,7 @@ mod pressure;
 mod reports;
 #[cfg(test)]
 mod tests;
+mod units;
 mod workers;
 
 use std::{
@@ -31,20 +35,23 @@ use plimsoll_wire::{
     Resources, Session, ToNode,
 };
 
-pub use self::host::{
-    Command, End, Event, Exit, GRACE, Sample, SetupId, Signal, TreeUse, WorkerId,
-};
 use self::{
-    attempt::Attempt, backlog::Backlog, bundles::Bundles, giving_way::GivingWay, lease::Lease,
-    lifecycle::Kept, pace::Pace, pressure::Pressure, workers::Workers,
+    attempt::Attempt, backlog::Backlog, bundles::Bundles, giving_way::GivingWay, gpus::Gpus,
+    lease::Lease, lifecycle::Kept, pace::Pace, pressure::Pressure, units::Units, workers::Workers,
+};
+pub use self::{
+    host::{Command, End, Event, Exit, GRACE, Sample, SetupId, Signal, TreeUse, WorkerId},
+    units::{UnitNames, resource_variable},
 };
 
 /// The most attempts that a node runs at once, so that their usage fits in one message.
 pub const MAX_RUNNING: u32 = 2048;
 /// How long a leaving agent, once its jobs are gone, waits for their results to be released.
 const RELEASE_WAIT: Duration = Duration::from_secs(2);
-/// A leaving agent waits no longer than this for its jobs to go.
+/// A leaving agent waits no longer than this for its jobs to go, beyond the `grace` that they gave.
 const LONGEST_LEAVE: Duration = Duration::from_secs(15);
+/// And this for their checkpoints to be stored, since the distributor may be away.
+const LONGEST_UPLOAD: Duration = Duration::from_secs(600);
 /// An agent whose heartbeat is this late has not been running.
 const SLEPT: Duration = Duration::from_millis(100);
 
@@ -95,6 +102,8 @@ pub struct Agent {
     workers: Workers,
     bundles: Bundles,
     giving_way: GivingWay,
+    units: Units,
+    gpus: Gpus,
 
     total: Resources,
     foreign: Resources,
@@ -130,6 +139,8 @@ impl Agent {
             incarnation,
             replaces,
             total: offer.capacity,
+            units: Units::new(offer.resources.clone(), UnitNames::new()),
+            gpus: Gpus::default(),
             offer,
             actions: VecDeque::new(),
             settled: None,
@@ -165,6 +176,12 @@ impl Agent {
         }
     }
 
+    /// Names the units of some of the resources in its offer, each of them once.
+    pub fn with_units(mut self, names: UnitNames) -> Self {
+        self.units = Units::new(self.offer.resources.clone(), names);
+        self
+    }
+
     pub fn handle(&mut self, now: Moment, input: Input) {
         if self.quit {
             return;
@@ -191,15 +208,22 @@ impl Agent {
             }
             Input::Host(Event::Started(id)) => self.on_started(now, id),
             Input::Host(Event::Ready(worker)) => self.workers.on_ready(now, worker),
-            Input::Host(Event::Exited(id, exit)) => match WorkerId::of(id) {
-                Some(worker) => self.workers.on_exit(now, worker, exit),
-                None => self.on_exit(now, id, exit),
-            },
+            Input::Host(Event::Exited(id, exit)) => self.on_tree_gone(now, id, exit),
+            Input::Host(Event::Lapsed(tree)) => self.on_lapse(now, tree),
+            Input::Host(Event::Gpus(gpus)) => self.on_gpus(now, gpus),
             Input::Host(Event::Sampled(sample)) => self.on_sample(now, sample),
             Input::Host(Event::Reset) => self.on_reset(now),
             Input::Shutdown => self.leave(now),
         }
         self.follow_steps(now);
+    }
+
+    fn on_tree_gone(&mut self, now: Moment, tree: AttemptId, exit: Exit) {
+        self.units.release(tree);
+        match WorkerId::of(tree) {
+            Some(worker) => self.workers.on_exit(now, worker, exit),
+            None => self.on_exit(now, tree, exit),
+        }
     }
 
     /// Whether it has frozen attempts to protect its node.
@@ -230,7 +254,7 @@ impl Agent {
             link.map(|_| self.next_lease_ask()),
         ];
         let evictions = self.pressure.iter().map(|pressure| pressure.evict_at);
-        let attempts = self.running.values().map(|attempt| self.deadline(attempt));
+        let attempts = self.running.iter().map(|(id, a)| self.deadline(*id, a));
         let timers = timers.into_iter().chain(evictions).chain(attempts);
         timers.flatten().min()
     }
@@ -273,7 +297,12 @@ impl Agent {
     }
 
     fn leave(&mut self, now: Moment) {
-        self.leaving.get_or_insert(now + LONGEST_LEAVE);
+        let needs = |attempt: &Attempt| {
+            let upload = attempt.has_checkpoint.then_some(LONGEST_UPLOAD);
+            attempt.grace.unwrap_or_default() + upload.unwrap_or_default()
+        };
+        let longest = self.running.values().map(needs).max().unwrap_or_default();
+        self.leaving.get_or_insert(now + longest + LONGEST_LEAVE);
         self.usage_due = true;
         for id in self.running.keys().copied().collect::<Vec<_>>() {
             self.stop(now, id, Cause::Shutdown);

@@ -190,6 +190,7 @@ impl Agent {
         let mut keep_frozen = false;
         for (index, resource) in Resources::SPACE.into_iter().enumerate() {
             self.stop_outgrown(now, resource);
+            self.cut_grace_short(now, resource);
             let share = self.used().get(resource) / self.total.get(resource).max(1.0);
             let before = self.pressure[index];
             let level = before.level.next(share, self.offer.watermarks, hysteresis);
@@ -236,6 +237,29 @@ impl Agent {
         }
     }
 
+    /// Bytes until the node is halfway from its overload mark to full, and can wait for nothing.
+    pub(super) fn room_to_wait(&self, resource: Resource) -> f64 {
+        self.room(resource, (1.0 + self.offer.watermarks.overload) / 2.0)
+    }
+
+    /// Kills attempts that are taking their `grace`, the largest first, once the node cannot wait.
+    fn cut_grace_short(&mut self, now: Moment, resource: Resource) {
+        let mut excess = -self.room_to_wait(resource);
+        if excess <= 0.0 {
+            return;
+        }
+        let stopping = self.running.iter().filter(|(_, a)| a.is_stopping());
+        let stopping = stopping.map(|(id, a)| (*id, a.used().get(resource), a.is_in_grace()));
+        let (mut waiting, dying): (Vec<_>, Vec<_>) = stopping.partition(|(.., waits)| *waits);
+        excess -= dying.iter().map(|(_, amount, _)| amount).sum::<f64>();
+        waiting.retain(|(_, amount, _)| *amount > NEGLIGIBLE * self.total.get(resource));
+        waiting.sort_by(|a, b| a.1.total_cmp(&b.1));
+        while let Some((id, amount, _)) = waiting.pop().filter(|_| excess > 0.0) {
+            excess -= amount;
+            self.kill(now, id);
+        }
+    }
+
     /// The attempts that are not already being stopped.
     fn consumers(&self, now: Moment, resource: Resource) -> Vec<Consumer> {
         let staying = self.running.iter().filter(|(_, a)| !a.is_stopping());
@@ -245,7 +269,7 @@ impl Agent {
                 age: attempt.age(now),
                 amount: attempt.used().get(resource),
                 urgent: attempt.urgent,
-                pinned: false,
+                pinned: attempt.pinned,
             })
             .collect()
     }
@@ -277,19 +301,24 @@ impl Agent {
     }
 
     /// When one large job is about to fill the node, evicts the small ones, so that the kernel does
-    /// not kill the large one. Returns whether it evicted any.
+    /// not kill the large one. But a movable one goes before any that is not. Returns whether it
+    /// evicted any.
     fn evict_small_jobs(
         &mut self,
         now: Moment,
         resource: Resource,
         mut consumers: Vec<Consumer>,
     ) -> bool {
-        let critical = (1.0 + self.offer.watermarks.overload) / 2.0;
-        let mut excess = -self.room(resource, critical);
+        let mut excess = -self.room_to_wait(resource);
         let negligible = NEGLIGIBLE * self.total.get(resource);
         consumers.sort_by(|a, b| a.amount.total_cmp(&b.amount));
-        consumers.pop();
+        let large = consumers.pop();
         consumers.retain(|consumer| consumer.amount > negligible);
+        consumers.sort_by_key(|consumer| !consumer.pinned);
+        let pinned = consumers.partition_point(|consumer| consumer.pinned);
+        if let Some(large) = large.filter(|large| pinned > 0 && !large.pinned) {
+            consumers.insert(pinned, large);
+        }
         let any = excess > 0.0 && !consumers.is_empty();
         while let Some(consumer) = consumers.pop().filter(|_| excess > 0.0) {
             excess -= consumer.amount;

@@ -9,7 +9,7 @@ use plimsoll_wire::{
     WIRE_VERSION,
 };
 
-use super::{Action, Agent, Command, attempt::Process, backlog::Backlog};
+use super::{Action, Agent, Command, attempt::Process, backlog::Backlog, lease};
 
 const BEAT: Duration = Duration::from_millis(500);
 /// Workers and the cache are described after so many beats even if nothing has happened, since a
@@ -50,7 +50,7 @@ impl Agent {
         if Some(orders.session) > session {
             self.open(now, orders.session);
         }
-        // An attempt whose lease has run out is killed, even if a later grant extends the lease.
+        // An attempt whose lease has run out is killed or frozen, even if a later grant extends the lease.
         if self.lease.end().is_some_and(|end| end <= now) {
             self.enforce_deadlines(now);
         }
@@ -62,6 +62,9 @@ impl Agent {
         }
         while let Some(order) = self.link.as_mut().and_then(|(_, link)| link.receive()) {
             self.on_order(now, order);
+        }
+        if orders.lease.is_some_and(|grant| lease::holds(grant, now)) {
+            (orders.resume.into_iter()).for_each(|id| self.resume(now, id));
         }
     }
 
@@ -148,8 +151,8 @@ impl Agent {
                 usage: self.usage(now),
                 gauge: self.gauge(),
                 workers: self.workers.summary(),
-                taken: Default::default(),
-                gpus: Vec::new(),
+                taken: self.units.taken(),
+                gpus: self.gpus.fresh(now).to_vec(),
             };
             self.actions.push_back(Action::Load(load));
         }
@@ -201,7 +204,7 @@ impl Agent {
             lease_asked: ask.then(|| self.lease.ask(now)),
             pools: self.workers.describe(now),
             cached: (std::mem::take(&mut self.cached_due).then(|| self.cached.clone())).flatten(),
-            lapsed: Vec::new(),
+            lapsed: if ask { self.lapsed() } else { Vec::new() },
         })
     }
 

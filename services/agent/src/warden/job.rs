@@ -48,6 +48,8 @@ pub(super) struct Job {
     /// When to tell the agent of its start and begin to read its output; `None` once done.
     pub(super) announce_at: Option<Moment>,
     pub(super) stopped: bool,
+    /// Set while it is frozen because the lease ran out: when that was last enforced.
+    pub(super) lapsed: Option<Moment>,
     /// From this moment on, any of its processes gets SIGKILL.
     pub(super) kill_at: Option<Moment>,
     /// Set when its first process has ended.
@@ -71,6 +73,12 @@ impl Job {
         self.kill_at.is_some_and(|at| at <= now)
     }
 
+    /// Whether the end of the lease only freezes it.
+    pub(super) fn outlasts_lease(&self) -> bool {
+        let is_ending = self.kill_at.is_some() || self.waiting_stop.is_some();
+        self.assignment.launch.pinned && self.startup.succeeded() && !is_ending
+    }
+
     pub(super) fn began(&self) -> Moment {
         self.startup.began.get().copied().unwrap_or(self.ordered)
     }
@@ -86,11 +94,13 @@ impl Job {
 
     /// `census` has every process of the warden's, with its owner.
     pub(super) fn signal(&mut self, now: Moment, signal: Signal, census: &[(Pid, Pid)]) {
+        let grace = self.assignment.launch.grace.map_or(GRACE, |grace| grace.0);
+        let may_run = self.lapsed.is_none();
         let (numbers, grace): (&[i32], _) = match signal {
-            Signal::Terminate => (&[libc::SIGTERM, libc::SIGCONT], Some(GRACE)),
-            Signal::Kill => (&[libc::SIGKILL], Some(Duration::ZERO)),
-            Signal::Freeze => (&[libc::SIGSTOP], None),
-            Signal::Thaw => (&[libc::SIGCONT], None),
+            Signal::Terminate if may_run => (&[libc::SIGTERM, libc::SIGCONT], Some(grace)),
+            Signal::Terminate | Signal::Kill => (&[libc::SIGKILL], Some(Duration::ZERO)),
+            Signal::Thaw | Signal::Resume if may_run => (&[libc::SIGCONT], None),
+            Signal::Freeze | Signal::Thaw | Signal::Resume => (&[libc::SIGSTOP], None),
         };
         if let Some(grace) = grace {
             self.startup.cancel();

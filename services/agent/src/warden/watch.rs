@@ -1,6 +1,7 @@
 //! The warden's loop. It waits for nothing but `epoll`, so it enforces the lease whatever hangs.
 
 mod ending;
+mod lease;
 mod leftovers;
 mod output;
 mod signals;
@@ -249,16 +250,16 @@ impl Watch {
     fn obey(&mut self, now: Moment, commands: &mut Vec<Command>) -> Vec<(AttemptId, Signal)> {
         // Expiry is checked before commands are read, so that a late renewal cannot save an
         // attempt.
-        let unleased = |job: &&Job| job.assignment.launch.exclusive && !job.is_killed(now);
-        let mut signals = Vec::new();
-        if self.lease <= now {
-            let jobs = self.jobs.values().filter(unleased);
-            signals.extend(jobs.map(|job| (job.assignment.attempt, Signal::Kill)));
-        }
+        let mut signals = self.enforce_lease(now);
         for command in commands.drain(..) {
             match command {
                 Command::Start(assignment) => self.start(now, assignment),
-                Command::Signal(id, signal) => signals.push((id, signal)),
+                Command::Signal(id, signal) => {
+                    if signal == Signal::Resume {
+                        self.resume(now, id);
+                    }
+                    signals.push((id, signal));
+                }
                 Command::Serve(worker, job) => {
                     let folder = self.launcher.setup.places.scratch(job.attempt);
                     (self.jobs.entry(worker.tree())).and_modify(|job| job.guest = Some(folder));
@@ -266,7 +267,7 @@ impl Watch {
                 // The agent closes the pipe.
                 Command::Dismiss(_) => {}
                 // The courier sees to these.
-                Command::Find(_) | Command::Prepare(..) => {}
+                Command::Find(_) | Command::Prepare(..) | Command::DropCheckpoint(_) => {}
                 Command::Lease(end) => self.lease = end,
                 Command::Sample => {
                     let roots = self.jobs.values().filter_map(|job| job.to_measure(now));
@@ -318,6 +319,7 @@ impl Watch {
             ordered: now,
             announce_at: Some(announce_at),
             stopped: false,
+            lapsed: None,
             kill_at: None,
             exit: None,
             sampled: TreeUse::default(),

@@ -118,6 +118,7 @@ impl<'a> Node<'a> {
             // A trace has no warm jobs.
             Command::Lease(_) | Command::Serve(..) | Command::Dismiss(_) => None,
             Command::Find(_) | Command::Prepare(..) => unreachable!("no trace has a bundle"),
+            Command::DropCheckpoint(_) => None,
         }
     }
 }

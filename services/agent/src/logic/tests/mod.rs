@@ -2,7 +2,9 @@
 
 mod bundles;
 mod lifecycle;
+mod long_jobs;
 mod pressure;
+mod units;
 mod urgent;
 mod workers;
 
@@ -68,6 +70,9 @@ struct Rig {
     /// Which worker each job was given to.
     served: Vec<(u64, u32)>,
     dismissed: Vec<u32>,
+    /// The variables that each process was started with.
+    env: BTreeMap<u64, BTreeMap<String, String>>,
+    dropped_checkpoints: Vec<u64>,
     /// What every job's bundle turns out to be, and whether that is ready.
     bundle: (ContentId, bool),
     reports: Vec<Report>,
@@ -83,16 +88,19 @@ impl Rig {
     }
 
     fn with_max_jobs(max_jobs: Option<u32>) -> Self {
+        Self::offering(Offer {
+            max_jobs,
+            ..Offer::default()
+        })
+    }
+
+    fn offering(offer: Offer) -> Self {
         let capacity = Resources {
             cpus: 2.0,
             memory: 100 * UNIT,
             disk: 100 * UNIT,
         };
-        let offer = Offer {
-            capacity,
-            max_jobs,
-            ..Offer::default()
-        };
+        let offer = Offer { capacity, ..offer };
         let mut rig = Self {
             agent: Agent::new("one".parse().unwrap(), None, offer),
             now: Moment::ZERO + Duration::from_secs(1000),
@@ -105,6 +113,8 @@ impl Rig {
             signals: Vec::new(),
             served: Vec::new(),
             dismissed: Vec::new(),
+            env: BTreeMap::new(),
+            dropped_checkpoints: Vec::new(),
             bundle: ("1".parse().unwrap(), false),
             reports: Vec::new(),
             frames: Vec::new(),
@@ -156,8 +166,12 @@ impl Rig {
     }
 
     fn cause(&self, job: u64) -> Option<Cause> {
+        self.ended(job).map(|ended| ended.cause.clone())
+    }
+
+    fn ended(&self, job: u64) -> Option<&Ended> {
         self.reports.iter().find_map(|report| match report {
-            Report::Ended(ended) if ended.attempt == id(job) => Some(ended.cause.clone()),
+            Report::Ended(ended) if ended.attempt == id(job) => Some(&**ended),
             _ => None,
         })
     }
@@ -225,6 +239,7 @@ impl Rig {
         let event = match command {
             Command::Start(assignment) => {
                 let job = (TreeUse::default(), self.now);
+                (self.env).insert(number(assignment.attempt), assignment.launch.env.clone());
                 assert!(self.jobs.insert(number(assignment.attempt), job).is_none());
                 Event::Started(assignment.attempt)
             }
@@ -241,6 +256,9 @@ impl Rig {
                 Event::Started(assignment.attempt)
             }
             Command::Dismiss(worker) => return self.dismissed.push(worker.0),
+            Command::DropCheckpoint(attempt) => {
+                return self.dropped_checkpoints.push(attempt.job());
+            }
             Command::Lease(_) => return,
             Command::Sample => {
                 self.samples += 1;

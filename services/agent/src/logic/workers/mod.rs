@@ -5,6 +5,7 @@
 //! as its attempt's. Without one it is spare, and is given up when anything needs the room.
 
 mod cache;
+mod holders;
 mod pool;
 mod worker;
 
@@ -46,6 +47,8 @@ pub(super) enum Step {
     Serve(AttemptId, TreeUse, bool),
     /// The attempt ends without having been served.
     End(AttemptId, Box<Exit>),
+    /// The worker has exited that was to end with this attempt.
+    Parted(AttemptId),
 }
 
 /// A warm attempt.
@@ -54,6 +57,8 @@ struct Task {
     assignment: Arc<Assignment>,
     pool: PoolId,
     is_primer: bool,
+    /// Its worker is to end with it.
+    is_last: bool,
     worker: Option<WorkerId>,
     /// When it came, or when it was served.
     since: Moment,
@@ -86,6 +91,8 @@ pub(super) struct Workers {
     all: BTreeMap<WorkerId, Worker>,
     pools: BTreeMap<PoolId, Pool>,
     tasks: BTreeMap<AttemptId, Task>,
+    /// The attempts that have ended, with the workers that are ending with them.
+    parting: BTreeMap<AttemptId, WorkerId>,
     steps: VecDeque<Step>,
     /// So many of a pool may start at once, or as many as are ready.
     pub cpus: usize,
@@ -151,11 +158,12 @@ impl Workers {
         }
         pool.kind = warm.kind.clone();
         pool.waiting.push_back(attempt);
-        let (pool, is_primer) = (warm.pool, warm.primer);
+        let (pool, is_primer, is_last) = (warm.pool, warm.primer, warm.last);
         let task = Task {
             assignment,
             pool,
             is_primer,
+            is_last,
             worker: None,
             since: now,
             served: None,
@@ -214,6 +222,7 @@ impl Workers {
         let launch = &mut process.launch;
         (launch.stdin, launch.stdin_file, launch.timeout) = Default::default();
         (launch.inputs, launch.outputs) = Default::default();
+        (launch.checkpoint, launch.restore) = Default::default();
         let worker = Worker::new(now, task.pool, launch.unpacked, self.cache.floor());
         process.attempt = id.tree();
         self.steps
@@ -251,6 +260,11 @@ impl Workers {
     }
 
     fn end_unserved(&mut self, attempt: AttemptId, exit: Exit) {
+        let task = &self.tasks[&attempt];
+        if let Some(id) = (task.worker).filter(|id| task.is_last && self.all.contains_key(id)) {
+            self.stop(id, Signal::Kill);
+            self.parting.insert(attempt, id);
+        }
         self.attach(attempt, None);
         let task = self.tasks.remove(&attempt).expect("the attempt is warm");
         if let Some(pool) = self.pools.get_mut(&task.pool) {
@@ -283,7 +297,7 @@ impl Workers {
         let members = self.pools.entry(pool).or_default();
         members.note_ready(id);
         members.bundle = bundle;
-        members.idle.push(id);
+        (members.idle).extend(members.members.get(&id));
         self.dispatch(now, pool);
     }
 
@@ -383,10 +397,15 @@ impl Workers {
                 State::Ready if matches!(exit.end, End::WorkerLeft | End::WorkerFailed(_)) => {
                     self.stop(id, Signal::Kill);
                 }
-                State::Ready if worker.is_overgrown(node.0, node.1) => self.dismiss(now, id),
+                State::Ready if task.is_last || worker.is_overgrown(node.0, node.1) => {
+                    self.dismiss(now, id);
+                }
                 State::Ready => pool.idle.push(id),
+                // A grace is for the job, which has its answer.
+                State::Killed if task.assignment.launch.grace.is_some() => self.dismiss(now, id),
                 _ => {}
             }
+            self.parting.extend(task.is_last.then_some((attempt, id)));
         }
         self.dispatch(now, task.pool);
         Some(served.start)
@@ -398,6 +417,8 @@ impl Workers {
             return;
         };
         self.has_changed = true;
+        let parted = self.parting.extract_if(.., |_, worker| *worker == id);
+        (self.steps).extend(parted.map(|(attempt, _)| Step::Parted(attempt)));
         let pool = self.pools.entry(worker.pool).or_default();
         pool.remove(id);
         let waiting = worker.job.filter(|job| self.tasks[job].served.is_none());

@@ -63,7 +63,7 @@ impl Processes {
                     self.retire(*tree);
                 }
             }
-            Command::Lease(_) | Command::Find(_) => {}
+            Command::Lease(_) | Command::Find(_) | Command::DropCheckpoint(_) => {}
             Command::Sample => {
                 for (tree, since) in &self.trees {
                     let long = since.map_or(Duration::ZERO, |since| now - since);
@@ -138,6 +138,7 @@ impl Processes {
             Event::Found(_, bundle, true) => _ = self.found.insert(*bundle),
             Event::Reset => (self.trees, self.workers, self.setups) = Default::default(),
             Event::Sampled(_) | Event::Found(..) | Event::Cached(_) => {}
+            Event::Lapsed(_) | Event::Gpus(_) => {}
         }
     }
 }

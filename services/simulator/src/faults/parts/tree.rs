@@ -110,7 +110,7 @@ impl Tree {
     pub(super) fn signal(&mut self, now: Moment, signal: Signal) {
         match signal {
             Signal::Freeze => (self.done, self.running_since) = (self.progress(now), None),
-            Signal::Thaw => self.running_since = self.running_since.or(Some(now)),
+            Signal::Thaw | Signal::Resume => self.running_since = self.running_since.or(Some(now)),
             Signal::Terminate => {
                 self.signal(now, Signal::Thaw);
                 self.fate.get_or_insert(End::Stopped);

@@ -104,7 +104,7 @@ impl Worker {
         }
         let is_stubborn = self.job.iter().any(|(_, job)| job.program.ignores_sigterm);
         let (after, signal) = match signal {
-            Signal::Freeze | Signal::Thaw => return,
+            Signal::Freeze | Signal::Thaw | Signal::Resume => return,
             Signal::Terminate if is_stubborn => (GRACE, SIGKILL),
             Signal::Terminate => (DYING, SIGTERM),
             Signal::Kill => (DYING, SIGKILL),
