@@ -1,4 +1,4 @@
-//! Removing files that are old and that no unfinished job names.
+//! Removing files that are old and that no unfinished job names, and counting what users hold.
 //!
 //! The stream's own age limit could not do it: it would take the inputs of a job that still waits.
 
@@ -17,13 +17,14 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, info};
 
-use super::Depot;
+use super::{Depot, holdings::Description, ledger::Holding};
 use crate::logic::views;
 
 /// How often to look at how full the store is. A full one is swept as often.
 const LOOK: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
-/// Above this share of the store, inputs go as soon as their jobs have finished.
+/// Above this share of the store, inputs go as soon as their jobs have finished. So do those of
+/// a user who has half of what it may hold.
 const CROWDED: f64 = 0.5;
 /// An upload is left this long to be completed, and in a crowded store to be named by a job.
 const GRACE: Duration = Duration::from_secs(3600);
@@ -33,25 +34,33 @@ const READS: usize = 8;
 
 pub(super) async fn run(depot: Arc<Depot>) {
     let (mut swept, mut took) = (Instant::now(), Duration::ZERO);
-    let mut first = true;
     loop {
-        sleep(LOOK).await;
+        let first = !*depot.counted.borrow();
+        tokio::select! {
+            () = sleep(LOOK) => {}
+            () = depot.count_wanted.notified(), if first => {}
+        }
         let Ok(limits) = depot.bus.file_limits().await else {
             continue;
         };
-        let pause = match is_crowded(&limits) {
+        let pause = match is_crowded(&limits) || depot.ledger().wants_sweep() {
             // Sweeping takes a tenth of the time at most.
             true => 10 * took,
             false => (limits.age / 4).min(LONGEST_PAUSE),
         };
-        if limits.used > 0 && (first || swept.elapsed() >= pause) {
+        if limits.used == 0 {
+            depot.counted.send_replace(true);
+        } else if first || swept.elapsed() >= pause {
             let began = Instant::now();
             match depot.sweep(&limits).await {
                 Ok(0) => {}
                 Ok(removed) => info!("removed {removed} files that no job needs"),
                 Err(error) => debug!("could not sweep the files: {error}"),
             }
-            (swept, took, first) = (Instant::now(), began.elapsed(), false);
+            (swept, took) = (Instant::now(), began.elapsed());
+        }
+        if let Err(error) = depot.remove_spent_checkpoints().await {
+            debug!("could not remove checkpoints: {error}");
         }
     }
 }
@@ -74,8 +83,11 @@ struct Due {
 
 impl Depot {
     async fn sweep(&self, limits: &FileLimits) -> Result<usize, StoreError> {
+        self.ledger().begin_count();
         // First, so that an upload which is completed meanwhile is seen with its description.
         let mut undescribed = self.chunk_subjects().await?;
+        undescribed.keys().for_each(|it| self.ledger().seen(it));
+        self.measure_free_room().await?;
         let (mut due, mut present, mut from) = (Vec::new(), HashSet::new(), 1);
         let (all, bundles) = (self.bus.all_objects(), self.consult(views::named_bundles));
         let bundles = bundles.await?;
@@ -88,19 +100,29 @@ impl Depot {
                 }
                 continue;
             };
-            undescribed.remove(&self.bus.chunks_of(&object.nuid));
+            let (chunks, description) = (
+                self.bus.chunks_of(&object.nuid),
+                Description::renewal(&found),
+            );
+            let user = description.chunks.as_ref().map(|it| it.user.clone());
+            self.count(&description, &chunks, undescribed.remove(&chunks))
+                .await?;
             present.insert(object.nuid.clone());
+            if self.note_checkpoint(&object) {
+                continue;
+            }
             let named = bundles.last_named(&object.name);
             let is_shared = ContentId::named_by(&object.name).is_some();
             if is_shared && named > Some(found.time) && age > GRACE.min(limits.age / 4) {
                 // So that the next leader knows too. In a full store it fails, and is tried again.
-                let _ = self.bus.seal(&object).await;
+                let _ = self.store_description(description).await;
             }
             let age = named.map_or(age, |time| age.min(clock::wall().since(time)));
             let was_used = !is_shared && named.is_none() && self.used().contains(&object.nuid);
             // A result is never given up for room: better that a new job fails, and says why.
             let spent = maker(&object).is_none() && (age > GRACE || was_used);
-            if age > limits.age || (spent && is_crowded(limits)) {
+            let is_short = is_crowded(limits) || user.is_some_and(|u| self.ledger().is_crowded(&u));
+            if age > limits.age || (spent && is_short) {
                 due.push(Due {
                     object,
                     subject: found.subject.to_string(),
@@ -112,10 +134,15 @@ impl Depot {
 
         for subject in undescribed.keys() {
             let last = self.bus.read_last(Store::Files, subject).await?;
-            if last.is_some_and(|last| clock::wall().since(last.time) > GRACE.min(limits.age)) {
-                self.bus.purge(Store::Files, subject).await?;
+            let Some(last) = last else { continue };
+            if clock::wall().since(last.time) > GRACE.min(limits.age) {
+                self.purge(subject).await?;
+            } else if let Some(holding) = Holding::of(&last) {
+                self.ledger().found(subject, holding);
             }
         }
+        self.ledger().end_count();
+        self.counted.send_replace(true);
         if due.is_empty() {
             return Ok(0);
         }
@@ -125,17 +152,43 @@ impl Depot {
             // Someone may have renewed it since, or stored a new file under its name.
             let last = self.bus.read_last(Store::Files, &due.subject).await?;
             if last.is_some_and(|last| last.seq == due.seq) {
-                self.bus.remove_object(&due.object).await?;
+                self.remove(&due.object).await?;
                 removed += 1;
             }
         }
         Ok(removed)
     }
 
-    /// NATS lists the first 100,000. The others have their turn when those are gone.
+    /// Enters a user's object in the ledger, given how many chunks it has.
+    async fn count(
+        &self,
+        description: &Description,
+        chunks: &str,
+        listed: Option<u64>,
+    ) -> Result<(), StoreError> {
+        if let Some(holding) = description.holding() {
+            self.ledger().found(&description.subject, holding);
+        }
+        let held = match description.chunks.clone().zip(listed) {
+            // Some were added after it was described.
+            Some((held, listed)) if listed > held.amount.messages => {
+                let last = self.bus.read_last(Store::Files, chunks).await?;
+                last.as_ref().and_then(Holding::of).or(Some(held))
+            }
+            described => described.map(|(held, _)| held),
+        };
+        if let Some(held) = held {
+            self.ledger().found(chunks, held);
+        }
+        Ok(())
+    }
+
+    /// Each with the number of its messages. NATS lists 100,000 at a time.
     async fn chunk_subjects(&self) -> Result<HashMap<String, u64>, StoreError> {
         #[derive(Deserialize)]
         struct Info {
+            #[serde(default)]
+            total: usize,
             state: State,
         }
         #[derive(Deserialize)]
@@ -144,8 +197,17 @@ impl Depot {
             subjects: HashMap<String, u64>,
         }
         let api = format!("STREAM.INFO.{}", Store::Files.stream(self.bus.namespace()));
-        let filter = json!({"subjects_filter": self.bus.chunks_of("*")});
-        Ok(self.bus.api::<Info>(&api, filter).await?.state.subjects)
+        let (mut all, mut offset) = (HashMap::new(), 0);
+        loop {
+            let page = json!({"subjects_filter": self.bus.chunks_of("*"), "offset": offset});
+            let Info { total, state } = self.bus.api(&api, page).await?;
+            offset += state.subjects.len();
+            let is_last = state.subjects.is_empty() || offset >= total;
+            all.extend(state.subjects);
+            if is_last {
+                return Ok(all);
+            }
+        }
     }
 
     /// A job moves from the jobs stream to the queue, so it is sought in that order.

@@ -3,7 +3,7 @@
 //! An attempt's stdout is a row of blocks, each on a subject of its own, so any offset is one read
 //! away. A full block is one message, or a few if `max_payload` is small. The last one is a few dozen at most, as the output came.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use async_nats::Message;
 use bytes::Bytes;
@@ -13,16 +13,16 @@ use plimsoll_protocol::{
     Data, Finished, JobChange, JobId,
     api::{ApiError, ErrorCode, JobRequest, LogPiece, LogRequest, Stream},
 };
-use plimsoll_wire::{AttemptId, Seq, depot::pack};
+use plimsoll_wire::{AttemptId, Login, Seq, depot::pack};
 use serde_json::{Value, json};
 use tokio::{
-    sync::Semaphore,
+    sync::{Semaphore, SemaphorePermit},
     task::JoinSet,
     time::{Instant, sleep, timeout, timeout_at},
 };
 
 use super::{
-    Depot,
+    Depot, attempt_of,
     transfers::{Declined, refused},
 };
 use crate::logic::views;
@@ -32,10 +32,12 @@ use crate::{
 };
 
 const BLOCK: u64 = PIECE_BYTES as u64;
-/// Queries under way, most of them waiting. Past this, a query is told to ask again.
+/// Queries under way, most of them waiting. Past this, a query is told to ask again. A user's login
+/// may have half of what the others leave.
 const MAX_READERS: usize = 4096;
 /// Those that read at once, each with a block in memory.
 const MAX_READING: usize = 32;
+const MAX_READING_PER_USER: usize = 8;
 const MAX_REQUEST_BYTES: usize = 4096;
 /// Nothing says when a caller has gone.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
@@ -57,23 +59,56 @@ fn parse(message: &Message) -> Result<LogRequest, ApiError> {
     }
 }
 
+/// One user's login, or all the others. Each of its queries holds a reference.
+struct Reader {
+    login: Option<Login>,
+    own_turns: Semaphore,
+    all_turns: Arc<Semaphore>,
+}
+
+impl Reader {
+    async fn turn(&self) -> [Option<SemaphorePermit<'_>>; 2] {
+        let own = self.own_turns.acquire().await;
+        [own.ok(), self.all_turns.acquire().await.ok()]
+    }
+}
+
 pub(super) async fn serve(depot: Arc<Depot>, mut requests: Queries) {
     let (mut tasks, turns) = (JoinSet::new(), Arc::new(Semaphore::new(MAX_READING)));
+    let mut readers = HashMap::new();
     let failure = |error| encode(&json!({ "error": error }));
     while let Some(mut message) = requests.next().await {
         while tasks.try_join_next().is_some() {}
-        let request = match tasks.len() < MAX_READERS {
-            true => parse(&message),
-            false => Err(unavailable(format!("{MAX_READERS} logs are being read"))),
+        let login = Login::split(&message.subject).and_then(|(login, _)| login);
+        let login = login.filter(|login| login.confined_to().is_some());
+        let user = login.as_ref().map(|login| login.name().clone());
+        let is_user = user.is_some();
+        let reader = readers.entry(user).or_insert_with(|| {
+            Arc::new(Reader {
+                login,
+                own_turns: Semaphore::new(match is_user {
+                    true => MAX_READING_PER_USER,
+                    false => MAX_READING,
+                }),
+                all_turns: turns.clone(),
+            })
+        });
+        let (own, all) = (Arc::strong_count(reader) - 1, tasks.len());
+        let request = match MAX_READERS - all {
+            0 => Err(unavailable(format!("{MAX_READERS} logs are being read"))),
+            left if is_user && own >= left => Err(unavailable(format!(
+                "this login reads {own} logs, which is its share"
+            ))),
+            _ => parse(&message),
         };
         // It is a slice of the connection's read buffer, all of which it would keep while it waits.
         message.payload = Bytes::new();
         match request {
             Err(error) => drop(depot.bus.reply(&message, failure(error))),
             Ok(request) => {
-                let (depot, turns) = (depot.clone(), turns.clone());
+                let (depot, reader) = (depot.clone(), reader.clone());
                 tasks.spawn(async move {
-                    let piece = depot.next_piece(&request, &turns).await;
+                    let piece = depot.next_piece(&request, &reader).await;
                     let reply = piece.map_or_else(failure, |piece| {
                         write(cut(piece, depot.bus.chunk_bytes()), request.raw)
                     });
@@ -99,11 +134,6 @@ fn write(mut piece: LogPiece, raw: bool) -> Bytes {
     }
     let data = std::mem::take(&mut piece.data);
     pack(&piece, &data.0).into()
-}
-
-fn attempt_of(log: &str) -> Option<AttemptId> {
-    let (seq, assignment) = log.split_once('-')?;
-    Some(AttemptId(seq.parse().ok()?, assignment.parse().ok()?))
 }
 
 fn piece(log: Option<String>, offset: u64, data: Vec<u8>) -> LogPiece {
@@ -140,17 +170,13 @@ impl Depot {
         Ok(after)
     }
 
-    async fn next_piece(
-        &self,
-        asked: &LogRequest,
-        turns: &Semaphore,
-    ) -> Result<LogPiece, ApiError> {
+    async fn next_piece(&self, asked: &LogRequest, reader: &Reader) -> Result<LogPiece, ApiError> {
         let until = Instant::now() + asked.timeout.unwrap_or_default().0.min(LONGEST_WAIT);
         // Most of a long log is read here, without a look at its job.
         if let Some(attempt) = asked.log.as_deref().and_then(attempt_of)
             && asked.offset.is_multiple_of(BLOCK)
         {
-            let _turn = turns.acquire().await;
+            let _turn = reader.turn().await;
             if let Some(block) = self.full_block(attempt, asked.stream, asked.offset).await {
                 return Ok(piece(asked.log.clone(), asked.offset, block));
             }
@@ -167,12 +193,12 @@ impl Depot {
                 _ => 0,
             });
             let written = written.notified();
-            let turn = turns.acquire().await;
+            let turn = reader.turn().await;
             let found = self.read(asked, progress.as_ref()).await;
             drop(turn);
             let found = match found.map_err(unavailable)? {
                 Some(found) => found,
-                None => self.without_output(asked).await?,
+                None => self.without_output(asked, reader).await?,
             };
             if found.end || !found.data.is_empty() {
                 return Ok(found);
@@ -248,8 +274,12 @@ impl Depot {
     }
 
     /// The job is unknown, rejected, or has yet to enter the queue. `job.get` can tell which.
-    async fn without_output(&self, asked: &LogRequest) -> Result<LogPiece, ApiError> {
-        let reply = self.job_get(&asked.id).await;
+    async fn without_output(
+        &self,
+        asked: &LogRequest,
+        reader: &Reader,
+    ) -> Result<LogPiece, ApiError> {
+        let reply = self.job_get(&asked.id, reader).await;
         let reply = reply.ok_or_else(|| unavailable("the job's state is not known"))?;
         if let Ok(error) = serde_json::from_value(reply["error"].clone()) {
             return Err(error);
@@ -259,8 +289,13 @@ impl Depot {
         Ok(nothing)
     }
 
-    async fn job_get(&self, id: &JobId) -> Option<Value> {
-        let subject = self.bus.namespace().api("job.get");
+    /// Asks as the reader, so that it counts against the reader's queries.
+    async fn job_get(&self, id: &JobId, reader: &Reader) -> Option<Value> {
+        let namespace = self.bus.namespace();
+        let subject = match &reader.login {
+            Some(login) => login.subject(namespace, "api.job.get"),
+            None => namespace.api("job.get"),
+        };
         let request = encode(&JobRequest::new(id.clone()));
         let reply = timeout(JOB_GET, self.bus.client().request(subject, request));
         serde_json::from_slice(&reply.await.ok()?.ok()?.payload).ok()

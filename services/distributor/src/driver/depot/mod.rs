@@ -1,11 +1,17 @@
-//! The depot: stores the logs and files of nodes, which have no access to JetStream.
+//! The depot: stores the logs and files of nodes and of users, who may not write to JetStream.
 //!
 //! It has a thread and a connection of its own, so that a flood of output delays no order and no
 //! write to the queue. It remembers nothing that a successor would need.
 
+mod checkpoints;
 mod expiry;
+mod holdings;
+mod ledger;
 mod logs;
+mod shared;
 mod transfers;
+mod uploads;
+mod users;
 
 use std::{
     collections::HashSet,
@@ -15,11 +21,12 @@ use std::{
 
 use async_nats::SubscribeError;
 use plimsoll_bus::{Bus, Error, Store, StoreError, allocator};
-use plimsoll_wire::{Seq, subjects::Channel};
+use plimsoll_wire::{AttemptId, Login, Seq, subjects::Channel};
 use tokio::{
     runtime,
-    sync::{Notify, mpsc, oneshot},
+    sync::{self, Notify, mpsc, oneshot, watch},
     task::JoinSet,
+    time::Instant,
 };
 
 use super::{Visit, keys, requests::RETRY_AFTER};
@@ -43,6 +50,20 @@ struct Depot {
     written: [Notify; BELLS],
     /// The uploads that jobs have read, by `nuid`. Each sweep drops those that are gone.
     used: Mutex<HashSet<String>>,
+    checkpoints: Mutex<checkpoints::Checkpoints>,
+    ledger: Mutex<ledger::Ledger>,
+    /// When the ledger was last told the store's free room.
+    measured: sync::Mutex<Option<Instant>>,
+    opened: Instant,
+    /// Whether a sweep has counted users' files since then, and the call for one that does.
+    counted: watch::Sender<bool>,
+    count_wanted: Notify,
+}
+
+/// Reads what [`AttemptId`] displays.
+fn attempt_of(text: &str) -> Option<AttemptId> {
+    let (seq, assignment) = text.split_once('-')?;
+    Some(AttemptId(seq.parse().ok()?, assignment.parse().ok()?))
 }
 
 fn start_thread() -> io::Result<(runtime::Handle, oneshot::Sender<()>)> {
@@ -94,15 +115,24 @@ impl Site {
             .subscribe_whole(Channel::Depot.of_all(namespace))
             .await?;
         let readers = self.bus.subscribe_to_query("job.logs").await?;
+        let writes = Login::any_subject(namespace, "files.>");
+        let writes = self.bus.client().subscribe(writes).await?;
         let depot = Arc::new(Depot {
             bus: self.bus.clone(),
             visitor,
             max_log_bytes,
             written: std::array::from_fn(|_| Notify::new()),
             used: Mutex::default(),
+            checkpoints: Mutex::default(),
+            ledger: Mutex::default(),
+            measured: sync::Mutex::default(),
+            opened: Instant::now(),
+            counted: watch::Sender::new(false),
+            count_wanted: Notify::new(),
         });
         tasks.spawn_on(transfers::serve(depot.clone(), transfers), &self.thread);
         tasks.spawn_on(logs::serve(depot.clone(), readers), &self.thread);
+        tasks.spawn_on(users::serve(depot.clone(), writes), &self.thread);
         tasks.spawn_on(expiry::run(depot), &self.thread);
         Ok(())
     }

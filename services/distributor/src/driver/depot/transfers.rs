@@ -6,16 +6,20 @@ use async_nats::Message;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use plimsoll_bus::{Messages, Object, PIECE_BYTES, Role, Store, StoreError};
-use plimsoll_protocol::{JobChange, JobId, NodeName, Size, output_named_by};
+use plimsoll_protocol::{JobChange, JobId, NodeName, OwnerName, Size, output_named_by};
 use plimsoll_wire::{
-    AttemptId,
+    AttemptId, Owner, Proof,
     depot::{CHECKPOINT, DepotRequest, FileFacts, Receipt, Transfer, output_object, pack, unpack},
     subjects,
 };
 use tokio::task::JoinSet;
 use tracing::debug;
 
-use super::Depot;
+use super::{
+    Depot,
+    holdings::Failure,
+    ledger::{Amount, Holding},
+};
 use crate::logic::views;
 use crate::{driver::requests::last_event, logic::views::Access};
 
@@ -37,6 +41,15 @@ impl From<StoreError> for Declined {
                  or raise the distributor's --files-size",
             ),
             _ => Self(Receipt::Later),
+        }
+    }
+}
+
+impl From<Failure> for Declined {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Store(error) => error.into(),
+            Failure::Forbidden(_) | Failure::OverShare(_) => refused(failure.to_string()),
         }
     }
 }
@@ -91,8 +104,8 @@ impl Depot {
         let (request, bytes) = request.ok_or_else(|| refused("the request is malformed"))?;
         let (attempt, bytes, name) = (request.attempt, message.slice_ref(bytes), node.clone());
         let access = self.consult(move |logic| views::access(logic, &name, attempt));
-        let (id, spec) = match access.await? {
-            Access::Granted(id, grant) => (id, grant.map(|grant| grant.spec)),
+        let (id, (spec, owner)) = match access.await? {
+            Access::Granted(id, grant) => (id, grant.map(|it| (it.spec, it.owner)).unzip()),
             Access::Denied => return Err(Declined(Receipt::Later)),
             // The bucket has the last word: a leader that was deposed knows of no newer job.
             Access::NoJob => {
@@ -139,10 +152,25 @@ impl Depot {
                     return Err(refused("it is not among the job's outputs"));
                 }
                 let object = output(&id, attempt, index, file, self.bus.chunk_bytes());
-                self.store_output(&object, offset, bytes, after).await?
+                let user = self.user_of(attempt, owner).await?;
+                self.store_output(&object, user, offset, bytes, after)
+                    .await?
             }
         };
         Ok((Receipt::Stored { after }, Bytes::new()))
+    }
+
+    /// The user against whose share an attempt's files count. Memory may lack a waiting job's owner.
+    async fn user_of(
+        &self,
+        attempt: AttemptId,
+        mut owner: Option<Owner>,
+    ) -> Result<Option<OwnerName>, StoreError> {
+        if owner.is_none() {
+            let record = self.stored_record(attempt.job()).await?;
+            owner = record.and_then(|record| Some(record.open()?.owner.clone()));
+        }
+        Ok(owner.filter(|it| it.proof == Proof::User).map(|it| it.name))
     }
 
     async fn read_input(
@@ -207,6 +235,7 @@ impl Depot {
     async fn store_output(
         &self,
         object: &Object,
+        user: Option<OwnerName>,
         offset: u64,
         bytes: Bytes,
         mut after: u64,
@@ -220,7 +249,13 @@ impl Depot {
             self.check_size(object.size).await?;
         }
         let subject = self.bus.chunks_of(&object.nuid);
+        let amount = Amount::of(&subject, end, end.div_ceil(self.bus.chunk_bytes() as u64));
+        let held = user.map(|user| Holding { user, amount });
         let stored = async {
+            if let Some(held) = &held {
+                self.prepare_ledger().await?;
+                self.ledger().hold(&subject, held.clone())?;
+            }
             if !bytes.is_empty() {
                 let append = self
                     .bus
@@ -228,14 +263,20 @@ impl Depot {
                 after = append.await?;
             }
             if end == object.size {
-                self.bus.seal(object).await?;
+                match held {
+                    Some(held) => {
+                        _ = (self.add_description(self.description_of(object, held))).await?
+                    }
+                    None => self.bus.seal(object).await?,
+                }
+                self.note_checkpoint(object);
             }
-            Ok::<_, StoreError>(after)
+            Ok::<_, Failure>(after)
         };
         let stored = stored.await;
-        if stored.as_ref().is_err_and(StoreError::is_full) {
+        if stored.as_ref().is_err_and(Failure::is_for_room) {
             // Half a file is of no use, and its room may let other jobs finish.
-            self.bus.purge(Store::Files, &subject).await?;
+            self.purge(&subject).await?;
         }
         Ok(stored?)
     }

@@ -6,7 +6,7 @@ use plimsoll_protocol::{JobEvent, JobId, JobSpec, NodeName};
 use plimsoll_wire::{AttemptId, Owner, Seq};
 
 use crate::logic::{
-    Distributor,
+    Distributor, Record,
     jobs::{Job, NamedBundles},
 };
 
@@ -25,8 +25,6 @@ pub(crate) enum Access {
 pub(crate) struct Grant {
     pub spec: Arc<JobSpec>,
     pub owner: Owner,
-    /// The last attempt that stored a checkpoint.
-    pub checkpoint: Option<AttemptId>,
 }
 
 /// A job whose `finished` is not in the stream yet.
@@ -46,7 +44,6 @@ pub(crate) fn access(d: &Distributor, name: &NodeName, attempt: AttemptId) -> Ac
     let grant = job.open().map(|body| Grant {
         spec: body.job.clone(),
         owner: body.owner.clone(),
-        checkpoint: body.tally.checkpoint,
     });
     match is_current || d.scheduler.allocation(name, attempt).is_some() {
         true => Access::Granted(job.id(attempt.job()), grant),
@@ -72,6 +69,25 @@ pub(crate) fn unfinished(
 ) -> Vec<(Seq, Option<Arc<JobSpec>>)> {
     let jobs = d.jobs.range(from..Seq::MAX).take(most);
     jobs.map(|(seq, job)| (seq, spec(job))).collect()
+}
+
+/// Of the attempts that have stored a checkpoint, in order: all but each unfinished job's latest.
+pub(crate) fn doubtful_checkpoints(d: &Distributor, stored: &[AttemptId]) -> Vec<AttemptId> {
+    let by_job = stored.chunk_by(|a, b| a.job() == b.job());
+    let doubtful = by_job.flat_map(|attempts| {
+        let job = d.jobs.get(attempts[0].job());
+        let is_unfinished = job.is_some_and(|job| job.outcome().is_none());
+        &attempts[..attempts.len() - usize::from(is_unfinished)]
+    });
+    doubtful.copied().collect()
+}
+
+/// Whether a job may yet start from an attempt's checkpoint. One that is later than the record's
+/// may still be reported.
+pub(crate) fn may_restore(record: &Record, attempt: AttemptId) -> bool {
+    let is_assigned = record.assignment().is_some_and(|(_, to)| to == attempt);
+    let named = record.open().map(|open| open.tally.checkpoint);
+    is_assigned || named.is_some_and(|named| named <= Some(attempt))
 }
 
 pub(crate) fn named_bundles(d: &Distributor) -> NamedBundles {

@@ -1,0 +1,59 @@
+//! Removing the checkpoints that no attempt will start from. Their age does not count.
+
+use std::{collections::BTreeMap, sync::MutexGuard};
+
+use plimsoll_bus::{Object, Store, StoreError};
+use plimsoll_wire::{AttemptId, depot::CHECKPOINT};
+
+use super::Depot;
+use crate::{
+    driver::keys,
+    logic::{Record, views},
+};
+
+/// Those in the store. A sweep finds the ones that an earlier leader stored.
+pub(super) type Checkpoints = BTreeMap<AttemptId, Object>;
+
+/// The attempt whose checkpoint an object is.
+fn maker(object: &Object) -> Option<AttemptId> {
+    let path = object.name.strip_prefix("out/")?;
+    let [_, attempt, index] = Vec::from_iter(path.split('/'))[..] else {
+        return None;
+    };
+    super::attempt_of(attempt).filter(|_| index.parse() == Ok(CHECKPOINT))
+}
+
+impl Depot {
+    fn checkpoints(&self) -> MutexGuard<'_, Checkpoints> {
+        self.checkpoints.lock().expect("no holder panics")
+    }
+
+    /// Says whether a stored object is a checkpoint, which is then looked after here.
+    pub(super) fn note_checkpoint(&self, object: &Object) -> bool {
+        let noted = maker(object).map(|attempt| self.checkpoints().insert(attempt, object.clone()));
+        noted.is_some()
+    }
+
+    pub(super) async fn remove_spent_checkpoints(&self) -> Result<(), StoreError> {
+        let all = Vec::from_iter(self.checkpoints().keys().copied());
+        if all.is_empty() {
+            return Ok(());
+        }
+        let doubtful = self.consult(move |logic| views::doubtful_checkpoints(logic, &all));
+        for attempt in doubtful.await? {
+            // The record decides, since a successor would go by that.
+            let key = Store::Queue.key(self.bus.namespace(), &keys::job(attempt.job()));
+            let stored = self.bus.read_last(Store::Queue, &key).await?;
+            let is_needed = stored.is_some_and(|stored| {
+                let record = Record::decode(&stored.payload);
+                record.is_none_or(|record| views::may_restore(&record, attempt))
+            });
+            let spent = self.checkpoints().get(&attempt).cloned();
+            if let Some(spent) = spent.filter(|_| !is_needed) {
+                self.remove(&spent).await?;
+                self.checkpoints().remove(&attempt);
+            }
+        }
+        Ok(())
+    }
+}
