@@ -72,9 +72,6 @@ pub(super) struct JobFlags {
     /// Further attempts after the job fails or times out [default: 0]
     #[arg(long, value_name = "N")]
     retries: Option<u32>,
-    /// Wait this long before each retry [default: 0, 1, 2 and then 4s]
-    #[arg(long, value_name = "DURATION")]
-    retry_delay: Option<Seconds>,
     /// The time from SIGTERM to SIGKILL when an attempt is stopped [default: 2s]
     #[arg(long, value_name = "DURATION")]
     grace: Option<Seconds>,
@@ -106,9 +103,6 @@ pub(super) struct JobFlags {
     /// The same, for the jobs that this batch has so far
     #[arg(long, value_name = "NAME")]
     after_batch: Option<String>,
-    /// Run once the jobs of --after and --after-batch have ended, however they ended
-    #[arg(long)]
-    always: bool,
     /// Whose job it is, unless you have a user's login [default: your user name]
     #[arg(long, value_name = "NAME")]
     owner: Option<OwnerName>,
@@ -170,7 +164,6 @@ impl JobFlags {
         job.timeout = self.timeout;
         job.deadline = self.deadline;
         job.retries = self.retries.unwrap_or_default();
-        job.retry_delay = self.retry_delay;
         job.grace = self.grace;
         job.checkpoint.clone_from(&self.checkpoint);
         job.movable = self.movable;
@@ -178,7 +171,6 @@ impl JobFlags {
         job.exclusive = self.exclusive;
         job.batch.clone_from(&self.batch);
         job.after_batch.clone_from(&self.after_batch);
-        job.always = self.always;
         job.owner.clone_from(&self.owner);
         job.meta.clone_from(&self.meta);
         Ok(job)
@@ -263,11 +255,10 @@ mod tests {
     #[test]
     fn resources_owners_and_long_jobs_have_flags() {
         let line = "--gpus 2 --resource licence=1 --grace 1m --checkpoint state --movable false \
-                    --retry-delay 5s --always --after a --owner a.b";
+                    --owner a.b";
         let expected = json!({
             "command": ["true"], "resources": {"gpu": 2, "licence": 1}, "grace": 60.0,
-            "checkpoint": "state", "movable": false, "retry_delay": 5.0, "always": true,
-            "after": ["a"], "owner": "a.b",
+            "checkpoint": "state", "movable": false, "owner": "a.b",
         });
         assert_eq!(job_of(line).unwrap(), expected);
         assert_eq!(job_of("--movable=false").unwrap()["movable"], false);
