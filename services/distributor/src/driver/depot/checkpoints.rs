@@ -8,7 +8,7 @@ use plimsoll_wire::{AttemptId, depot::CHECKPOINT};
 use super::Depot;
 use crate::{
     driver::keys,
-    logic::{Record, views},
+    logic::{Distributor, Record, views},
 };
 
 /// Those in the store. A sweep finds the ones that an earlier leader stored.
@@ -21,6 +21,17 @@ fn maker(object: &Object) -> Option<AttemptId> {
         return None;
     };
     super::attempt_of(attempt).filter(|_| index.parse() == Ok(CHECKPOINT))
+}
+
+/// Of the attempts that have stored one, in order: all but each unfinished job's latest.
+fn doubtful(logic: &Distributor, stored: &[AttemptId]) -> Vec<AttemptId> {
+    let by_job = stored.chunk_by(|a, b| a.job() == b.job());
+    let doubtful = by_job.flat_map(|attempts| {
+        let job = attempts[0].job();
+        let is_unfinished = (views::unfinished(logic, job, 1).iter()).any(|(seq, _)| *seq == job);
+        &attempts[..attempts.len() - usize::from(is_unfinished)]
+    });
+    doubtful.copied().collect()
 }
 
 impl Depot {
@@ -39,14 +50,14 @@ impl Depot {
         if all.is_empty() {
             return Ok(());
         }
-        let doubtful = self.consult(move |logic| views::doubtful_checkpoints(logic, &all));
+        let doubtful = self.consult(move |logic| doubtful(logic, &all));
         for attempt in doubtful.await? {
             // The record decides, since a successor would go by that.
             let key = Store::Queue.key(self.bus.namespace(), &keys::job(attempt.job()));
             let stored = self.bus.read_last(Store::Queue, &key).await?;
             let is_needed = stored.is_some_and(|stored| {
                 let record = Record::decode(&stored.payload);
-                record.is_none_or(|record| views::may_restore(&record, attempt))
+                record.is_none_or(|record| record.may_restore(attempt))
             });
             let spent = self.checkpoints().get(&attempt).cloned();
             if let Some(spent) = spent.filter(|_| !is_needed) {

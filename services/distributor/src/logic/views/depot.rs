@@ -71,23 +71,14 @@ pub(crate) fn unfinished(
     jobs.map(|(seq, job)| (seq, spec(job))).collect()
 }
 
-/// Of the attempts that have stored a checkpoint, in order: all but each unfinished job's latest.
-pub(crate) fn doubtful_checkpoints(d: &Distributor, stored: &[AttemptId]) -> Vec<AttemptId> {
-    let by_job = stored.chunk_by(|a, b| a.job() == b.job());
-    let doubtful = by_job.flat_map(|attempts| {
-        let job = d.jobs.get(attempts[0].job());
-        let is_unfinished = job.is_some_and(|job| job.outcome().is_none());
-        &attempts[..attempts.len() - usize::from(is_unfinished)]
-    });
-    doubtful.copied().collect()
-}
-
-/// Whether a job may yet start from an attempt's checkpoint. One that is later than the record's
-/// may still be reported.
-pub(crate) fn may_restore(record: &Record, attempt: AttemptId) -> bool {
-    let is_assigned = record.assignment().is_some_and(|(_, to)| to == attempt);
-    let named = record.open().map(|open| open.tally.checkpoint);
-    is_assigned || named.is_some_and(|named| named <= Some(attempt))
+impl Record {
+    /// Whether its job may yet start from an attempt's checkpoint. One that is later than the
+    /// record's may still be reported.
+    pub(crate) fn may_restore(&self, attempt: AttemptId) -> bool {
+        let is_assigned = self.assignment().is_some_and(|(_, to)| to == attempt);
+        let named = self.open().map(|open| open.tally.checkpoint);
+        is_assigned || named.is_some_and(|named| named <= Some(attempt))
+    }
 }
 
 pub(crate) fn named_bundles(d: &Distributor) -> NamedBundles {

@@ -8,10 +8,7 @@ mod summary;
 mod workers;
 
 pub(crate) use super::jobs::Place;
-pub(crate) use depot::{
-    Access, Progress, access, doubtful_checkpoints, may_restore, named_bundles, progress,
-    unfinished,
-};
+pub(crate) use depot::{Access, Progress, access, named_bundles, progress, unfinished};
 pub use job::{describe, describe_call, last_read};
 pub(crate) use job::{
     describe_as_cancelled_call, describe_cancelled, has_lost_id, has_taken_in, is_arriving,
