@@ -6,13 +6,14 @@ use std::{
 };
 
 /// Each part's module, and the type that has its state.
-const PARTS: [(&str, &str); 6] = [
+const PARTS: [(&str, &str); 7] = [
     ("jobs", "Jobs"),
     ("journal", "Journal"),
     ("numbering", "Numbering"),
     ("cluster", "Cluster"),
     ("scheduler", "Scheduler"),
     ("estimator", "Estimator"),
+    ("ledger", "Ledger"),
 ];
 /// What knows several parts, and so would let one reach another.
 const ABOVE_THE_PARTS: [&str; 3] = ["Distributor", "reactor", "views"];

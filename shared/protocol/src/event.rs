@@ -186,6 +186,10 @@ fields! {
         attempt: u32,
         reason: RequeueReason,
     }
+    added {
+        /// For people: why its checkpoint was not kept.
+        message: Option<String>,
+    }
 }
 
 fields! {

@@ -428,6 +428,7 @@ impl Agent {
             killed_leftovers: exit.killed_leftovers,
             worker,
             checkpointed: exit.checkpoint == Some(Ok(())),
+            checkpoint_fault: None,
         });
         if self.workers.is_parting(id) {
             attempt.vanish();

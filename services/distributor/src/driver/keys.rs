@@ -1,15 +1,18 @@
 //! The keys of the two buckets.
 
-use plimsoll_protocol::NodeName;
+use plimsoll_protocol::{NodeName, OwnerName};
 use plimsoll_wire::Seq;
 
-use crate::logic::{BLOCK, Entry, Purge, fnv};
+use crate::logic::{BLOCK, Day, Entry, PageId, Purge, fnv};
 
 /// In the queue bucket. Each leader writes it, and replays the bucket up to that write.
 pub(super) const EPOCH: &str = "epoch";
 
 /// In the state bucket.
 pub(super) const CHECKPOINT: &str = "checkpoint.jobs";
+
+pub(super) const SHARES: &str = "shares.owners";
+pub(super) const ALL_USAGE: &str = "usage.>";
 
 pub(super) fn job(seq: Seq) -> String {
     format!("{}.{seq}", seq / BLOCK)
@@ -30,6 +33,22 @@ pub(super) fn cap(kind: &str) -> String {
 
 pub(super) fn drain(node: &NodeName) -> String {
     format!("drain.{node}")
+}
+
+pub(super) fn pool(resource: &str) -> String {
+    format!("pool.{resource}")
+}
+
+pub(super) fn owner(name: &OwnerName) -> String {
+    format!("owner.{:016x}", fnv(name.as_str().bytes()))
+}
+
+pub(super) fn usage(PageId { day, epoch, number }: PageId) -> String {
+    format!("usage.{}.{}.{number}", day.0, epoch.0)
+}
+
+pub(super) fn usage_of(day: Day) -> String {
+    format!("usage.{}.>", day.0)
 }
 
 /// The two tokens of a key, from its subject `$KV.<bucket>.<key>`.

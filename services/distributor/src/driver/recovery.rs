@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use plimsoll_bus::{Bus, Store, StoreError, clock};
-use plimsoll_protocol::{Size, api::Cap};
+use plimsoll_protocol::{
+    OwnerName, Size,
+    api::{Cap, Limits, ResourceCap},
+};
 use plimsoll_wire::Epoch;
 use serde_json::{Value, json};
 use tracing::{debug, warn};
@@ -162,7 +165,30 @@ pub(super) fn take_node_event(logic: &mut Distributor, Delivery { seq, message, 
 }
 
 fn read_state(Delivery { seq, message, .. }: &Delivery) -> Option<RecoveryInput> {
+    #[derive(serde::Deserialize)]
+    struct Owner {
+        name: OwnerName,
+        limits: Limits,
+    }
     let setting = match keys::split(&message.subject)? {
+        ("usage", _) => {
+            return serde_json::from_slice(&message.payload)
+                .ok()
+                .map(RecoveryInput::Usage);
+        }
+        ("shares", _) => {
+            return serde_json::from_slice(&message.payload)
+                .ok()
+                .map(RecoveryInput::Shares);
+        }
+        ("owner", _) => {
+            let Owner { name, limits } = serde_json::from_slice(&message.payload).ok()?;
+            Setting::Owner(name, limits)
+        }
+        ("pool", _) => {
+            let pool: ResourceCap = serde_json::from_slice(&message.payload).ok()?;
+            Setting::Pool(pool.resource, pool.total)
+        }
         ("kind", _) => {
             return serde_json::from_slice(&message.payload)
                 .ok()

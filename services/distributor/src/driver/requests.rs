@@ -94,6 +94,18 @@ async fn perform(bus: &Bus, action: Action) -> Option<Input> {
             let _ = with_back_off(save_kind(bus, &name, record.as_deref())).await;
             return None;
         }
+        Action::SaveUsage(page) => {
+            let saved = with_back_off(save(bus, &keys::usage(page.id), &page)).await;
+            Input::UsageSaved(page.id, saved)
+        }
+        Action::ForgetUsage(day) => {
+            let _ = remove(bus, Store::State, &keys::usage_of(day), 0).await;
+            return None;
+        }
+        Action::SaveShares(record) => {
+            let _ = save(bus, keys::SHARES, &record).await;
+            return None;
+        }
         Action::Delete { seq } => {
             // If this fails, the message comes in its turn and is acknowledged then.
             let _ = submits::delete(bus, seq).await;
@@ -187,9 +199,21 @@ pub(super) async fn save_setting(bus: &Bus, setting: &Setting) -> Result<(), Sto
             keys::cap(kind),
             json!({"v": FORMAT, "kind": kind, "max_running": most}),
         ),
+        Setting::Pool(resource, total) => (
+            keys::pool(resource),
+            json!({"v": FORMAT, "resource": resource, "total": total}),
+        ),
+        Setting::Owner(name, limits) => (
+            keys::owner(name),
+            json!({"v": FORMAT, "name": name, "limits": limits}),
+        ),
     };
-    let subject = Store::State.key(bus.namespace(), &key);
-    bus.write(subject, encode(&record), None).await.map(drop)
+    save(bus, &key, &record).await
+}
+
+async fn save(bus: &Bus, key: &str, record: &impl serde::Serialize) -> Result<(), StoreError> {
+    let subject = Store::State.key(bus.namespace(), key);
+    bus.write(subject, encode(record), None).await.map(drop)
 }
 
 /// Purges the matching keys' entries under a revision; with 0, all of them.
@@ -204,14 +228,7 @@ async fn remove(bus: &Bus, store: Store, key: &str, below: u64) -> Result<(), St
 async fn save_kind(bus: &Bus, name: &str, record: Option<&KindRecord>) -> Result<(), StoreError> {
     let key = keys::kind(name);
     match record {
-        Some(record) => bus
-            .write(
-                Store::State.key(bus.namespace(), &key),
-                encode(record),
-                None,
-            )
-            .await
-            .map(drop),
+        Some(record) => save(bus, &key, record).await,
         None => remove(bus, Store::State, &key, 0).await,
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use plimsoll_flow::Moment;
-use plimsoll_protocol::NodeName;
+use plimsoll_protocol::{Counts, NodeName};
 use plimsoll_wire::{Seq, SourceId};
 
 use super::{
@@ -36,7 +36,11 @@ impl scheduler::Facts for Facts<'_> {
     fn machine(&self, name: &NodeName) -> Machine<'_> {
         let node = self.cluster.node(name);
         node.expect("the scheduler has only present nodes")
-            .machine()
+            .machine(self.pools())
+    }
+
+    fn pools(&self) -> &Counts {
+        self.cluster.registry().pools()
     }
 
     fn forecast(&self, key: &ClassKey, machine: Machine) -> Forecast {

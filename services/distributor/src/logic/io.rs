@@ -8,13 +8,14 @@ use std::{collections::VecDeque, sync::Arc};
 use bytes::Bytes;
 use plimsoll_bus::Guard;
 use plimsoll_protocol::{
-    JobEvent, JobId, JobSpec, NodeEvent, NodeName, Timestamp,
+    JobEvent, JobId, JobSpec, NodeEvent, NodeName, OwnerName, Timestamp,
     api::{ApiError, Job},
 };
 use plimsoll_wire::{Epoch, FromNode, Owner, Roster, RosterRequest, Sender, Seq, ToNode};
 
 use super::{
-    BatchEntry, BatchPage, Checkpoint, Entry, Halt, KindRecord, Record, Setting, StoredEvent,
+    BatchEntry, BatchPage, Checkpoint, Day, Entry, Halt, KindRecord, PageId, Record, Setting,
+    SharesRecord, StoredEvent, UsagePage,
 };
 
 /// Refused, or not answered in time. A write that failed may have landed, or may land yet.
@@ -95,6 +96,8 @@ pub enum Input {
     /// Answered by [`Action::Done`], unless another leader's write gets in the way.
     Cancel {
         id: JobId,
+        /// If set, another owner's job is spared.
+        only: Option<OwnerName>,
         ticket: Ticket,
     },
     /// Answered by [`Action::Done`].
@@ -129,6 +132,7 @@ pub enum Input {
         result: Result<Option<StoredEvent>, Failed>,
     },
     SettingSaved(Result<(), Failed>),
+    UsageSaved(PageId, Result<(), Failed>),
     /// With its new revision.
     CheckpointSaved(Result<u64, Failed>),
     /// With its revision, which is 0 if there is none.
@@ -214,6 +218,12 @@ pub enum Action {
         name: Arc<str>,
         record: Option<Box<KindRecord>>,
     },
+    /// Answer with [`Input::UsageSaved`].
+    SaveUsage(Box<UsagePage>),
+    /// Remove a day's pages. If this fails, a later leader asks again.
+    ForgetUsage(Day),
+    /// Losing this costs only some fairness after a failover.
+    SaveShares(Box<SharesRecord>),
     /// Keep trying until it is done.
     Recover(RecoveryStep),
     Send {
@@ -266,6 +276,11 @@ pub(crate) enum Asker {
     /// The two lines of intake.
     Named,
     Dependent,
+    /// One of those lines, which asks whether this message was rejected before.
+    Rejection {
+        seq: Seq,
+        is_named: bool,
+    },
     /// The held jobs that were inherited.
     Dependencies,
 }
@@ -280,6 +295,17 @@ impl Asker {
             asker: self,
         })
     }
+
+    /// Goes through an id's `rejected` events for that of one message.
+    pub(super) fn look_for_rejection(self, id: JobId, seq: Seq) -> Action {
+        let is_named = self == Self::Named;
+        Action::ReadEvent(EventQuery {
+            id,
+            event_type: "rejected",
+            from: Some(1),
+            asker: Self::Rejection { seq, is_named },
+        })
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -289,7 +315,7 @@ pub enum RecoveryStep {
     WriteEpoch,
     /// Feed the latest [`Input::NodeEvent`] of each subject, then [`RecoveryInput::CaughtUp`].
     ReplayNodeEvents,
-    /// Feed each stored kind and setting, and the checkpoint, then [`RecoveryInput::CaughtUp`].
+    /// Feed all that the state bucket has, then [`RecoveryInput::CaughtUp`].
     ReplayState,
     /// Feed each [`RecoveryInput::Entry`] from a revision on, until the next step is asked for.
     ReplayQueue { from: u64 },
@@ -306,6 +332,8 @@ pub enum RecoveryInput {
     Checkpoint(u64, Box<Checkpoint>),
     Kind(Box<KindRecord>),
     Setting(Setting),
+    Shares(Box<SharesRecord>),
+    Usage(Box<UsagePage>),
     CaughtUp,
     Entry(Entry),
     /// The size of the queue bucket, if it has a limit.

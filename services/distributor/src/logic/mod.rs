@@ -4,8 +4,8 @@
 //! once, and carries out what [`Distributor::poll_action`] returns. Handling many inputs before a
 //! flush lets them share writes and frames. [`views`] answer questions, and change nothing.
 //!
-//! The state is in six parts: `jobs`, `journal`, `numbering`, `cluster`, `scheduler` and
-//! `estimator`. Each imports only `model` and `io`. The `reactor` carries one part's decisions to the
+//! The state is in seven parts: `jobs`, `journal`, `numbering`, `cluster`, `scheduler`, `estimator`
+//! and `ledger`. Each imports only `model` and `io`. The `reactor` carries one part's decisions to the
 //! next.
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
@@ -17,6 +17,7 @@ mod facts;
 mod io;
 mod jobs;
 mod journal;
+mod ledger;
 mod model;
 mod numbering;
 mod reactor;
@@ -42,13 +43,16 @@ pub use io::{
 use io::{Actions, Asker};
 use jobs::Jobs;
 use journal::Journal;
+use ledger::Ledger;
 pub(crate) use model::fnv;
 pub use model::{
-    BLOCK, BatchEntry, BatchPage, Checked, Checkpoint, Drain, Entry, FORMAT, Halt, Record, Setting,
-    StoredEvent,
+    BLOCK, BatchEntry, BatchPage, Checked, Checkpoint, Day, Drain, Entry, FORMAT, Halt, PageId,
+    Record, Setting, SharesRecord, StoredEvent, Totals, UsagePage,
 };
 use numbering::Numbering;
-use reactor::{attempts, calls, checkpoints, endings, nodes, placing, records, reports, shedding};
+use reactor::{
+    attempts, calls, checkpoints, endings, nodes, owners, placing, records, reports, shedding,
+};
 use scheduler::Scheduler;
 pub use settings::Settings;
 
@@ -58,7 +62,9 @@ const TICK: Duration = Duration::from_millis(250);
 const SLOW_TICKS: u64 = 4;
 /// Ticks between renewals of the open batches' logs, which last at least a day: an hour.
 const RENEWAL_TICKS: u64 = 14_400;
-/// Each class or batch takes several times the memory of a job, so their number has its own limit.
+/// Ticks between writes of what the owners have lately used.
+const SHARES_TICKS: u64 = 40;
+/// Each class, batch or owner takes several times the memory of a job, so their number has its own limit.
 const MAX_GROUPS: usize = 100_000;
 
 #[derive(Debug)]
@@ -75,6 +81,9 @@ pub struct Distributor {
     cluster: Cluster,
     scheduler: Scheduler,
     estimator: Estimator,
+    ledger: Ledger,
+    /// When the owners' shares were last reviewed.
+    reviewed: Moment,
     counters: Counters,
     actions: Actions,
 }
@@ -93,6 +102,8 @@ impl Distributor {
             cluster: Cluster::new(now, epoch, settings.control),
             scheduler: Scheduler::default(),
             estimator: Estimator::new(settings.max_kinds, settings.needs_are_exact),
+            ledger: Ledger::new(epoch, settings.max_usage_bytes),
+            reviewed: now,
             counters: Counters::default(),
             actions,
             settings,
@@ -124,7 +135,7 @@ impl Distributor {
                 payload,
             } => calls::on_call(self, ticket, &sender, &payload),
             Input::Keep { job, owner, count } => calls::on_keep(self, *job, &owner, count),
-            Input::Cancel { id, ticket } => endings::cancel(self, &id, ticket),
+            Input::Cancel { id, only, ticket } => endings::cancel(self, &id, only.as_ref(), ticket),
             Input::Set { setting, ticket } => {
                 self.journal.settings_mut().push(setting, Some(ticket), out)
             }
@@ -133,7 +144,12 @@ impl Distributor {
                 self.estimator.forget(&kind);
                 out.extend(self.estimator.take_changes());
             }
-            Input::Resigning => out.extend(self.estimator.take_changes()),
+            Input::UsageSaved(page, result) => self.ledger.on_saved(now, page, result),
+            Input::Resigning => {
+                out.extend(self.estimator.take_changes());
+                self.ledger.flush(now, true, out);
+                owners::save_shares(self);
+            }
             Input::Recovery(input) => records::on_recovery(self, input),
             Input::Written { seq, result } => {
                 let progress = self.journal.on_written(now, seq, result, out);
@@ -187,6 +203,7 @@ impl Distributor {
         if is_tick {
             placing::make_room(self);
         }
+        self.ledger.flush(now, false, &mut self.actions);
         records::write_changes(self);
         self.numbering.flush(&mut self.actions);
         self.jobs.logs_mut().flush(&mut self.actions);
@@ -213,6 +230,13 @@ impl Distributor {
             nodes::review(self);
             endings::fail_unplaceable_jobs(self);
             self.actions.extend(self.estimator.take_changes());
+            let passed = self
+                .now
+                .since(std::mem::replace(&mut self.reviewed, self.now));
+            owners::review(self, passed.as_secs_f64());
+        }
+        if self.ticks.is_multiple_of(SHARES_TICKS) {
+            owners::save_shares(self);
         }
     }
 
@@ -228,7 +252,12 @@ impl Distributor {
             .next_deadline()
             .filter(|_| !self.journal.is_busy());
         let more_intake = self.jobs.intake().next_timeout(self.now);
-        let timers = [deadline, more_intake, self.cluster.links().next_timeout()];
+        let timers = [
+            deadline,
+            more_intake,
+            self.cluster.links().next_timeout(),
+            self.ledger.next_timeout(),
+        ];
         timers
             .into_iter()
             .flatten()
@@ -247,6 +276,7 @@ impl Distributor {
         queue.len() + jobs.dependencies().len() + jobs.intake().len() >= self.settings.max_queued
             || jobs.bytes() >= self.settings.max_queued_bytes
             || queue.classes().max(jobs.batches().len()) >= MAX_GROUPS
+            || self.scheduler.shares().active() >= MAX_GROUPS
     }
 
     /// Whether a driver should read a round of [`HistoryInput`].

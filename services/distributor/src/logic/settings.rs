@@ -27,6 +27,8 @@ pub struct Settings {
     pub max_postponed_bytes: u64,
     /// Past this, the kind that was used longest ago is forgotten.
     pub max_kinds: usize,
+    /// Past this, the oldest days of usage are removed. Each takeover reads them all.
+    pub max_usage_bytes: u64,
     /// Take a job's `needs` as the whole truth. The simulator's oracle places this way.
     pub needs_are_exact: bool,
 }
@@ -44,6 +46,7 @@ impl Default for Settings {
             cache_bytes: 96 << 20,
             max_postponed_bytes: 24 << 20,
             max_kinds: 4096,
+            max_usage_bytes: 64 << 20,
             needs_are_exact: false,
         }
     }

@@ -13,8 +13,8 @@ use plimsoll_bus::{
     lease::logic::{Claim, Operation},
 };
 use plimsoll_distributor::logic::{
-    BLOCK, BatchEntry, BatchPage, Checkpoint, Entry, EventQuery, Failed, KindRecord, Purge, Record,
-    Repair, Setting, StoredEvent, Submission, Submits, Ticket,
+    BLOCK, BatchEntry, BatchPage, Checkpoint, Entry, EventQuery, Failed, KindRecord, PageId, Purge,
+    Record, Repair, Setting, SharesRecord, StoredEvent, Submission, Submits, Ticket, UsagePage,
 };
 use plimsoll_monitor::logic::Write;
 use plimsoll_protocol::{JobEvent, JobId, NodeEvent};
@@ -41,6 +41,8 @@ pub(super) enum Request {
     ReadState,
     SaveKind(Arc<str>, Option<Box<KindRecord>>),
     SaveSetting(Setting),
+    SaveUsage(Box<UsagePage>),
+    SaveShares(Box<SharesRecord>),
     SaveCheckpoint(u64, Box<Checkpoint>),
     ReadCheckpoint,
 
@@ -117,6 +119,8 @@ impl Request {
             | Self::ReadState
             | Self::SaveKind(..)
             | Self::SaveSetting(_)
+            | Self::SaveUsage(_)
+            | Self::SaveShares(_)
             | Self::SaveCheckpoint(..)
             | Self::ReadCheckpoint => Store::State,
             Self::Take { .. }
@@ -197,6 +201,8 @@ pub(super) struct State {
     pub kinds: BTreeMap<Arc<str>, Box<KindRecord>>,
     /// In the order of their writes, so the last for a node or a kind counts.
     pub settings: Vec<Setting>,
+    pub usage: BTreeMap<PageId, UsagePage>,
+    pub shares: Option<Box<SharesRecord>>,
     pub checkpoint: (u64, Box<Checkpoint>),
 }
 
@@ -204,6 +210,8 @@ pub(super) struct State {
 pub(super) struct JetStream {
     pub jobs: JobsStream,
     epoch: Option<Epoch>,
+    /// Of every distributor that has taken office.
+    pub epochs: BTreeSet<Epoch>,
     /// Each key's revision and JSON. `None` is the epoch key.
     pub bucket: BTreeMap<Option<Seq>, (u64, Vec<u8>)>,
     revision: u64,
@@ -229,6 +237,11 @@ impl JetStream {
             Request::SaveKind(name, kind) => set(&mut self.state.kinds, name, kind),
             Request::SaveSetting(setting) => {
                 self.state.settings.push(setting.clone());
+                Response::Done
+            }
+            Request::SaveUsage(page) => set(&mut self.state.usage, &page.id, &Some(*page.clone())),
+            Request::SaveShares(record) => {
+                self.state.shares = Some(record.clone());
                 Response::Done
             }
             Request::ReadRoom => Response::Done,
@@ -268,6 +281,7 @@ impl JetStream {
             }
             Request::WriteEpoch(epoch) => {
                 self.put(None, Vec::new());
+                self.epochs.insert(*epoch);
                 Response::Epoch(self.revision, self.epoch.replace(*epoch))
             }
             Request::Replay { from } => self.entries(*from, PAGE),

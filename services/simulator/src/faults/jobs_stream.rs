@@ -3,9 +3,10 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use plimsoll_distributor::logic::{Repair, Submission, Submits};
+use plimsoll_protocol::JobSpec;
 use plimsoll_wire::Seq;
 
-use super::clock::Clock;
+use super::{clock::Clock, owners};
 
 /// Small, so that other requests can fall between two reads.
 const PAGE: usize = 8;
@@ -40,7 +41,9 @@ impl JobsStream {
             time: Clock::exact().wall(now),
             payload: payload.to_owned().into(),
             again: false,
-            sender: Default::default(),
+            sender: JobSpec::parse(payload.as_bytes())
+                .map(|job| owners::sender(&job))
+                .unwrap_or_default(),
         })
     }
 

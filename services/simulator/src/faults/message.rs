@@ -115,6 +115,8 @@ pub(super) enum Deed {
     },
     /// Tells the user who sent this number that the cancellation is durable.
     Cancelled(u64),
+    /// A machine has frozen an attempt whose lease has run out, or with `false`, has let it go on.
+    Lapsed(plimsoll_wire::AttemptId, bool),
     /// Its own check of its state has failed.
     Inconsistent(String),
     /// It may lead until then.

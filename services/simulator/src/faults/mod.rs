@@ -14,6 +14,7 @@ mod jetstream;
 mod jobs_stream;
 mod line;
 mod message;
+mod owners;
 mod parts;
 mod plan;
 mod program;

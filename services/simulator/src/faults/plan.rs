@@ -55,6 +55,8 @@ pub(super) struct Setup {
     pub distributors: usize,
     pub nodes: Vec<NodeSetup>,
     pub settings: Settings,
+    /// What the state bucket has from the start.
+    pub stored: Vec<Setting>,
 
     pub skewed_clocks: bool,
     /// The sequence before the first job's.
@@ -71,7 +73,7 @@ pub(super) enum Step {
     /// So many workers for this job.
     Keep(Box<JobSpec>, u32),
     Cancel(JobId),
-    /// A user drains a node or caps a kind, or lifts that. All are lifted when the faults end.
+    /// A user drains a node, caps a kind or limits an owner, or lifts that. All are lifted when the faults end.
     Set(Setting),
     /// The stream of node events forgets all its events, as it does after a month.
     AgeOut,
@@ -183,6 +185,7 @@ impl Plan {
         }
         serving::add(seed, &mut setup, &mut steps);
         super::bundles::add(seed, &mut steps);
+        super::owners::add(seed, &mut setup, &mut steps);
         if rng.chance(0.1) {
             let settled = Duration::from_secs(1);
             steps.iter_mut().for_each(|(at, _)| *at += settled);
@@ -216,6 +219,7 @@ fn draw_setup(rng: &mut Rng) -> Setup {
             max_kinds: rng.pick(&[2, defaults.max_kinds]),
             ..defaults
         },
+        stored: Vec::new(),
 
         skewed_clocks: rng.chance(0.75),
         last_seq: rng.pick(&[0, BLOCK - 10]),

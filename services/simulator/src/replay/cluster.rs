@@ -256,6 +256,7 @@ impl Cluster<'_> {
                 result: Ok(()),
             },
             Action::SaveCheckpoint(revision, _) => Input::CheckpointSaved(Ok(revision + 1)),
+            Action::SaveUsage(page) => Input::UsageSaved(page.id, Ok(())),
             Action::Look { .. } => Input::Looked(Ok(distributor::Submits {
                 last_seq: self.submitted.0.len() as u64,
                 ..Default::default()

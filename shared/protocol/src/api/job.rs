@@ -174,6 +174,10 @@ fields! {
         /// Why the job then waited again. The last attempt has the job's own outcome.
         requeued: Option<RequeueReason>,
     }
+    added {
+        /// For people: why its checkpoint was not kept.
+        message: Option<String>,
+    }
 }
 
 impl Job {

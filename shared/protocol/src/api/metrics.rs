@@ -13,7 +13,6 @@ words! {
         NoRoom = "no_room",
         Capped = "capped",
         Dependency = "dependency",
-        RetryDelay = "retry_delay",
         Starting = "starting",
     }
 }

@@ -54,11 +54,20 @@ pub(super) fn client_of(message: &Message) -> &str {
     reply.rsplit_once('.').map_or(reply, |(inbox, _)| inbox)
 }
 
+pub(super) fn is_by_login(message: &Message) -> bool {
+    matches!(Login::split(&message.subject), Some((Some(_), _)))
+}
+
 impl Admission {
     pub(super) fn admit(&mut self, message: &Message, is_wait: bool) -> Option<Pass> {
         let name = client_of(message);
         let of_client = self.clients.get(name).map_or(0, |client| client.queries);
         if !is_wait && (self.queries >= MAX_QUERIES || of_client >= MAX_OF_A_CLIENT) {
+            return None;
+        }
+        // Or it would push out everyone else's.
+        let waits = self.clients.get(name).map_or(0, |client| client.waits);
+        if is_wait && waits >= MAX_WAITS / 2 && is_by_login(message) {
             return None;
         }
         let client = self.clients.entry(name.into()).or_insert_with(|| Client {

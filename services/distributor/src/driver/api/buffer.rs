@@ -10,7 +10,7 @@ use std::{
 use futures_util::future::try_join_all;
 use plimsoll_bus::{Store, clock};
 use plimsoll_protocol::{
-    JobId, JobSpec, Timestamp,
+    JobId, JobSpec, OwnerName, Timestamp,
     api::{ApiError, CancelRequest},
 };
 use plimsoll_wire::Seq;
@@ -44,12 +44,16 @@ struct Waiting {
     /// The hashes of its batch's name, and of its kind's.
     batch: Option<u64>,
     kind: Box<[u64]>,
+    owner: OwnerName,
 }
 
 impl Buffer {
     /// Leaves out what will be rejected, or be a duplicate of an earlier message.
     fn add(&mut self, message: Submission) {
         let Ok(job) = JobSpec::parse(&message.payload) else {
+            return;
+        };
+        let Ok(owner) = message.sender.owner(job.owner.as_ref()) else {
             return;
         };
         match job.id.clone().map(|id| self.ids.entry(id)) {
@@ -64,6 +68,7 @@ impl Buffer {
             batch: job.batch.as_ref().map(hash),
             kind: views::kind_names(&job).iter().map(hash).collect(),
             id: job.id,
+            owner: owner.name,
         };
         (self.deadlines).extend(waiting.deadline.map(|at| (at, message.seq)));
         self.jobs.insert(message.seq, waiting);
@@ -190,6 +195,7 @@ impl Api {
     pub(super) async fn cancel_buffered(
         &self,
         request: &CancelRequest,
+        only: super::cancel::Only<'_>,
         accepted: Seq,
         limit: u64,
     ) -> Result<Option<u64>, ApiError> {
@@ -224,7 +230,7 @@ impl Api {
                 .jobs
                 .range(range)
                 .rev()
-                .filter(|(_, job)| matches(job));
+                .filter(|(_, job)| matches(job) && only.is_none_or(|user| *user == job.owner));
             let most = (limit - count).min(AT_ONCE as u64) as usize;
             let seqs: Vec<_> = jobs.map(|(seq, _)| *seq).take(most).collect();
             let Some(&last) = seqs.last() else { break };

@@ -90,6 +90,7 @@ impl Api {
                     let unseen = AttemptRecord::new(at.attempt, at.node, None, None, None);
                     let record = attempts.entry(at.attempt).or_insert(unseen);
                     (record.ended, record.requeued) = (Some(time), Some(at.reason));
+                    record.message = at.message;
                 }
                 JobChange::Finished(done) => match &job.state {
                     JobState::Finished(own) if own.seq == done.seq => break,

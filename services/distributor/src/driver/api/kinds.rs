@@ -1,6 +1,9 @@
-//! The queries that cap a kind, or forget it.
+//! The queries that cap a kind or a resource, or forget a kind.
 
-use plimsoll_protocol::api::{ApiError, Cap, ErrorCode, ForgetKind};
+use plimsoll_protocol::{
+    api::{ApiError, Cap, ErrorCode, ForgetKind, ResourceCap},
+    check_resource_name,
+};
 
 use super::{Api, bad_request};
 use crate::logic::views;
@@ -8,6 +11,8 @@ use crate::logic::{Input, Setting};
 
 /// Every flush visits each cap.
 const MAX_CAPS: usize = 1000;
+/// They must all fit one reply.
+const MAX_POOLS: usize = 500;
 const MAX_KIND_BYTES: usize = 200;
 
 impl Api {
@@ -28,6 +33,23 @@ impl Api {
             )));
         }
         self.set(Setting::Cap(cap.kind.clone(), cap.max_running))
+            .await?;
+        Ok(cap)
+    }
+
+    pub(super) async fn cap_resource(&self, cap: ResourceCap) -> Result<ResourceCap, ApiError> {
+        check_resource_name(&cap.resource).map_err(bad_request)?;
+        let _turn = self.storing.lock().await;
+        let pools = self
+            .visit(|core| views::resource_pools(&core.logic))
+            .await?
+            .pools;
+        if pools.len() >= MAX_POOLS && !pools.contains_key(&cap.resource) {
+            return Err(bad_request(format!(
+                "there are {MAX_POOLS} pools: remove one first"
+            )));
+        }
+        self.set(Setting::Pool(cap.resource.clone(), cap.total))
             .await?;
         Ok(cap)
     }

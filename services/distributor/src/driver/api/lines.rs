@@ -30,6 +30,12 @@ impl<T> Lines<T> {
         self.waiting < MOST
     }
 
+    /// Whether a client has so many here that it alone could soon fill the lines.
+    pub(super) fn is_crowded_by(&self, client: &str) -> bool {
+        let own = self.by_client.get(client).map_or(0, VecDeque::len);
+        2 * own >= MOST.saturating_sub(self.waiting - own)
+    }
+
     pub(super) fn add(&mut self, client: String, query: T) {
         self.by_client.entry(client).or_default().push_back(query);
         self.waiting += 1;

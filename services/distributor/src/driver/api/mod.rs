@@ -9,6 +9,7 @@ mod jobs;
 mod kinds;
 mod lines;
 mod list;
+mod owners;
 mod pages;
 mod workers;
 
@@ -19,7 +20,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use plimsoll_bus::{Bus, Queries, StoreError};
 use plimsoll_protocol::{
-    MAX_JOB_BYTES,
+    MAX_JOB_BYTES, OwnerName,
     api::{ApiError, DrainRequest, Drained, ErrorCode, Status},
 };
 use plimsoll_wire::Login;
@@ -44,6 +45,15 @@ const MAX_READING: usize = 64;
 const MAX_REQUEST_BYTES: usize = 4096;
 /// After this, `status` names a trouble in place of the figures.
 const STATUS_PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
+
+/// The queries that a user's login may not ask, and what each does.
+const FOR_ADMINS: [(&str, &str); 5] = [
+    ("node.drain", "drain a node"),
+    ("kinds.cap", "set or lift a cap"),
+    ("resources.cap", "change a pool"),
+    ("kinds.forget", "have a kind forgotten"),
+    ("workers.keep", "have workers kept"),
+];
 
 struct Api {
     bus: Bus,
@@ -94,16 +104,22 @@ pub(super) async fn answer(
             let error = bad_request(format!("it is longer than {most} bytes"));
             api.bus.reply(&message, failure(&error));
         } else {
-            let client = admission::client_of(&message).into();
-            let (api, reply) = (api.clone(), None);
-            lines.add(
-                client,
-                Asked {
-                    api,
-                    message,
-                    reply,
-                },
+            let (client, by_login) = (
+                admission::client_of(&message).to_owned(),
+                admission::is_by_login(&message),
             );
+            let (api, reply) = (api.clone(), None);
+            let asked = Asked {
+                api,
+                message,
+                reply,
+            };
+            match by_login && lines.is_crowded_by(&client) {
+                true => asked.send(failure(&unavailable(
+                    "too many of this login's queries wait",
+                ))),
+                false => lines.add(client, asked),
+            }
         }
     };
     loop {
@@ -162,11 +178,16 @@ impl Drop for Asked {
 impl Api {
     async fn dispatch(&self, message: &Message) -> Result<Bytes, ApiError> {
         let query = query_of(message);
+        let login = Login::split(&message.subject).and_then(|(login, _)| login);
+        let user = login.as_ref().and_then(Login::confined_to);
+        if let Some((_, what)) = FOR_ADMINS.iter().find(|(name, _)| *name == query) {
+            require_admin(user, what)?;
+        }
         match query {
             "status" => reply(self.status().await),
             "job.get" => reply(self.get(parse(message)?).await),
             "job.wait" => reply(self.wait(parse(message)?).await),
-            "job.cancel" => self.cancel(parse(message)?).await,
+            "job.cancel" => self.cancel(parse(message)?, user).await,
             "jobs.list" => reply(self.list(parse(message)?).await),
             "queue" => reply(self.queue().await),
             "counters" => reply(self.visit(|core| views::counters(&core.logic)).await),
@@ -174,6 +195,11 @@ impl Api {
             "node.drain" => reply(self.drain(parse(message)?).await),
             "kinds" => reply(self.kinds(parse(message)?).await),
             "kinds.forget" => reply(self.forget_kind(parse(message)?).await),
+            "owners" => reply(self.owners(parse(message)?).await),
+            "owners.set" => reply(self.set_owner(parse(message)?, user).await),
+            "usage" => reply(self.usage(parse(message)?).await),
+            "resources" => reply(self.visit(|core| views::resource_pools(&core.logic)).await),
+            "resources.cap" => reply(self.cap_resource(parse(message)?).await),
             "call.get" => reply(self.get_call(parse(message)?).await),
             "workers" => reply(self.workers(parse(message)?).await),
             "workers.keep" => reply(self.keep(parse(message)?, message).await),
@@ -251,6 +277,15 @@ impl Api {
         self.set(Setting::Drain(node.clone(), drain)).await?;
         let drained = self.visit(move |core| views::drained(&core.logic, &node));
         drained.await?.ok_or(unknown)
+    }
+}
+
+fn require_admin(user: Option<&OwnerName>, what: &str) -> Result<(), ApiError> {
+    match user {
+        Some(user) => Err(bad_request(format!(
+            "the user {user} may not {what}: ask an admin"
+        ))),
+        None => Ok(()),
     }
 }
 

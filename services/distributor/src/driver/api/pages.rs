@@ -26,7 +26,7 @@ impl Api {
     }
 
     /// Returns how many rows it has dropped.
-    fn cut(&self, rows: &mut Vec<impl Serialize>) -> usize {
+    pub(super) fn cut(&self, rows: &mut Vec<impl Serialize>) -> usize {
         let (all, most, mut bytes) = (rows.len(), self.bus.fit(PAGE_BYTES), 0);
         rows.retain(|row| {
             let has_room = bytes <= most;

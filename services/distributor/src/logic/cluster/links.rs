@@ -35,7 +35,7 @@ struct Connection {
     silent_since: Option<Moment>,
     /// It is sent no job until then.
     busy_until: Moment,
-    grant: Option<LeaseGrant>,
+    grant: Option<(LeaseGrant, Vec<AttemptId>)>,
     timer: Option<Moment>,
     /// An attempt on which its load samples and our allocations differ, and since when.
     mismatch: Option<(AttemptId, Moment)>,
@@ -209,11 +209,16 @@ impl Links {
 
     /// Returns whether the lease is granted. Until its inventory is in, a node may be running an
     /// exclusive attempt that must not go on.
-    pub(super) fn grant(&mut self, name: &NodeName, grant: LeaseGrant) -> bool {
+    pub(super) fn grant(
+        &mut self,
+        name: &NodeName,
+        grant: LeaseGrant,
+        resume: Vec<AttemptId>,
+    ) -> bool {
         let Some(node) = self.all.get_mut(name).filter(|n| n.sync == Sync::Done) else {
             return false;
         };
-        node.grant = Some(grant);
+        node.grant = Some((grant, resume));
         node.link.poke();
         true
     }
@@ -262,13 +267,14 @@ impl Links {
             }
             let resent = node.link.retransmissions();
             while let Some(frame) = node.link.poll_frame(now) {
+                let (lease, resume) = node.grant.take().unzip();
                 let frame = ToNode {
                     v: WIRE_VERSION,
                     incarnation: node.incarnation.clone(),
                     session: node.session,
                     frame,
-                    lease: node.grant.take(),
-                    resume: Vec::new(),
+                    lease,
+                    resume: resume.unwrap_or_default(),
                 };
                 let node = name.clone();
                 out.push_back(Action::Send { node, frame });

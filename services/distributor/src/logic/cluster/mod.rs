@@ -17,7 +17,8 @@ use std::{
 use plimsoll_flow::{Control, Moment};
 use plimsoll_protocol::{Incarnation, Left, NodeName, Resource, Timestamp};
 use plimsoll_wire::{
-    AttemptUse, Cause, Ended, Epoch, Gauge, LeaseGrant, Member, Offer, Order, Roster, Session,
+    AttemptId, AttemptUse, Cause, Ended, Epoch, Gauge, LeaseGrant, Member, Offer, Order, Roster,
+    Session,
 };
 
 use super::{
@@ -114,7 +115,8 @@ impl Cluster {
     /// Whether a node that suits a job is present and not draining.
     pub(crate) fn any_present(&self, constraints: &Constraints) -> bool {
         self.present.iter().any(|(name, node)| {
-            constraints.suit(name, node.machine()) && self.registry.drain(name).is_none()
+            constraints.suit(name, node.machine(self.registry.pools()))
+                && self.registry.drain(name).is_none()
         })
     }
 
@@ -199,7 +201,7 @@ impl Cluster {
     /// Queues an order, unless its session has ended.
     pub(crate) fn order(&mut self, name: &NodeName, session: Session, order: Order) {
         // An agent cannot read a frame that has an order it does not know, so its link would stall.
-        let is_known = |node: &Node| order.level() <= node.machine().level();
+        let is_known = |node: &Node| order.level() <= node.machine(self.registry.pools()).level();
         debug_assert!(
             self.node(name).is_none_or(is_known),
             "{name} does not know {order:?}"
@@ -209,10 +211,20 @@ impl Cluster {
         }
     }
 
-    pub(crate) fn grant_lease(&mut self, now: Moment, name: &NodeName, grant: LeaseGrant) {
-        if self.links.grant(name, grant) {
+    pub(crate) fn grant_lease(
+        &mut self,
+        now: Moment,
+        name: &NodeName,
+        grant: LeaseGrant,
+        resume: Vec<AttemptId>,
+    ) {
+        if self.links.grant(name, grant, resume) {
             self.registry.note_grant(now, name);
         }
+    }
+
+    pub(crate) fn set_pool(&mut self, resource: String, total: Option<u32>) {
+        self.registry.set_pool(resource, total);
     }
 
     pub(crate) fn ask_roster(&mut self, now: Moment, out: &mut Actions) {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, mem, time::Duration};
 
 use plimsoll_flow::{Control, Moment, Signal, Window};
-use plimsoll_protocol::{Incarnation, NodeState, Resource};
+use plimsoll_protocol::{Counts, Incarnation, NodeState, Resource};
 use plimsoll_wire::{Gauge, Offer, Resources};
 
 use crate::logic::model::{Closed, Machine, RESOURCES};
@@ -58,10 +58,11 @@ impl Node {
         &self.incarnation
     }
 
-    pub(crate) fn machine(&self) -> Machine<'_> {
+    pub(crate) fn machine<'a>(&'a self, pools: &'a Counts) -> Machine<'a> {
         Machine {
             offer: &self.offer,
             gauge: &self.gauge,
+            pools,
         }
     }
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::{
-    Incarnation, Labels, LeaveReason, Left, NodeName, NodeState, Resource, StateChange, Timestamp,
+    Counts, Incarnation, LeaveReason, Left, NodeName, NodeState, Resource, StateChange, Timestamp,
 };
 use plimsoll_wire::{Offer, Resources};
 
@@ -42,8 +42,7 @@ struct Registration {
     /// Whether the state bucket has a drain for it, or the lifting of one.
     has_stored_drain: bool,
     present: bool,
-    capacity: Resources,
-    labels: Labels,
+    offer: Offer,
     left: Option<Departure>,
     /// When it was last granted a lease.
     granted: Moment,
@@ -82,6 +81,7 @@ pub(crate) struct Absence {
 #[derive(Debug)]
 pub(crate) struct Registry {
     all: BTreeMap<NodeName, Registration>,
+    pools: Counts,
     /// When this leader took office. A predecessor may have granted leases until then.
     since: Moment,
     /// Those in which the monitor has answered.
@@ -92,6 +92,7 @@ impl Registry {
     pub(super) fn new(now: Moment) -> Self {
         Self {
             all: BTreeMap::new(),
+            pools: Counts::new(),
             since: now,
             reviews: 0,
         }
@@ -142,13 +143,25 @@ impl Registry {
     }
 
     pub(super) fn note_capacity(&mut self, name: &NodeName, capacity: Resources) {
-        self.entry(name).capacity = capacity;
+        self.entry(name).offer.capacity = capacity;
+    }
+
+    /// The counted resources that the whole cluster shares.
+    pub(crate) fn pools(&self) -> &Counts {
+        &self.pools
+    }
+
+    pub(super) fn set_pool(&mut self, resource: String, total: Option<u32>) {
+        match total {
+            Some(total) => self.pools.insert(resource, total),
+            None => self.pools.remove(&resource),
+        };
     }
 
     pub(super) fn join(&mut self, name: &NodeName, offer: &Offer) {
         let node = self.entry(name);
         (node.present, node.unlisted) = (true, 0);
-        (node.capacity, node.labels) = (offer.capacity, offer.labels.clone());
+        node.offer = offer.clone();
     }
 
     pub(super) fn leave(
@@ -304,15 +317,16 @@ impl Registry {
         self.all.iter().any(|(name, node)| {
             node.was_present_within(time, now)
                 && constraints
-                    .check_outline(name, &node.labels, &node.capacity)
+                    .check_outline(name, &node.offer, &self.pools, &node.offer.capacity)
                     .is_ok()
         })
     }
 
-    /// The most of a resource that any known node with the right labels has.
+    /// The most of a resource that any known node of the right sort has.
     pub(crate) fn largest(&self, constraints: &Constraints, resource: Resource) -> u64 {
-        let labelled = (self.all.values()).filter(|node| constraints.accepts(&node.labels));
-        let capacities = labelled.map(|node| node.capacity.get(resource) as u64);
+        let offers = self.all.values().map(|node| &node.offer);
+        let suitable = offers.filter(|offer| constraints.check_offer(offer, &self.pools).is_ok());
+        let capacities = suitable.map(|offer| offer.capacity.get(resource) as u64);
         capacities.max().unwrap_or(0)
     }
 }

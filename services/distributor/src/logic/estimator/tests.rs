@@ -36,6 +36,7 @@ fn exited(code: i32, megabytes: u64, wall_seconds: f64) -> Ended {
         worker: None,
         lapsed: false,
         checkpointed: false,
+        checkpoint_fault: None,
     }
 }
 
@@ -103,7 +104,14 @@ impl Estimator {
         gauge.foreign.memory = 2048 * MB;
         let (offer, gauge) = (&offer, &gauge);
         self.check_invariants().unwrap();
-        self.forecast(&ClassKey::of(&body), Machine { offer, gauge })
+        self.forecast(
+            &ClassKey::of(&body),
+            Machine {
+                offer,
+                gauge,
+                pools: &Default::default(),
+            },
+        )
     }
 
     fn saves(&mut self) -> Vec<(String, Option<Box<KindRecord>>)> {

@@ -182,12 +182,17 @@ impl Job {
     }
 
     /// `Assigned` or `Orphaned` → `Dequeued`. Returns what to publish, if there is a reason to tell.
-    pub(crate) fn unassign(&mut self, reason: Option<RequeueReason>) -> Option<Requeued> {
+    pub(crate) fn unassign(
+        &mut self,
+        reason: Option<RequeueReason>,
+        message: Option<String>,
+    ) -> Option<Requeued> {
         debug_assert!(self.halt().is_none(), "a halted job does not wait again");
         let ended = self.assignee().zip(reason);
-        let requeued = ended.map(|(to, why)| Requeued::new(to.node.clone(), to.number, why));
-        if requeued.is_some() {
-            self.body_mut().tally_mut().last_requeue = requeued.clone();
+        let mut requeued = ended.map(|(to, why)| Requeued::new(to.node.clone(), to.number, why));
+        if let Some(requeued) = &mut requeued {
+            requeued.message = message;
+            self.body_mut().tally_mut().last_requeue = Some(requeued.clone());
         }
         self.state = State::Dequeued;
         requeued

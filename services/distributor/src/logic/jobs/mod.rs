@@ -19,7 +19,7 @@ use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::{Finished, Incarnation, JobEvent, JobId, JobSpec, NodeName, Timestamp};
-use plimsoll_wire::{AttemptId, ClassId, Epoch, FIRST_CALL, FIRST_LEVEL, LEVEL, Seq};
+use plimsoll_wire::{AttemptId, ClassId, Epoch, FIRST_CALL, FIRST_LEVEL, LEVEL, Seq, WARM_LEVEL};
 
 use super::{
     Actions, Failed, HistoryInput,
@@ -38,7 +38,7 @@ pub(crate) use intake::{Arrival, Decision, Message};
 pub(crate) use job::{Job, State};
 pub(crate) use logs::Log;
 use logs::Logs;
-pub(crate) use outcome::{Outcome, Report, Verdict, judge};
+pub(crate) use outcome::{Outcome, Report, Verdict, judge, shortened};
 use runs::Run;
 use table::Table;
 
@@ -148,7 +148,7 @@ impl Jobs {
 
     /// Enters a call, as `Dequeued`.
     pub(crate) fn open_call(&mut self, caller: Caller, body: Body) -> Seq {
-        let seq = (self.calls).open(caller, body.kind.name.clone(), body.bytes);
+        let seq = (self.calls).open(caller, body.call_group(), body.bytes);
         let mut job = Job::new(seq, None, LEVEL, State::Dequeued);
         job.body = Some(Box::new(body));
         self.table.insert(seq, job);
@@ -230,6 +230,15 @@ impl Jobs {
             .map(|name| self.batches.join(seq, name, spec.digest(), level));
         job.body = Some(Box::new(body));
         self.table.insert(seq, job);
+    }
+
+    /// Enters a message that is rejected by way of a record. It takes no id that a job could have, and
+    /// is undecided until it is acknowledged.
+    pub(crate) fn turn_away(&mut self, seq: Seq, event: Arc<JobEvent>) {
+        let id = format!("j{seq}-rejected").parse().expect("it is an id");
+        let job = Job::new(seq, Some(&id), WARM_LEVEL, State::Settled(event));
+        self.table.insert(seq, job);
+        self.intake.keep_undecided(seq);
     }
 
     /// Enters a job that was found in the bucket, without keeping its body.

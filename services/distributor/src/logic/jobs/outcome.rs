@@ -85,6 +85,11 @@ impl Outcome {
     }
 }
 
+/// A node's message, at a length that any event has room for.
+pub(crate) fn shortened(message: &str) -> String {
+    message.chars().take(MAX_MESSAGE_CHARS).collect()
+}
+
 /// Enters the end of the job's current attempt in its tally.
 pub(crate) fn judge(job: &mut Job, (node, ended): Report) -> Verdict {
     let body = job.body_mut();
@@ -93,10 +98,7 @@ pub(crate) fn judge(job: &mut Job, (node, ended): Report) -> Verdict {
     if ended.checkpointed {
         tally.checkpoint = Some(ended.attempt);
     }
-    let failed = |reason, why: &str| {
-        let message = why.chars().take(MAX_MESSAGE_CHARS).collect();
-        Verdict::Finish(Outcome::failed(reason, message))
-    };
+    let failed = |reason, why: &str| Verdict::Finish(Outcome::failed(reason, shortened(why)));
     match &ended.cause {
         _ if ended.worker == Some(WorkerEnd::Left) => Verdict::Requeue(RequeueReason::WorkerLeft),
         Cause::Exited | Cause::TimedOut | Cause::OutputFailed(_) if tally.failures < retries => {
@@ -146,6 +148,7 @@ pub(crate) fn judge(job: &mut Job, (node, ended): Report) -> Verdict {
         // Another leader ordered the stop, for a reason that never reached the record.
         Cause::Stopped(_) => Verdict::Requeue(RequeueReason::NodeLeft),
         Cause::Shutdown => Verdict::Requeue(RequeueReason::Shutdown),
+        Cause::Lost if ended.lapsed => Verdict::Requeue(RequeueReason::LeaseLapsed),
         Cause::Lost => Verdict::Lost,
     }
 }

@@ -54,7 +54,11 @@ impl Recovery {
             }
             (
                 Some(Step::ReplayState),
-                Input::Kind(_) | Input::Setting(_) | Input::Checkpoint(..),
+                Input::Kind(_)
+                | Input::Setting(_)
+                | Input::Checkpoint(..)
+                | Input::Shares(_)
+                | Input::Usage(_),
             ) => return true,
             (Some(Step::ReplayState), Input::CaughtUp) => Some(Step::ReplayQueue { from: 1 }),
             (Some(Step::ReplayQueue { .. }), Input::Entry(entry)) => {

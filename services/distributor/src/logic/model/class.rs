@@ -1,7 +1,7 @@
 //! A class: jobs that placement cannot tell apart, so that only the first of them need be tried.
 
-use plimsoll_protocol::{Labels, NodeName, Resource};
-use plimsoll_wire::{Levels, PoolId, Resources, WARM_LEVEL, Warm};
+use plimsoll_protocol::{Counts, GPU, Labels, NodeName, Resource};
+use plimsoll_wire::{Levels, Offer, PoolId, Resources, WARM_LEVEL, Warm};
 
 use super::{Body, Call, KindName, Machine, PerResource, RESOURCES, Trial};
 
@@ -23,6 +23,17 @@ pub(crate) struct ClassKey {
     raised: PerResource<u64>,
     pub constraints: Constraints,
     pub trial: Option<Trial>,
+    pub mobility: Mobility,
+}
+
+/// What it costs a job to be stopped and started elsewhere.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Mobility {
+    Restarts,
+    /// It has a checkpoint.
+    Resumes,
+    /// It is not `movable`.
+    Pinned,
 }
 
 /// Which nodes a job may run on at all, however empty they are.
@@ -32,6 +43,9 @@ pub(crate) struct Constraints {
     needs: PerResource<u64>,
     outgrew: PerResource<u64>,
     pub requires: Labels,
+    pub resources: Counts,
+    /// Whether it came by its owner's own login.
+    is_vouched: bool,
     refused_by: Vec<NodeName>,
     /// The lowest level of agent that understands the job.
     pub level: u32,
@@ -41,6 +55,11 @@ pub(crate) struct Constraints {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Unsuitable {
     Labels,
+    Resources,
+    /// The node is for jobs with certain labels or resources.
+    Reserved,
+    /// The node has no account to run it as.
+    NoLogin,
     TooSmall,
     /// The job could not start there.
     Refused,
@@ -80,6 +99,11 @@ impl ClassKey {
             raised: PerResource::from_fn(|r| round_up(body.tally.raised.get(r))),
             constraints: Constraints::of(body),
             trial: body.trial(),
+            mobility: match (body.job.is_movable(), &body.job.checkpoint) {
+                (false, _) => Mobility::Pinned,
+                (true, Some(_)) => Mobility::Resumes,
+                (true, None) => Mobility::Restarts,
+            },
         }
     }
 
@@ -92,12 +116,16 @@ impl ClassKey {
         self.pool.filter(|_| !self.is_primer())
     }
 
-    pub(crate) fn warm(&self) -> Option<Warm> {
+    pub(crate) fn warm(&self, pools: &Counts) -> Option<Warm> {
         Some(Warm {
             pool: self.pool?,
             kind: self.kind.name.clone(),
             primer: self.is_primer(),
-            last: false,
+            last: self
+                .constraints
+                .resources
+                .keys()
+                .any(|name| pools.contains_key(name)),
         })
     }
 
@@ -123,6 +151,8 @@ impl Constraints {
             }),
             outgrew: PerResource::from_fn(|resource| tally.outgrew.get(resource)),
             requires: body.job.requires.clone(),
+            resources: body.job.held(),
+            is_vouched: body.owner.is_vouched(),
             refused_by: tally.refused_by.clone(),
             level: (Levels::of(&body.job).node).max(body.call.map_or(0, |_| WARM_LEVEL)),
         }
@@ -139,22 +169,45 @@ impl Constraints {
         self.needs(resource).max(larger)
     }
 
-    pub(crate) fn accepts(&self, labels: &Labels) -> bool {
-        self.requires
-            .iter()
-            .all(|(key, value)| labels.get(key) == Some(value))
+    pub(crate) fn gpus(&self) -> u32 {
+        self.resources.get(GPU).copied().unwrap_or(0)
     }
 
-    /// As [`Self::check`], for a node of which only its labels and its size are known.
+    /// Whether a node is of the right sort, whatever its size.
+    ///
+    /// One of the cluster's `pools` stands in for a resource that the node does not offer, but a GPU has
+    /// to be where the job is.
+    pub(crate) fn check_offer(&self, offer: &Offer, pools: &Counts) -> Result<(), Unsuitable> {
+        let has_label = |(key, value)| offer.labels.get(key) == Some(value);
+        let has_enough = |(name, wanted): (&String, &u32)| match offer.resources.get(name) {
+            Some(offered) => offered >= wanted,
+            None => name != GPU && pools.contains_key(name),
+        };
+        let names =
+            |key: &String| self.requires.contains_key(key) || self.resources.contains_key(key);
+        if !self.requires.iter().all(has_label) {
+            Err(Unsuitable::Labels)
+        } else if !self.resources.iter().all(has_enough) {
+            Err(Unsuitable::Resources)
+        } else if !offer.reserved.is_empty() && !offer.reserved.iter().any(names) {
+            Err(Unsuitable::Reserved)
+        } else if offer.logins_only && !self.is_vouched {
+            Err(Unsuitable::NoLogin)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// As [`Self::check`], for a node that may be absent.
     pub(crate) fn check_outline(
         &self,
         name: &NodeName,
-        labels: &Labels,
+        offer: &Offer,
+        pools: &Counts,
         total: &Resources,
     ) -> Result<(), Unsuitable> {
-        if !self.accepts(labels) {
-            Err(Unsuitable::Labels)
-        } else if RESOURCES
+        self.check_offer(offer, pools)?;
+        if RESOURCES
             .iter()
             .any(|r| total.get(*r) < self.least_total(*r))
         {
@@ -167,7 +220,7 @@ impl Constraints {
     }
 
     pub(crate) fn check(&self, name: &NodeName, machine: Machine) -> Result<(), Unsuitable> {
-        self.check_outline(name, &machine.offer.labels, &machine.gauge.total)?;
+        self.check_outline(name, machine.offer, machine.pools, &machine.gauge.total)?;
         (machine.level() >= self.level)
             .then_some(())
             .ok_or(Unsuitable::Outdated)

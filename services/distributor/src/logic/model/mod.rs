@@ -4,6 +4,7 @@ mod batch_log;
 mod call;
 mod checkpoint;
 mod class;
+mod consumption;
 mod demand;
 mod effect;
 mod event;
@@ -15,13 +16,16 @@ mod resources;
 mod seq_map;
 mod setting;
 mod trial;
+mod usage;
 
 pub use batch_log::{BatchEntry, BatchPage};
 pub(crate) use batch_log::{Count, read_digest};
 pub(crate) use call::{Call, call_id, call_number, default_id};
 pub use checkpoint::Checkpoint;
 pub(crate) use checkpoint::{Mark, Shift};
-pub(crate) use class::{ClassKey, Constraints, Unsuitable};
+pub(crate) use class::{ClassKey, Constraints, Mobility, Unsuitable};
+pub(crate) use consumption::Consumption;
+pub use consumption::SharesRecord;
 pub(crate) use demand::{Amount, Demand, Forecast};
 pub(crate) use effect::{Effect, Operation, Prerequisites};
 pub(crate) use event::Ending;
@@ -35,6 +39,7 @@ pub(crate) use resources::{PerResource, RESOURCES};
 pub(crate) use seq_map::SeqMap;
 pub use setting::{Drain, Setting};
 pub(crate) use trial::Trial;
+pub use usage::{Day, PageId, Totals, UsagePage};
 
 /// FNV-1a: unlike the standard library's hash, it is the same in every release.
 pub(crate) fn fnv(bytes: impl Iterator<Item = u8>) -> u64 {

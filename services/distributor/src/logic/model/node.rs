@@ -1,6 +1,6 @@
 //! What placement needs to be told about a node.
 
-use plimsoll_protocol::{NodeState, Resource};
+use plimsoll_protocol::{Counts, NodeState, Resource};
 use plimsoll_wire::{FIRST_LEVEL, Gauge, Offer};
 
 /// What a node offers, and its latest load.
@@ -8,6 +8,8 @@ use plimsoll_wire::{FIRST_LEVEL, Gauge, Offer};
 pub(crate) struct Machine<'a> {
     pub offer: &'a Offer,
     pub gauge: &'a Gauge,
+    /// The counted resources that it shares with all nodes.
+    pub pools: &'a Counts,
 }
 
 impl Machine<'_> {

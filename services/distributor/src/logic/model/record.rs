@@ -6,7 +6,7 @@ use plimsoll_protocol::{
     Incarnation, JobChange, JobEvent, JobId, JobSpec, NodeName, OwnerName, Requeued, Resource,
     Timestamp,
 };
-use plimsoll_wire::{AttemptId, Epoch, FIRST_LEVEL, LEVEL, Owner, Seq};
+use plimsoll_wire::{AttemptId, Epoch, FIRST_LEVEL, LEVEL, Owner, Proof, Seq};
 use serde::{Deserialize, Serialize};
 
 use super::{Call, KindName, Trial};
@@ -98,6 +98,14 @@ impl Body {
             attempts: 0,
             owner,
             call: None,
+        }
+    }
+
+    /// Whose part of the room for calls it takes: its kind's, or else a user could take all of it.
+    pub(crate) fn call_group(&self) -> Arc<str> {
+        match self.owner.proof {
+            Proof::User => format!("\0{}", self.owner.name).into(),
+            _ => self.kind.name.clone(),
         }
     }
 

@@ -1,16 +1,19 @@
 //! What operators set, as the state bucket stores it.
 
-use plimsoll_protocol::NodeName;
+use plimsoll_protocol::{NodeName, OwnerName, api::Limits};
 use serde::{Deserialize, Serialize};
 
 use super::FORMAT;
 
-/// `None` lifts a drain or a cap.
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// `None` lifts a drain or a cap, and removes a pool.
+#[derive(Debug, Clone, PartialEq)]
 pub enum Setting {
     Drain(NodeName, Option<Drain>),
     /// How many jobs of a kind may run at once.
     Cap(String, Option<u32>),
+    /// How many of a counted resource the whole cluster has.
+    Pool(String, Option<u32>),
+    Owner(OwnerName, Limits),
     /// Removes what is stored about the drain of a node that is gone.
     Forget(NodeName),
 }

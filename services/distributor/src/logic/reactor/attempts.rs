@@ -61,8 +61,9 @@ pub(super) fn fail(d: &mut Distributor, report: Report) {
         Verdict::Requeue(RequeueReason::Overload) | Verdict::Outgrew { .. }
     );
     d.counters.evictions += u64::from(evicted);
+    let message = report.1.checkpoint_fault.as_deref().map(jobs::shortened);
     let outcome = match verdict {
-        Verdict::Requeue(reason) => return requeue(d, seq, Some(reason)),
+        Verdict::Requeue(reason) => return requeue(d, seq, Some(reason), message),
         Verdict::Lost => return lose(d, attempt),
         Verdict::TryElsewhere(_) if d.cluster.any_present(&constraints) => {
             return take_back(d, attempt);
@@ -75,7 +76,7 @@ pub(super) fn fail(d: &mut Distributor, report: Report) {
         } => {
             let known = d.cluster.registry();
             if known.any_lately(d.now, &constraints.ignoring_refusals()) {
-                return requeue(d, seq, Some(RequeueReason::Overload));
+                return requeue(d, seq, Some(RequeueReason::Overload), message);
             }
             Outcome::too_large(
                 resource,
@@ -88,11 +89,11 @@ pub(super) fn fail(d: &mut Distributor, report: Report) {
 }
 
 /// Ends the current attempt, and lets the job wait in its old place. A halted job ends here.
-fn requeue(d: &mut Distributor, seq: Seq, reason: Option<RequeueReason>) {
+fn requeue(d: &mut Distributor, seq: Seq, reason: Option<RequeueReason>, message: Option<String>) {
     if let Some(halt) = job(d, seq).halt() {
         return endings::finish_halted(d, seq, halt, None);
     }
-    let requeued = job(d, seq).unassign(reason);
+    let requeued = job(d, seq).unassign(reason, message);
     // What it went through may have changed its class.
     placing::track(d, seq, &body(d, seq).clone(), None);
     placing::enqueue(d, seq);
@@ -106,7 +107,7 @@ fn requeue(d: &mut Distributor, seq: Seq, reason: Option<RequeueReason>) {
 pub(super) fn take_back(d: &mut Distributor, attempt: AttemptId) {
     if d.jobs.current(attempt).is_some() {
         job(d, attempt.job()).refund_attempt();
-        requeue(d, attempt.job(), None);
+        requeue(d, attempt.job(), None, None);
     }
 }
 
@@ -123,7 +124,7 @@ pub(super) fn note_loss(jobs: &mut Jobs, node: &Node, attempt: AttemptId) {
 fn lose(d: &mut Distributor, attempt: AttemptId) {
     let seq = attempt.job();
     match job(d, seq).count_loss() || job(d, seq).halt().is_some() {
-        true => requeue(d, seq, Some(RequeueReason::NodeLeft)),
+        true => requeue(d, seq, Some(RequeueReason::NodeLeft), None),
         false => endings::finish(d, seq, Outcome::lost(body(d, seq)), None),
     }
 }
@@ -144,7 +145,7 @@ pub(super) fn orphan(d: &mut Distributor, to: &Assignee, started: bool) {
     if absence.until > d.now && job(d, seq).halt().is_none() {
         d.jobs.orphan(seq, started, absence.until);
     } else if started && absence.shutdown {
-        requeue(d, seq, Some(RequeueReason::Shutdown));
+        requeue(d, seq, Some(RequeueReason::Shutdown), None);
     } else {
         give_up(d, to.attempt, started);
     }
@@ -164,7 +165,7 @@ pub(super) fn adopt(d: &mut Distributor, to: &Assignee) {
         .jobs
         .class(seq)
         .expect("a job is in its class before it is adopted");
-    d.scheduler.count_against_caps(seq, class);
+    d.scheduler.count_against_limits(seq, class);
     if d.cluster.incarnation(&to.node) != Some(&to.incarnation) {
         return orphan(d, to, true);
     }

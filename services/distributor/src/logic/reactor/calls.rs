@@ -8,7 +8,7 @@ use plimsoll_protocol::{
 };
 use plimsoll_wire::{MAX_WORKERS, Order, Owner, PoolId, Sender, Seq};
 
-use super::{attempts, nodes, placing, shedding::busy};
+use super::{attempts, nodes, owners, placing, shedding::busy};
 use crate::logic::{
     Action, Distributor, Ticket,
     jobs::{Caller, parse_call},
@@ -36,6 +36,8 @@ fn admit(
     let bad = |why| ApiError::new(ErrorCode::BadRequest, format!("bad request: {why}"));
     let mut job = parse_call(payload, d.settings.max_job_bytes).map_err(bad)?;
     let owner = sender.owner(job.owner.as_ref()).map_err(bad)?;
+    owners::admit(d, &owner, &mut job, payload.len() as u32)
+        .map_err(|_| busy("its owner has too many unfinished jobs"))?;
     let caller = Caller::Client(ticket, job.id.take());
     let Some(seq) = open(d, caller, job, owner, payload.len() as u32) else {
         return Err(busy("too many calls of its kind wait"));
@@ -53,8 +55,11 @@ fn open(
     bytes: u32,
 ) -> Option<Seq> {
     let kind = d.estimator.name(&job);
-    d.jobs.calls().has_room(&kind.name, bytes).then_some(())?;
     let mut body = Body::new(job, owner, kind, d.wall(), bytes);
+    d.jobs
+        .calls()
+        .has_room(&body.call_group(), bytes)
+        .then_some(())?;
     body.call = Some(match caller {
         Caller::Client(..) => Call::Asked,
         Caller::Primer(_) => Call::Primer,

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use plimsoll_protocol::{FinishReason, JobChange, JobId, Resource};
+use plimsoll_protocol::{FinishReason, JobChange, JobId, OwnerName, Resource};
 use plimsoll_wire::{Order, Seq, StopReason, is_call};
 
 use super::{
     attempts::{self, body},
-    calls, placing, records,
+    calls, owners, placing, records,
 };
 use crate::logic::{
     Distributor, Ticket,
@@ -15,8 +15,8 @@ use crate::logic::{
     model::{Call, Constraints, Effect, Halt, Operation},
 };
 
-/// How long a halted job's outcome waits for its attempt's last output. A kill takes 2 s, but a
-/// process that is stuck in the kernel may never die.
+/// How long a halted job's outcome waits for its attempt's last output, beyond any `grace`. A kill
+/// takes 2 s, but a process that is stuck in the kernel may never die.
 const STOP_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) fn finish(d: &mut Distributor, seq: Seq, outcome: Outcome, report: Option<Report>) {
@@ -24,6 +24,7 @@ pub(super) fn finish(d: &mut Distributor, seq: Seq, outcome: Outcome, report: Op
     crate::logic::jobs::result_size::fit(&mut finished, d.settings.max_result_bytes);
     if body(d, seq).call != Some(Call::Primer) {
         d.counters.ended(finished.state);
+        owners::count_finished(d, seq);
     }
     match is_call(seq) {
         true => calls::finish(d, seq, finished),
@@ -44,11 +45,19 @@ pub(super) fn settle(d: &mut Distributor, seq: Seq, change: JobChange) {
     }
 }
 
-pub(crate) fn cancel(d: &mut Distributor, id: &JobId, ticket: Ticket) {
-    match d.jobs.find(id) {
+/// With `only`, it spares the jobs of any other owner.
+pub(crate) fn cancel(d: &mut Distributor, id: &JobId, only: Option<&OwnerName>, ticket: Ticket) {
+    let may_cancel = |seq: &Seq| only.is_none() || d.scheduler.shares().owner_name(*seq) == only;
+    match d.jobs.find(id).filter(may_cancel) {
         Some(seq) => records::apply(d, seq, Operation::Halt(Halt::Cancelled, Some(ticket))),
         None => {
-            for seq in d.jobs.calls().find(id).collect::<Vec<_>>() {
+            for seq in d
+                .jobs
+                .calls()
+                .find(id)
+                .filter(may_cancel)
+                .collect::<Vec<_>>()
+            {
                 halt(d, seq, Halt::Cancelled, None);
             }
             records::carry_out(d, Effect::Cancelled(ticket));
@@ -88,7 +97,11 @@ pub(super) fn stop_halted(d: &mut Distributor, seq: Seq, halt: Halt) {
         Halt::Cancelled => StopReason::Cancelled,
         Halt::Deadline => StopReason::Deadline,
     };
-    d.jobs.stop_by(seq, d.now + STOP_PATIENCE);
+    let grace = body(d, seq)
+        .job
+        .grace
+        .map_or(Duration::ZERO, |grace| grace.0);
+    d.jobs.stop_by(seq, d.now + grace + STOP_PATIENCE);
     let stop = Order::Stop(to.attempt, reason);
     records::once_durable(d, seq, Effect::Order(to.node, session, stop));
 }

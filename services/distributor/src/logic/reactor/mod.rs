@@ -8,6 +8,7 @@ pub(super) mod checkpoints;
 pub(super) mod endings;
 pub(super) mod invariants;
 pub(super) mod nodes;
+pub(super) mod owners;
 pub(super) mod placing;
 pub(super) mod records;
 pub(super) mod reports;
@@ -16,7 +17,9 @@ pub(super) mod shedding;
 
 use std::sync::Arc;
 
-use plimsoll_protocol::{FinalState, Incarnation, JobEvent, LeaveReason, Left, NodeName};
+use plimsoll_protocol::{
+    FinalState, Incarnation, JobChange, JobEvent, LeaveReason, Left, NodeName, Rejected,
+};
 use plimsoll_wire::{Ended, Levels, Offer, Order, Seq, Session, StopReason};
 
 use super::{
@@ -55,13 +58,18 @@ fn job_submitted(d: &mut Distributor, decision: Decision) {
                 id,
                 time,
                 bytes,
-                job,
+                mut job,
                 owner,
                 halt,
                 ..
             },
             awaited,
         ) => {
+            let is_admitted = owners::admit(d, &owner, &mut job, bytes);
+            if let (Err(why), None) = (is_admitted, halt) {
+                let change = JobChange::Rejected(Rejected::new(seq, why));
+                return turn_away(d, seq, JobEvent::new(d.wall(), id, change, job.meta));
+            }
             let kind = d.estimator.name(&job);
             let level = Levels::of(&job).job;
             let prerequisites = Prerequisites {
@@ -101,6 +109,19 @@ fn job_submitted(d: &mut Distributor, decision: Decision) {
     }
 }
 
+/// Rejects a job for its owner's limit. Another leader might decide otherwise about the same message, so
+/// this takes a record, which only one of them can create.
+fn turn_away(d: &mut Distributor, seq: Seq, event: JobEvent) {
+    let event = Arc::new(event);
+    d.jobs.turn_away(seq, event.clone());
+    d.journal.create(seq, Prerequisites::default());
+    let publish = d.journal.settle(seq, event, false);
+    let ack = d.journal.once_published(seq, Effect::Ack(seq));
+    for effect in publish.into_iter().chain(ack) {
+        records::carry_out(d, effect);
+    }
+}
+
 /// Whether a new job waits only behind short ones like it, which are being worked off.
 fn is_soon_assigned(d: &Distributor, seq: Seq, body: &Body) -> bool {
     let is_free = body.job.after.is_empty() && body.job.after_batch.is_none();
@@ -135,6 +156,9 @@ fn attempt_ended(d: &mut Distributor, name: &NodeName, session: Session, ended: 
     let current = (d.jobs.current(ended.attempt)).is_some_and(|to| to.node == *name);
     if (current || ended.succeeded()) && d.jobs.body(seq).is_some() {
         attempts::learn(d, report);
+        if current || d.jobs.get(seq).is_some_and(|job| job.halt().is_none()) {
+            owners::charge(d, seq, &ended.measured);
+        }
         match d.jobs.get(seq).and_then(|job| job.halt()) {
             Some(halt) if current => endings::finish_halted(d, seq, halt, Some(report)),
             Some(_) => {}

@@ -21,19 +21,20 @@ const PATIENCE: Duration = Duration::from_millis(500);
 /// One that has them keeps its deadline, whatever the wall clock has done since. It joins before it
 /// leaves, so that a class which it stays in does not end in between.
 pub(super) fn track(d: &mut Distributor, seq: Seq, body: &Body, awaited: Option<Awaited>) {
-    let class = d.scheduler.join_class(ClassKey::of(body));
+    let (class, founds_class) = d.scheduler.join_class(ClassKey::of(body));
+    let is_first = |batch: &String| d.jobs.batches().members(batch, seq).next().is_none();
+    let founds_group = founds_class || body.job.batch.as_ref().is_some_and(is_first);
     let left = |limit: Duration| (body.submitted + limit).since(d.wall());
     let first = || body.job.deadline.map(|limit| d.now + left(limit.0));
     let deadline = d.jobs.deadline(seq).or_else(first);
     untrack(d, seq);
+    d.scheduler.count_for_owner(seq, body, founds_group);
     d.jobs.note_bundle(d.wall(), &body.job);
     d.jobs.track(seq, class, body, deadline, awaited);
 }
 
 pub(super) fn untrack(d: &mut Distributor, seq: Seq) {
-    if let Some(class) = d.jobs.untrack(seq) {
-        d.scheduler.leave_class(class, seq);
-    }
+    d.scheduler.leave(d.jobs.untrack(seq), seq);
 }
 
 /// Lets a job wait: for the jobs that it depends on, or else for a node.
@@ -53,7 +54,7 @@ pub(crate) fn release_held(d: &mut Distributor) {
 
 /// Places every job that fits.
 pub(crate) fn place(d: &mut Distributor) {
-    d.scheduler.review_caps(|seq| {
+    d.scheduler.review_limits(|seq| {
         let state = d.jobs.get(seq).map(|job| job.state());
         !matches!(state, None | Some(State::Queued | State::Settled(_)))
     });

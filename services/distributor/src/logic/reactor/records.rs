@@ -167,6 +167,13 @@ pub(crate) fn on_event_read(
             let progress = d.journal.on_verified(seq, found);
             on_progress(d, seq, progress);
         }
+        Asker::Rejection { seq, .. } if last.is_some_and(|event| event.seq != seq) => {
+            let from = last.map(|event| event.position + 1);
+            (d.actions).push_back(Action::ReadEvent(EventQuery { from, ..query }));
+        }
+        Asker::Rejection { seq, is_named } => {
+            (d.jobs.intake_mut()).on_rejection_read(is_named, seq, last.is_some());
+        }
         Asker::Named | Asker::Dependent => {
             let ending = found.map(StoredEvent::ending);
             d.jobs
@@ -183,6 +190,8 @@ pub(crate) fn on_recovery(d: &mut Distributor, input: RecoveryInput) {
     }
     match input {
         RecoveryInput::Kind(record) => d.estimator.restore(*record),
+        RecoveryInput::Shares(record) => d.scheduler.restore_shares(*record, d.wall()),
+        RecoveryInput::Usage(page) => d.ledger.note_stored(&page),
         RecoveryInput::Setting(setting) => settings::apply(d, setting),
         RecoveryInput::Checkpoint(revision, stored) => d.numbering.restore(revision, *stored),
         RecoveryInput::Entry(entry @ Entry { seq: Some(seq), .. }) => {
@@ -234,7 +243,7 @@ fn inherit(d: &mut Distributor, seq: Seq, mut entry: Entry) {
     d.journal.distrust(seq, id_of(d, seq));
     let open = entry.record.as_ref().and_then(|record| record.open());
     if let Some(open) = open.filter(|open| open.assignee.is_some()) {
-        d.scheduler.count_inherited(seq, &open.body().kind);
+        d.scheduler.count_inherited(seq, &open.body());
     }
 }
 

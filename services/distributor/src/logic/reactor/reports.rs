@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use plimsoll_protocol::NodeName;
 use plimsoll_wire::{
-    AttemptUse, Cause, FromNode, Gauge, LeaseGrant, Order, Report, ReturnReason, Session,
+    AttemptId, AttemptUse, Cause, FromNode, Gauge, LeaseGrant, Order, Report, ReturnReason, Session,
 };
 
 use super::{attempts, node_overloaded, nodes, records};
@@ -12,6 +12,9 @@ use crate::logic::{Distributor, model::Operation, scheduler::Phase};
 
 /// How long a node is left alone after it found no room for a job.
 const FULL_FOR: Duration = Duration::from_millis(200);
+
+/// A node's jobs are never taken to get less than this part of the CPU time that they want.
+const MOST_SLOWDOWN: f64 = 100.0;
 
 pub(crate) fn on_frame(d: &mut Distributor, name: &NodeName, from: FromNode) {
     let sender = (&from.incarnation, from.session);
@@ -35,8 +38,13 @@ pub(crate) fn on_frame(d: &mut Distributor, name: &NodeName, from: FromNode) {
     on_figures(d, name, from.gauge, from.usage.as_deref());
     if let Some(asked) = from.lease_asked {
         let length = d.settings.exclusive_lease;
-        d.cluster
-            .grant_lease(d.now, name, LeaseGrant { asked, length });
+        let goes_on = |attempt: &AttemptId| {
+            let allocation = d.scheduler.allocation(name, *attempt);
+            let is_here = d.jobs.current(*attempt).is_some_and(|to| to.node == *name);
+            is_here && allocation.is_some_and(|one| one.class.is_some())
+        };
+        let resume = from.lapsed.into_iter().filter(goes_on).collect();
+        (d.cluster).grant_lease(d.now, name, LeaseGrant { asked, length }, resume);
     }
 }
 
@@ -60,7 +68,8 @@ fn on_report(d: &mut Distributor, name: &NodeName, session: Session, report: Rep
             }
         }
         Report::Ended(ended) => {
-            if let (Cause::Lost, Some(node)) = (&ended.cause, d.scheduler.node(name)) {
+            let node = d.scheduler.node(name).filter(|_| !ended.lapsed);
+            if let (Cause::Lost, Some(node)) = (&ended.cause, node) {
                 attempts::note_loss(&mut d.jobs, node, ended.attempt);
             }
             // A node's word counts only for attempts that it was given, or has listed.
@@ -95,12 +104,14 @@ pub(super) fn on_figures(
     gauge: Gauge,
     usage: Option<&[AttemptUse]>,
 ) {
-    let write_time = d.journal.write_time();
+    let (write_time, waiting) = (d.journal.write_time(), gauge.cpu_waiting);
     let Some(usage) = d.cluster.on_figures(d.now, name, gauge, usage, write_time) else {
         return;
     };
+    let wanted: f64 = usage.iter().map(|used| used.now.cpus).sum();
+    let slowdown = (wanted / (wanted - waiting).max(wanted / MOST_SLOWDOWN)).max(1.0);
     for used in usage {
-        if let Some(key) = d.scheduler.observe(name, used) {
+        if let Some(key) = d.scheduler.observe(name, used, slowdown) {
             d.estimator.sample(&key.kind.name, used);
         }
     }

@@ -1,4 +1,4 @@
-//! Drains and caps, which take effect once they are stored.
+//! Drains, caps, pools and owners' limits, which take effect once they are stored.
 
 use plimsoll_wire::Seq;
 
@@ -23,6 +23,11 @@ pub(super) fn apply(d: &mut Distributor, setting: Setting) {
             nodes::restricted(d, &name);
         }
         Setting::Forget(name) => d.cluster.forget_drain(&name),
+        Setting::Owner(name, limits) => d.scheduler.set_limits(&name, limits),
+        Setting::Pool(resource, total) => {
+            d.cluster.set_pool(resource, total);
+            d.scheduler.on_pools_changed();
+        }
         Setting::Cap(kind, max_running) => {
             let allocated = d.scheduler.allocations().map(|(attempt, _)| attempt.job());
             let of_kind = |seq: &Seq| {

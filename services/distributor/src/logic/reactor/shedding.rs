@@ -48,14 +48,15 @@ fn refuse_hopeless(d: &mut Distributor, class: ClassId, seconds: f64) {
     let new = d.scheduler.take_new_calls(class);
     let (mut ahead, mut slots) = (d.scheduler.queue().waiting_in(class) - new.len(), None);
     for seq in new {
-        let (mut wait, limit) = (seconds * ahead as f64, may_wait(d, seq, seconds).max(0.0));
+        let before = ahead.min(d.scheduler.most_ahead(class, seq).unwrap_or(ahead));
+        let (mut wait, limit) = (seconds * before as f64, may_wait(d, seq, seconds).max(0.0));
         // Counting the slots visits every node, so it is done only if one would be too few.
         if wait > limit {
             wait /= f64::from(*slots.get_or_insert_with(|| d.scheduler.slots_of(class).max(1)));
         }
         if wait > limit && may_refuse(d, seq) {
             let why = format!(
-                "the {ahead} calls ahead of it would take {wait:.1} s, too long for its deadline"
+                "the {before} calls ahead of it would take {wait:.1} s, too long for its deadline"
             );
             refuse(d, seq, &why);
         } else {

@@ -40,6 +40,10 @@ pub(crate) struct Allocation {
     pub adopted: bool,
     pub(super) usage: Option<AttemptUse>,
     pub growth: Growth,
+    /// The seconds that its work so far would have taken with CPUs to spare.
+    pub(super) progress: f64,
+    /// How many times as long its work takes now.
+    pub(super) slowdown: f64,
 }
 
 /// Names a job's allocation until the job has been assigned. Assignments count from 1.
@@ -58,6 +62,8 @@ impl Allocation {
             adopted: phase.has_started(),
             usage: None,
             growth: Growth::default(),
+            progress: 0.0,
+            slowdown: 1.0,
         }
     }
 

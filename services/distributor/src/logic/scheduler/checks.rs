@@ -7,7 +7,7 @@ use std::{cell::OnceCell, fmt};
 use plimsoll_protocol::{NodeName, NodeState, Resource};
 use plimsoll_wire::{ClassId, Seq};
 
-use super::{Facts, Scheduler, node::Node, queue::Rank, urgent_window};
+use super::{Facts, Scheduler, node::Node, rank::Rank, turns, urgent_window};
 use crate::logic::model::{ClassKey, Closed, Forecast, Machine, QUICK, Unsuitable};
 
 /// Why a node does not take a job.
@@ -19,8 +19,9 @@ pub(crate) enum Refusal {
     BackOff,
     Trial,
     Reserved,
-    /// These three mean that only room is lacking.
+    /// These four mean that only room is lacking.
     Short(Resource),
+    Counted,
     MaxJobs,
     /// It has no free worker for the job, and waiting for a busy one beats starting another.
     Workers,
@@ -65,7 +66,7 @@ impl<'a, F: Facts> Candidate<'a, F> {
             facts,
             class,
             key,
-            rank: scheduler.queue.rank_of(key, seq),
+            rank: turns::rank_of(scheduler, key, seq),
             name,
             node: &scheduler.nodes[name],
             machine: facts.machine(name),
@@ -82,6 +83,7 @@ impl<'a, F: Facts> Candidate<'a, F> {
             Self::holds_no_trial,
             Self::respects_reservation,
             Self::is_below_max_jobs,
+            Self::has_counted_resources,
             Self::has_room,
             Self::has_worker,
         ];
@@ -150,8 +152,17 @@ impl<'a, F: Facts> Candidate<'a, F> {
             ..
         } = self.scheduler;
         let reservation = reservations.ahead_of(self.name, self.rank, queue);
-        let may_pass =
-            reservation.is_none_or(|r| r.lets_pass(self.node, self.machine, self.forecast()));
+        let wanted = &self.key.constraints.resources;
+        let is_rival = |key: &ClassKey| {
+            let mut own = wanted
+                .keys()
+                .filter(|name| self.machine.offer.resources.contains_key(*name));
+            own.any(|name| key.constraints.resources.contains_key(name))
+        };
+        let may_pass = reservation.is_none_or(|r| {
+            !queue.key(r.class).is_some_and(is_rival)
+                && r.lets_pass(self.node, self.machine, self.forecast())
+        });
         require(may_pass, Refusal::Reserved)
     }
 
@@ -163,12 +174,36 @@ impl<'a, F: Facts> Candidate<'a, F> {
         )
     }
 
+    /// The agent gives out the units, and takes back those of an idle worker.
+    fn has_counted_resources(&self) -> Result<(), Refusal> {
+        let is_left = |(name, wanted): (&String, &u32)| {
+            let held = self.node.slots().filter_map(|(class, slots)| {
+                let each = self
+                    .scheduler
+                    .queue
+                    .key(class)?
+                    .constraints
+                    .resources
+                    .get(name)?;
+                Some(u64::from(slots) * u64::from(*each))
+            });
+            let offered = self.machine.offer.resources.get(name);
+            offered.is_none_or(|all| held.sum::<u64>() + u64::from(*wanted) <= u64::from(*all))
+        };
+        require(
+            self.key.constraints.resources.iter().all(is_left),
+            Refusal::Counted,
+        )
+    }
+
     fn has_room(&self) -> Result<(), Refusal> {
         let (room, job) = (self.node.room(), self.forecast());
         let of_kind = || self.scheduler.slots_of_kind(self.name, &self.key.kind);
         let is_unknown = job.seconds.is_none() && job.demand.guessed > 0.0;
         let fit = if self.key.is_primer() && !room.has_free_memory(&job.demand) {
             Err(Resource::Memory)
+        } else if job.urgent && !self.rank.is_urgent() {
+            room.fit_beside_urgent(&job.demand)
         } else if job.urgent {
             room.fit_urgent(&job.demand, of_kind)
         } else {
@@ -208,7 +243,8 @@ impl fmt::Display for Refusal {
             Self::Closed(Closed::Silent) => f.write_str("not answering"),
             Self::BackOff => f.write_str("failing this kind at once, and tried only now and then"),
             Self::Trial => f.write_str("finding out whether a job that it runs kills nodes"),
-            Self::Reserved => f.write_str("reserved for a job that has waited longer"),
+            Self::Reserved => f.write_str("reserved for a job that is ahead of it"),
+            Self::Counted => f.write_str("short of the counted resources that it asks for"),
             Self::MaxJobs => f.write_str("at --max-jobs"),
             Self::Workers => {
                 f.write_str("without a free worker, and a busy one will be free sooner")

@@ -5,14 +5,19 @@ use plimsoll_protocol::{NodeName, Resource};
 use plimsoll_wire::{AttemptId, ClassId, Consumer, Seq, victims_for_room};
 
 use super::{
-    Facts, Node, Scheduler,
+    Allocation, Facts, Node, Scheduler,
     checks::{Candidate, Refusal},
     room,
 };
-use crate::logic::model::Closed;
+use crate::logic::model::{Closed, Mobility};
 
 /// A node stays paused until its use is this share of it below the pause mark.
 const UNPAUSE: f64 = 0.03;
+
+/// A job moves for CPU if it should then end in this share of the time, since both are estimates.
+const SOONER: f64 = 0.8;
+/// What a move costs a job that keeps its state, in seconds.
+const HANDOVER: f64 = 2.0;
 
 /// The attempts to be stopped on one node, for want of one resource.
 #[derive(Debug, PartialEq)]
@@ -25,14 +30,14 @@ pub(crate) struct Eviction {
 fn consumers(scheduler: &Scheduler, node: &Node, resource: Resource) -> Vec<Consumer> {
     let measured = node
         .iter()
-        .filter_map(|(_, one)| Some((one.usage?, one.class)));
+        .filter_map(|(_, one)| Some((one.usage?, one.class.and_then(|c| scheduler.queue.key(c)))));
     measured
-        .map(|(used, class)| Consumer {
+        .map(|(used, key)| Consumer {
             attempt: used.attempt,
             age: used.age,
             amount: used.now.get(resource),
-            urgent: (class.and_then(|c| scheduler.queue.key(c))).is_some_and(|key| key.urgent),
-            pinned: false,
+            urgent: key.is_some_and(|key| key.urgent),
+            pinned: key.is_some_and(|key| key.mobility == Mobility::Pinned),
         })
         .collect()
 }
@@ -106,7 +111,7 @@ pub(super) fn victims(
     plimsoll_wire::victims(&consumers, used - limit)
 }
 
-/// A node that would take a running attempt's job, and on which it would have the CPUs that it uses.
+/// A node that would take a running attempt's job, and on which that should end sooner.
 pub(super) fn destination<'a>(
     scheduler: &'a Scheduler,
     facts: &impl Facts,
@@ -115,10 +120,13 @@ pub(super) fn destination<'a>(
 ) -> Option<&'a NodeName> {
     let allocation = scheduler.allocation(from, attempt)?;
     let (class, used) = (allocation.class?, allocation.usage?);
-    if scheduler
-        .caps
-        .are_exceeded(&scheduler.queue.key(class)?.kind)
-    {
+    let key = scheduler.queue.key(class)?;
+    let is_overdrawn = (scheduler
+        .holders
+        .is_overdrawn(&key.constraints.resources, facts.pools()))
+        || scheduler.caps.are_exceeded(&key.kind)
+        || scheduler.shares.is_exceeded(attempt.job());
+    if is_overdrawn || key.mobility == Mobility::Pinned {
         return None;
     }
     let is_promised = |name| {
@@ -136,5 +144,25 @@ pub(super) fn destination<'a>(
             && !is_promised(*name)
             && candidate.check().is_ok()
             && candidate.node.room().shortage(&demand).is_none()
+            && ends_sooner(
+                allocation,
+                key.mobility,
+                candidate.forecast().seconds,
+                (used.now.cpus / candidate.machine.gauge.total.cpus).max(1.0),
+            )
     })
+}
+
+/// `usual` is how long its kind takes, and `there` its slowdown on the other node.
+fn ends_sooner(attempt: &Allocation, mobility: Mobility, usual: Option<f64>, there: f64) -> bool {
+    let left = match usual.filter(|usual| *usual > attempt.progress) {
+        Some(usual) => usual - attempt.progress,
+        // Where it is, it would last as long again.
+        None => attempt.measured_age() / attempt.slowdown,
+    };
+    let lost = match mobility {
+        Mobility::Resumes => HANDOVER,
+        _ => attempt.progress,
+    };
+    (lost + left) * there < SOONER * left * attempt.slowdown
 }

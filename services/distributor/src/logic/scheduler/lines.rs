@@ -12,7 +12,7 @@ use std::{
 
 use plimsoll_wire::ClassId;
 
-use super::queue::Rank;
+use super::rank::Rank;
 use crate::logic::model::{Checked, Constraints, ensure};
 
 /// What a line's classes wait for.
@@ -26,6 +26,10 @@ pub(super) enum LineKey {
     Unsuited(Arc<Constraints>),
     /// A place under the cap of this kind.
     Capped(Arc<str>),
+    /// Enough from the cluster's pool of this resource.
+    Pool(Arc<str>),
+    /// A pool of this resource that is large enough at all.
+    LargerPool(Arc<str>),
 }
 
 #[derive(Debug, Default)]
@@ -116,6 +120,12 @@ impl Lines {
             .iter()
             .filter(|(_, line)| line.parked)
             .map(|(key, _)| key)
+    }
+
+    /// Whether a line is parked with a class that is ahead of this rank.
+    pub(super) fn has_parked_before(&self, key: &LineKey, rank: Rank) -> bool {
+        let line = self.all.get(key).filter(|line| line.parked);
+        line.is_some_and(|line| line.classes.range(..rank).next().is_some())
     }
 
     pub(super) fn contains(&self, key: &LineKey, rank: Rank, class: ClassId) -> bool {

@@ -1,10 +1,12 @@
-//! Where and when each job runs: the queue's order, each node's room, reservations and caps.
+//! Where and when each job runs: the queue's order, owners' shares, each node's room, reservations
+//! and caps.
 
 mod allocation;
 mod backlog;
 mod caches;
 mod caps;
 mod checks;
+mod counted;
 mod eviction;
 mod lines;
 mod node;
@@ -12,9 +14,12 @@ mod open;
 mod pass;
 mod pools;
 mod queue;
+mod rank;
 mod reservations;
 mod room;
 mod search;
+mod shares;
+mod turns;
 mod visits;
 mod waiting;
 
@@ -26,15 +31,18 @@ use std::{
 };
 
 use plimsoll_flow::Moment;
-use plimsoll_protocol::{NodeName, Resource};
+use plimsoll_protocol::{Counts, NodeName, OwnerName, Resource, Timestamp, api::Limits};
 use plimsoll_wire::{
     AttemptId, AttemptUse, Cached, ClassId, Estimate, InventoryItem, PoolUse, Seq, SourceId, Warm,
 };
 
-use super::model::{Checked, ClassKey, Closed, Forecast, KindName, Machine, ensure};
+use super::model::{
+    Body, Checked, ClassKey, Closed, Consumption, Forecast, KindName, Machine, SharesRecord, ensure,
+};
 pub(crate) use allocation::{Allocation, Phase};
 use caches::Caches;
 use caps::Caps;
+use counted::Holders;
 use eviction::Eviction;
 use lines::LineKey;
 pub(crate) use node::Node;
@@ -43,6 +51,7 @@ use pass::Pass;
 use pools::Pools;
 use queue::Queue;
 use reservations::Reservations;
+use shares::{Shares, Stake};
 use waiting::Waiting;
 
 /// Nodes are tried from the emptiest. Once one fits, only this many are compared.
@@ -57,6 +66,9 @@ pub(crate) trait Facts {
     fn now(&self) -> Moment;
 
     fn machine(&self, name: &NodeName) -> Machine<'_>;
+
+    /// The counted resources that the whole cluster shares.
+    fn pools(&self) -> &Counts;
 
     fn forecast(&self, key: &ClassKey, machine: Machine) -> Forecast;
 
@@ -101,6 +113,8 @@ pub(crate) struct Scheduler {
     backlogged: BTreeSet<NodeName>,
     reservations: Reservations,
     caps: Caps,
+    holders: Holders,
+    shares: Shares,
     pools: Pools,
     caches: Caches,
     /// The class of the last job to be placed, and its node, if it got a slot.
@@ -157,7 +171,7 @@ impl Scheduler {
     pub(crate) fn make_room(&mut self, facts: &impl Facts) -> Option<Eviction> {
         let may_evict = |(class, _): &(ClassId, Seq)| {
             let is_primer = self.queue.key(*class).is_some_and(ClassKey::is_primer);
-            !is_primer && !self.is_served(*class) && self.cap_reached(*class).is_none()
+            !is_primer && !self.is_served(*class) && self.limit_on(*class, facts).is_none()
         };
         let waiting = self.queue.waiting_urgently().filter(may_evict);
         let (class, eviction) = (waiting.take(URGENT_CLASSES_TRIED)).find_map(|(class, seq)| {
@@ -175,6 +189,37 @@ impl Scheduler {
 
     pub(crate) fn caps(&self) -> &Caps {
         &self.caps
+    }
+
+    pub(crate) fn holders(&self) -> &Holders {
+        &self.holders
+    }
+
+    pub(crate) fn shares(&self) -> &Shares {
+        &self.shares
+    }
+
+    pub(crate) fn set_limits(&mut self, owner: &OwnerName, limits: Limits) {
+        self.shares.set_limits(owner, limits);
+    }
+
+    pub(crate) fn charge(&mut self, owner: &OwnerName, used: Consumption) {
+        self.shares.charge(owner, used);
+    }
+
+    /// Lets so many seconds pass for the owners' shares.
+    pub(crate) fn review_shares(&mut self, facts: &impl Facts, seconds: f64) {
+        turns::review(self, facts, seconds);
+        // The job that the others of its line waited behind may have gone.
+        (self.queue).wake_all(|line| matches!(line, LineKey::Pool(_)));
+    }
+
+    pub(crate) fn take_shares_record(&mut self, now: Timestamp) -> Option<SharesRecord> {
+        self.shares.take_record(now)
+    }
+
+    pub(crate) fn restore_shares(&mut self, record: SharesRecord, now: Timestamp) {
+        self.shares.restore(record, now);
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &NodeName> {
@@ -207,27 +252,58 @@ impl Scheduler {
         self.queue.take_new_calls(class)
     }
 
-    /// Makes a job a member of its class, which lasts for as long as it has members.
-    pub(crate) fn join_class(&mut self, key: ClassKey) -> ClassId {
+    /// How many of a class's waiting jobs should start before this one, at most.
+    pub(crate) fn most_ahead(&self, class: ClassId, seq: Seq) -> Option<usize> {
+        self.queue.most_ahead(class, self.shares.owner(seq)?)
+    }
+
+    /// Makes a job a member of its class, which lasts for as long as it has members. Returns that, and
+    /// whether the job is its first. Follow it with [`Self::count_for_owner`].
+    pub(crate) fn join_class(&mut self, key: ClassKey) -> (ClassId, bool) {
         self.queue.join(key)
     }
 
-    pub(crate) fn leave_class(&mut self, class: ClassId, seq: Seq) {
-        self.queue.leave(class, seq);
-        if self.queue.key(class).is_none() {
-            self.reservations.forget_class(class);
+    pub(crate) fn count_for_owner(&mut self, seq: Seq, body: &Body, founds_group: bool) {
+        (self.shares).enter(seq, &body.owner.name, body.bytes, founds_group);
+    }
+
+    /// A job no longer counts for its owner, nor for the class that it may have had.
+    pub(crate) fn leave(&mut self, class: Option<ClassId>, seq: Seq) {
+        if let Some(class) = class {
+            self.dequeue(class, seq);
+            self.queue.leave(class);
+            if self.queue.key(class).is_none() {
+                self.reservations.forget_class(class);
+            }
         }
+        self.shares.leave(seq);
+        self.holders.let_go(seq);
     }
 
     pub(crate) fn enqueue(&mut self, class: ClassId, seq: Seq) {
         if self.queue.rank(class).is_none() {
             self.reservations.restart_clock(class);
         }
-        self.queue.push(class, seq);
+        self.holders.let_go(seq);
+        self.shares.set_stake(seq, None);
+        let owner = self
+            .shares
+            .owner(seq)
+            .expect("a job in a class has an owner");
+        (self.queue).push(class, owner, seq, || self.shares.standing(owner, false));
     }
 
     pub(crate) fn dequeue(&mut self, class: ClassId, seq: Seq) {
-        self.queue.remove(class, seq);
+        if let Some(owner) = self.shares.owner(seq) {
+            self.queue.remove(class, owner, seq);
+        }
+    }
+
+    /// A pool has been made, changed or removed, so any node may suit other jobs.
+    pub(crate) fn on_pools_changed(&mut self) {
+        self.queue
+            .wake_all(|line| !matches!(line, LineKey::Capped(_)));
+        self.changed.extend(self.nodes.keys().cloned());
     }
 
     /// Running jobs go on. `placed` is the kind's jobs that are on a node.
@@ -236,23 +312,60 @@ impl Scheduler {
         self.queue.wake(&LineKey::Capped(kind.into()));
     }
 
-    /// Counts a job that is on a node against the caps of its class's kind.
-    pub(crate) fn count_against_caps(&mut self, seq: Seq, class: ClassId) {
+    /// Counts a job that is on a node against its kind's caps, the pools and its owner's limit.
+    pub(crate) fn count_against_limits(&mut self, seq: Seq, class: ClassId) {
         if let Some(key) = self.queue.key(class) {
             self.caps.count(seq, &key.kind);
+            self.holders.hold(seq, &key.constraints.resources);
+            self.shares.presume(seq);
         }
     }
 
     /// The same, for a stored job that is in no class until it has been loaded.
-    pub(crate) fn count_inherited(&mut self, seq: Seq, kind: &KindName) {
-        self.caps.count(seq, kind);
+    pub(crate) fn count_inherited(&mut self, seq: Seq, body: &Body) {
+        self.caps.count(seq, &body.kind);
+        self.holders.hold(seq, &body.job.held());
+        self.count_for_owner(seq, body, false);
+        self.shares.presume(seq);
     }
 
-    /// Frees the places under their caps of the jobs that are no longer on a node.
-    pub(crate) fn review_caps(&mut self, is_placed: impl Fn(Seq) -> bool) {
+    /// Frees what the jobs that are no longer on a node took of their caps and pools.
+    pub(crate) fn review_limits(&mut self, is_placed: impl Fn(Seq) -> bool) {
+        let is_on_a_node = |seq| self.nodes.values().any(|node| node.has_attempt_of(seq));
+        for resource in self
+            .holders
+            .review(|seq| is_placed(seq) || is_on_a_node(seq))
+        {
+            self.queue.wake(&LineKey::Pool(resource.into()));
+        }
         for kind in self.caps.review(is_placed) {
             self.queue.wake(&LineKey::Capped(kind));
         }
+    }
+
+    /// The line in which a class must wait, if a cap or a pool keeps its next job from any node.
+    ///
+    /// Nothing passes a job that waits for a pool, or one that needs much of it would never start.
+    fn limit_on(&self, class: ClassId, facts: &impl Facts) -> Option<LineKey> {
+        if let Some((kind, _)) = self.cap_reached(class) {
+            return Some(LineKey::Capped(kind));
+        }
+        let wanted = &self.queue.key(class)?.constraints.resources;
+        if let Some((name, total)) = self.holders.lacking(wanted, facts.pools()) {
+            return Some(match wanted[name] > total {
+                true => LineKey::LargerPool(name.into()),
+                false => LineKey::Pool(name.into()),
+            });
+        }
+        let mut lines = wanted
+            .keys()
+            .map(|name| LineKey::Pool(name.as_str().into()));
+        let is_behind = |line: &LineKey, rank| self.queue.lines().has_parked_before(line, rank);
+        lines.find(|line| {
+            self.queue
+                .rank(class)
+                .is_some_and(|rank| is_behind(line, rank))
+        })
     }
 
     fn cap_reached(&self, class: ClassId) -> Option<(Arc<str>, u32)> {
@@ -291,6 +404,10 @@ impl Scheduler {
         changed: impl Iterator<Item = NodeName>,
         facts: &impl Facts,
     ) -> Option<Pass> {
+        if !self.shares.knows_cluster() && !self.nodes.is_empty() {
+            turns::review(self, facts, 0.0);
+        }
+        turns::catch_up(self, facts.now());
         let mut open = OpenNodes::default();
         self.changed.extend(changed);
         for name in mem::take(&mut self.changed) {
@@ -306,9 +423,8 @@ impl Scheduler {
             node.shares().for_each(|share| self.pools.add(now, share));
             if node.has_grown(machine) {
                 node.note_size(machine);
-                let suits = |line: &&LineKey| matches!(line, LineKey::Unsuited(wanted) if wanted.suit(&name, machine));
-                let woken: Vec<_> = self.queue.lines().parked().filter(suits).cloned().collect();
-                woken.iter().for_each(|line| self.queue.wake(line));
+                let suits = |line: &LineKey| matches!(line, LineKey::Unsuited(wanted) if wanted.suit(&name, machine));
+                self.queue.wake_all(suits);
             }
             if node.has_backlog() {
                 self.backlogged.insert(name.clone());
@@ -355,7 +471,8 @@ impl Scheduler {
             .expect("a job is assigned to a present node");
         node.confirm(attempt, class);
         // Loading the job may have put it back in the queue.
-        self.queue.remove(class, attempt.job());
+        self.dequeue(class, attempt.job());
+        self.count_against_limits(attempt.job(), class);
     }
 
     /// Frees the room that a pass allocated for a job which is not to be assigned after all.
@@ -378,18 +495,35 @@ impl Scheduler {
             class,
             estimate: forecast.demand.estimate(),
             slots: node.share(class).map_or(1, |share| share.slots),
-            warm: self.queue.key(class).and_then(ClassKey::warm),
+            warm: self
+                .queue
+                .key(class)
+                .and_then(|key| key.warm(facts.pools())),
         })
     }
 
     /// Returns whether that is news.
     pub(crate) fn on_started(&mut self, now: Moment, name: &NodeName, attempt: AttemptId) -> bool {
+        if let Some(stake) = self
+            .shares
+            .stake(attempt.job())
+            .filter(|stake| !stake.has_slot)
+        {
+            let has_slot = true;
+            (self.shares).set_stake(attempt.job(), Some(Stake { has_slot, ..stake }));
+        }
         (self.changing(name)).is_some_and(|node| node.set_phase(now, attempt, Phase::Running))
     }
 
-    /// Takes in a sample. Returns the attempt's class, if its kind may learn from the sample.
-    pub(crate) fn observe(&mut self, name: &NodeName, used: &AttemptUse) -> Option<&ClassKey> {
-        let class = self.nodes.get_mut(name)?.observe(used)?;
+    /// Takes in a sample, and how many times as long the node's work takes for lack of CPUs. Returns
+    /// the attempt's class, if its kind may learn from the sample.
+    pub(crate) fn observe(
+        &mut self,
+        name: &NodeName,
+        used: &AttemptUse,
+        slowdown: f64,
+    ) -> Option<&ClassKey> {
+        let class = self.nodes.get_mut(name)?.observe(used, slowdown)?;
         self.queue.key(class)
     }
 
@@ -450,7 +584,7 @@ impl Scheduler {
 
     /// Accepts an attempt from an inventory as its job's current one.
     pub(crate) fn accept(&mut self, name: &NodeName, attempt: AttemptId, class: ClassId) {
-        self.count_against_caps(attempt.job(), class);
+        self.count_against_limits(attempt.job(), class);
         if let Some(allocation) = self.changing(name).and_then(|node| node.get_mut(attempt)) {
             (allocation.class, allocation.adopted) = (Some(class), false);
         }
@@ -504,10 +638,19 @@ impl Scheduler {
                 key.is_none_or(|key| self.caps.counts(attempt.job(), &key.kind)),
                 "{attempt} escapes its cap"
             );
+            let is_counted = |key: &ClassKey| {
+                let holds =
+                    key.constraints.resources.is_empty() || self.holders.counts(attempt.job());
+                holds && self.shares.stake(attempt.job()).is_some()
+            };
+            ensure!(key.is_none_or(is_counted), "{attempt} escapes its limits");
         }
         for line in self.queue.lines().parked() {
             let still_waits = match line {
                 LineKey::Capped(kind) => self.caps.is_reached(kind),
+                LineKey::Pool(name) | LineKey::LargerPool(name) => {
+                    facts.pools().contains_key(&**name)
+                }
                 LineKey::Unsuited(wanted) => !self.nodes.keys().any(|name| {
                     !self.changed.contains(name)
                         && self.open.get(name, true).is_some()
@@ -524,6 +667,7 @@ impl Scheduler {
             self.pools.totals() == totals,
             "the pools miscount their jobs"
         );
+        self.shares.check_invariants()?;
         self.queue.check_invariants()
     }
 }

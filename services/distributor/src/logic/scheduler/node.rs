@@ -61,6 +61,11 @@ impl Node {
         self.allocations.iter().map(|(id, one)| (*id, one))
     }
 
+    pub(super) fn has_attempt_of(&self, seq: Seq) -> bool {
+        let mut attempts = (self.allocations).range(provisional(seq)..=AttemptId(seq, u32::MAX));
+        attempts.next().is_some()
+    }
+
     /// Whether a job's trial is going on. It is timed by the node, so it never ends on a dead one.
     pub(super) fn holds_trial(&self) -> bool {
         self.tried.is_some_and(|(seq, trial)| {
@@ -219,8 +224,12 @@ impl Node {
     }
 
     /// Takes in a sample. Returns the attempt's class, if its kind may learn from the sample.
-    pub(super) fn observe(&mut self, used: &AttemptUse) -> Option<ClassId> {
+    pub(super) fn observe(&mut self, used: &AttemptUse, slowdown: f64) -> Option<ClassId> {
         let allocation = self.get_mut(used.attempt)?;
+        // Nothing says how an attempt fared before its first sample.
+        let since = (allocation.usage).map_or(used.age, |last| (used.age - last.age) / slowdown);
+        (allocation.progress, allocation.slowdown) =
+            (allocation.progress + since.max(0.0), slowdown);
         allocation.usage = Some(*used);
         allocation.growth.observe(used);
         allocation.class.filter(|_| !allocation.stopping)

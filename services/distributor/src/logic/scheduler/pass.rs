@@ -14,8 +14,10 @@ use super::{
     checks::{Candidate, Warmth},
     lines::LineKey,
     open::OpenNodes,
-    queue::{Queue, Rank},
+    queue::Queue,
+    rank::Rank,
     search::{Search, Seat},
+    turns,
     visits::Visits,
 };
 
@@ -53,9 +55,12 @@ impl Pass {
         facts: &impl Facts,
     ) -> Option<(Seq, NodeName)> {
         while let Some((rank, class, line)) = scheduler.queue.lines_mut().advance() {
-            if let Some((kind, _)) = scheduler.cap_reached(class) {
+            if turns::send_back(scheduler, class, rank) {
+                continue;
+            }
+            if let Some(line) = scheduler.limit_on(class, facts) {
                 scheduler.reservations.release(class);
-                scheduler.queue.park(class, &LineKey::Capped(kind.clone()));
+                scheduler.queue.park(class, &line);
                 continue;
             }
             self.visits.turn_to(rank);
@@ -147,7 +152,7 @@ impl Pass {
             reservations.note_passed(now, passed, earlier, rank);
         }
         reservations.release(class);
-        queue.remove(class, rank.seq);
+        queue.remove(class, rank.owner, rank.seq);
         let (job, is_slot) = (
             super::forecast(queue, facts, class, machine),
             seat != Seat::Backlog,
@@ -158,13 +163,14 @@ impl Pass {
             let starts = seat == Seat::Slot(Warmth::Cold);
             pools.note_line(now, pool, queue.waiting_in(class), starts);
         }
-        node.tried = queue
-            .key(class)
-            .and_then(|key| Some((rank.seq, key.trial?)));
+        let key = queue.key(class).expect("a job's class exists");
+        node.tried = key.trial.map(|trial| (rank.seq, trial));
+        let stake = turns::stake(key, &job, is_slot);
         if is_slot {
             reservations.add_passer(name, &job.demand);
         }
-        scheduler.count_against_caps(rank.seq, class);
+        turns::count_placed(scheduler, now, rank, stake);
+        scheduler.count_against_limits(rank.seq, class);
         scheduler.last_slot = (is_slot && job.pool.is_none()).then(|| (class, name.clone()));
         let opening = scheduler.refile(name, facts);
         if self.changed.get(name, true).is_some() {

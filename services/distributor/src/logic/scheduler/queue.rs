@@ -1,98 +1,69 @@
-//! The waiting jobs, by class.
+//! The waiting jobs, by class, and within a class by owner.
+//!
+//! Owners share classes, so a hundred of them cost a pass no more than one does.
 
 use std::{
-    cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     mem,
     sync::Arc,
+    time::Duration,
 };
 
+use plimsoll_flow::Moment;
 use plimsoll_wire::{ClassId, FIRST_CALL, Seq, is_call};
 
-use super::lines::{LineKey, Lines};
+use super::{
+    lines::{LineKey, Lines},
+    rank::{Arrivals, Rank},
+    shares::{Gate, OwnerId, Standing},
+};
 use crate::logic::model::{Checked, ClassKey, ensure};
 
-/// A job's place in the queue: urgent ones first, then by priority, then by arrival. The order is
-/// defined here and nowhere else.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Rank {
-    urgent: Reverse<bool>,
-    priority: Reverse<i32>,
-    /// Its own number, or for a call, that of the last durable job before it.
-    arrival: Seq,
-    pub seq: Seq,
-}
+/// An owner that waits in more classes than this is ranked anew only after a pause for each, which
+/// keeps that work to a small part of the leader's time.
+const FEW_CLASSES: usize = 16;
+const PAUSE_PER_CLASS: Duration = Duration::from_micros(40);
 
-impl Rank {
-    /// Urgent and ordinary jobs do not count against each other's CPUs, so neither passes the other.
-    pub(super) fn competes_with(self, other: Self) -> bool {
-        self.urgent == other.urgent
-    }
-
-    /// Whether it is ahead by more than its arrival, so that the other must not pass it at all.
-    pub(super) fn outranks(self, other: Self) -> bool {
-        self.competes_with(other) && self.priority < other.priority
-    }
-}
-
-/// When the waiting calls came, as the durable jobs count time.
+/// One owner's waiting jobs of one class.
 #[derive(Debug, Default)]
-struct Arrivals {
-    newest_job: Seq,
-    /// Each call that was the first after a new job, and that job.
-    steps: BTreeMap<Seq, Seq>,
-}
-
-impl Arrivals {
-    /// Beyond this many, the oldest are merged, which only lets their calls come sooner.
-    const MAX_STEPS: usize = 4096;
-
-    fn note(&mut self, seq: Seq) {
-        let last = self.steps.last_key_value();
-        if !is_call(seq) {
-            self.newest_job = self.newest_job.max(seq);
-        } else if last.is_none_or(|(call, job)| *call < seq && *job < self.newest_job) {
-            self.steps.insert(seq, self.newest_job);
-            if self.steps.len() > Self::MAX_STEPS {
-                self.steps.pop_first();
-            }
-        }
-    }
-
-    fn rank(&self, key: &ClassKey, seq: Seq) -> Rank {
-        let before_call = || {
-            self.steps
-                .range(..=seq)
-                .next_back()
-                .map_or(0, |step| *step.1)
-        };
-        Rank {
-            urgent: Reverse(key.urgent),
-            priority: Reverse(key.priority),
-            arrival: if is_call(seq) { before_call() } else { seq },
-            seq,
-        }
-    }
+struct Own {
+    seqs: BTreeSet<Seq>,
+    /// Of the first of them, unless the owner may start none.
+    rank: Option<Rank>,
 }
 
 #[derive(Debug)]
 struct Class {
     key: Arc<ClassKey>,
-    waiting: BTreeSet<Seq>,
+    by_owner: BTreeMap<OwnerId, Own>,
+    /// Each owner's rank. The first is the class's.
+    ranks: BTreeSet<Rank>,
+    waiting: usize,
     /// Its open jobs, waiting or not. The class ends with the last of them.
     members: usize,
-    /// Where it stands while it has waiting jobs.
+    /// Where it stands while it has a rank.
     line: LineKey,
-    /// Of the first of them.
-    rank: Option<Rank>,
-    /// Where [`Queue::take_new_calls`] goes on.
+    /// Its waiting jobs again, if they are calls; and where [`Queue::take_new_calls`] goes on.
+    calls: BTreeSet<Seq>,
     new_calls: Seq,
+}
+
+/// An owner that has waiting jobs.
+#[derive(Debug)]
+struct Party {
+    standing: Standing,
+    classes: BTreeSet<ClassId>,
+    urgent_classes: usize,
+    /// Some of its classes have their rank from an earlier standing.
+    is_mixed: bool,
+    ranked: Moment,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Queue {
     classes: BTreeMap<ClassId, Class>,
     ids: BTreeMap<Arc<ClassKey>, ClassId>,
+    parties: BTreeMap<OwnerId, Party>,
     lines: Lines,
     /// The classes whose constraints were learned from their jobs' own attempts.
     constrained: BTreeSet<ClassId>,
@@ -118,40 +89,54 @@ impl Queue {
     }
 
     pub(crate) fn contains(&self, id: ClassId, seq: Seq) -> bool {
-        (self.classes.get(&id)).is_some_and(|class| class.waiting.contains(&seq))
+        let mut owners = (self.classes.get(&id).into_iter()).flat_map(|c| c.by_owner.values());
+        owners.any(|own| own.seqs.contains(&seq))
     }
 
     pub(crate) fn waiting_in(&self, id: ClassId) -> usize {
-        self.classes.get(&id).map_or(0, |class| class.waiting.len())
+        self.classes.get(&id).map_or(0, |class| class.waiting)
+    }
+
+    /// The most of a class's jobs that should start before an owner's last, if owners take turns.
+    pub(super) fn most_ahead(&self, id: ClassId, owner: OwnerId) -> Option<usize> {
+        let owners = &self.classes.get(&id)?.by_owner;
+        Some(owners.get(&owner)?.seqs.len() * owners.len())
     }
 
     /// The first call that waits in a class, if another waits behind it.
     pub(crate) fn first_of_several_calls(&self, id: ClassId) -> Option<Seq> {
-        let mut calls = self.classes.get(&id)?.waiting.range(FIRST_CALL..);
-        calls.next().copied().filter(|_| calls.next().is_some())
+        let calls = &self.classes.get(&id)?.calls;
+        calls.first().copied().filter(|_| calls.len() > 1)
     }
 
     pub(super) fn take_new_calls(&mut self, id: ClassId) -> Vec<Seq> {
         let Some(class) = self.classes.get_mut(&id) else {
             return Vec::new();
         };
-        let new: Vec<_> = class.waiting.range(class.new_calls..).copied().collect();
+        let new: Vec<_> = class.calls.range(class.new_calls..).copied().collect();
         class.new_calls = new.last().map_or(class.new_calls, |last| last + 1);
         new
     }
 
     /// How many of its open jobs do not wait here: they are on a node, or held.
     pub(crate) fn placed_of(&self, id: ClassId) -> usize {
-        (self.classes.get(&id)).map_or(0, |class| class.members - class.waiting.len())
+        (self.classes.get(&id)).map_or(0, |class| class.members - class.waiting)
     }
 
-    /// The urgent classes in which jobs wait, with the first of them.
+    /// The classes in which jobs wait urgently, with the first of them.
     pub(super) fn waiting_urgently(&self) -> impl Iterator<Item = (ClassId, Seq)> {
-        (self.urgent.iter()).filter_map(|id| Some((*id, self.first(*id)?)))
+        let ranks = (self.urgent.iter()).filter_map(|id| Some((*id, self.rank(*id)?)));
+        (ranks.filter(|(_, rank)| rank.is_urgent())).map(|(id, rank)| (id, rank.seq))
     }
 
-    pub(super) fn rank_of(&self, key: &ClassKey, seq: Seq) -> Rank {
-        self.arrivals.rank(key, seq)
+    pub(super) fn rank_of(
+        &self,
+        key: &ClassKey,
+        owner: OwnerId,
+        standing: Standing,
+        seq: Seq,
+    ) -> Rank {
+        self.arrivals.rank(key, owner, standing, seq)
     }
 
     pub(crate) fn first(&self, id: ClassId) -> Option<Seq> {
@@ -159,12 +144,12 @@ impl Queue {
     }
 
     pub(super) fn rank(&self, id: ClassId) -> Option<Rank> {
-        self.classes.get(&id)?.rank
+        self.classes.get(&id)?.ranks.first().copied()
     }
 
     /// Whether two classes stand in the same line.
     pub(crate) fn wait_alike(&self, one: ClassId, other: ClassId) -> bool {
-        let line = |id| self.classes.get(&id).map(|class| &class.line);
+        let line = |id| Some(&self.classes.get(&id).filter(|c| !c.ranks.is_empty())?.line);
         line(one) == line(other)
     }
 
@@ -175,8 +160,10 @@ impl Queue {
 
     /// Each class in which jobs wait, with the first of them and their number.
     pub(crate) fn waiting_classes(&self) -> impl Iterator<Item = (ClassId, Seq, usize)> {
-        let classes = self.classes.iter();
-        classes.filter_map(|(id, class)| Some((*id, *class.waiting.first()?, class.waiting.len())))
+        self.classes.iter().filter_map(|(id, class)| {
+            let any = || class.by_owner.values().next()?.seqs.first().copied();
+            Some((*id, self.first(*id).or_else(any)?, class.waiting))
+        })
     }
 
     /// The waiting classes that fail if no node is left for them.
@@ -185,12 +172,12 @@ impl Queue {
         self.constrained.iter().copied().filter(waits).collect()
     }
 
-    /// Makes a job a member of its class.
-    pub(super) fn join(&mut self, key: ClassKey) -> ClassId {
+    /// Makes a job a member of its class. Returns that, and whether the job is its first.
+    pub(super) fn join(&mut self, key: ClassKey) -> (ClassId, bool) {
         let known = self.ids.get(&key).copied();
         let id = known.unwrap_or_else(|| self.create(Arc::new(key)));
         class_mut(&mut self.classes, id).members += 1;
-        id
+        (id, known.is_none())
     }
 
     fn create(&mut self, key: Arc<ClassKey>) -> ClassId {
@@ -205,18 +192,20 @@ impl Queue {
         self.ids.insert(key.clone(), id);
         let class = Class {
             key,
-            waiting: BTreeSet::new(),
+            by_owner: BTreeMap::new(),
+            ranks: BTreeSet::new(),
+            waiting: 0,
             members: 0,
             line: LineKey::Untried,
-            rank: None,
+            calls: BTreeSet::new(),
             new_calls: FIRST_CALL,
         };
         self.classes.insert(id, class);
         id
     }
 
-    pub(super) fn leave(&mut self, id: ClassId, seq: Seq) {
-        self.remove(id, seq);
+    /// A member that does not wait leaves its class.
+    pub(super) fn leave(&mut self, id: ClassId) {
         let class = class_mut(&mut self.classes, id);
         class.members -= 1;
         if class.members == 0 {
@@ -227,38 +216,132 @@ impl Queue {
         }
     }
 
-    /// Lets a member wait.
-    pub(super) fn push(&mut self, id: ClassId, seq: Seq) {
+    /// Lets a member wait. `standing` is asked only about an owner that has no other waiting job.
+    pub(super) fn push(
+        &mut self,
+        id: ClassId,
+        owner: OwnerId,
+        seq: Seq,
+        standing: impl FnOnce() -> Standing,
+    ) {
         self.arrivals.note(seq);
-        self.edit(id, |waiting| waiting.insert(seq));
-    }
-
-    pub(super) fn remove(&mut self, id: ClassId, seq: Seq) {
-        self.edit(id, |waiting| waiting.remove(&seq));
-    }
-
-    fn edit(&mut self, id: ClassId, edit: impl FnOnce(&mut BTreeSet<Seq>) -> bool) {
         let class = class_mut(&mut self.classes, id);
-        let (before, count) = (class.rank, class.waiting.len());
-        edit(&mut class.waiting);
-        self.waiting = self.waiting + class.waiting.len() - count;
-        let first = class.waiting.first().copied();
-        if before.map(|rank| rank.seq) == first {
+        let seqs = &mut class.by_owner.entry(owner).or_default().seqs;
+        if !seqs.insert(seq) {
             return;
         }
-        class.rank = first.map(|seq| self.arrivals.rank(&class.key, seq));
-        if before.is_none() {
-            (class.line, self.has_news) = (LineKey::Untried, true);
+        (class.waiting, self.waiting) = (class.waiting + 1, self.waiting + 1);
+        class.calls.extend(is_call(seq).then_some(seq));
+        if seqs.first() == Some(&seq) {
+            let party = self.parties.entry(owner).or_insert_with(|| Party {
+                standing: standing(),
+                classes: BTreeSet::new(),
+                urgent_classes: 0,
+                is_mixed: false,
+                ranked: Moment::default(),
+            });
+            party.urgent_classes += usize::from(party.classes.insert(id) && class.key.urgent);
+            self.rank_anew(id, owner);
         }
-        self.lines.update(&class.line, id, before, class.rank);
+    }
+
+    pub(super) fn remove(&mut self, id: ClassId, owner: OwnerId, seq: Seq) {
+        let class = class_mut(&mut self.classes, id);
+        let Some(own) = class.by_owner.get_mut(&owner) else {
+            return;
+        };
+        let was_first = own.seqs.first() == Some(&seq);
+        if own.seqs.remove(&seq) {
+            (class.waiting, self.waiting) = (class.waiting - 1, self.waiting - 1);
+            class.calls.remove(&seq);
+        }
+        if was_first {
+            self.rank_anew(id, owner);
+        }
+    }
+
+    /// Follows a change to an owner's first job of a class, or to its standing.
+    fn rank_anew(&mut self, id: ClassId, owner: OwnerId) {
+        let class = class_mut(&mut self.classes, id);
+        let (own, party) = (class
+            .by_owner
+            .get_mut(&owner)
+            .zip(self.parties.get_mut(&owner)))
+        .expect("the owner has waited in the class");
+        let (before, standing) = (class.ranks.first().copied(), party.standing);
+        let first = own.seqs.first().filter(|_| standing.gate != Gate::Shut);
+        let rank = first.map(|seq| self.arrivals.rank(&class.key, owner, standing, *seq));
+        mem::replace(&mut own.rank, rank).map(|old| class.ranks.remove(&old));
+        class.ranks.extend(rank);
+        if own.seqs.is_empty() {
+            class.by_owner.remove(&owner);
+            party.classes.remove(&id);
+            party.urgent_classes -= usize::from(class.key.urgent);
+            if party.classes.is_empty() {
+                self.parties.remove(&owner);
+            }
+        }
+        let after = class.ranks.first().copied();
+        // Nodes that had no room for an ordinary job may have some for an urgent one.
+        if after.map(Rank::is_urgent) > before.map(Rank::is_urgent) {
+            if before.is_some() {
+                self.lines.update(&class.line, id, before, None);
+            }
+            (class.line, self.has_news) = (LineKey::Untried, true);
+            self.lines.update(&class.line, id, None, after);
+        } else if before != after {
+            self.lines.update(&class.line, id, before, after);
+        }
+    }
+
+    /// The standing by which an owner's jobs are ranked, if any wait.
+    pub(super) fn standing(&self, owner: OwnerId) -> Option<Standing> {
+        self.parties.get(&owner).map(|party| party.standing)
+    }
+
+    /// Whether an owner has urgent jobs here while another waits too.
+    pub(super) fn is_pressing(&self, owner: OwnerId) -> bool {
+        self.parties.len() > 1
+            && self
+                .parties
+                .get(&owner)
+                .is_some_and(|p| p.urgent_classes > 0)
+    }
+
+    /// Ranks a waiting owner's jobs by a new standing. Returns false if that is put off.
+    pub(super) fn set_standing(&mut self, now: Moment, owner: OwnerId, standing: Standing) -> bool {
+        let is_alone = self.parties.len() == 1;
+        let party = self.parties.get_mut(&owner).expect("the owner waits");
+        if party.standing == standing && !party.is_mixed {
+            return true;
+        }
+        let classes = party.classes.len();
+        let is_moot = is_alone && party.standing.gate == standing.gate && !party.is_mixed;
+        if is_moot
+            || classes > FEW_CLASSES && now.since(party.ranked) < PAUSE_PER_CLASS * classes as u32
+        {
+            return false;
+        }
+        (party.standing, party.is_mixed, party.ranked) = (standing, false, now);
+        for id in party.classes.iter().copied().collect::<Vec<_>>() {
+            self.rank_anew(id, owner);
+        }
+        true
+    }
+
+    /// Applies a narrower gate to one of an owner's classes at once. The others follow later.
+    pub(super) fn narrow(&mut self, id: ClassId, owner: OwnerId, gate: Gate) {
+        let party = self.parties.get_mut(&owner).expect("the owner waits");
+        (party.standing.gate, party.is_mixed) = (gate, true);
+        self.rank_anew(id, owner);
     }
 
     /// Moves a waiting class to another line.
     pub(super) fn move_to(&mut self, id: ClassId, line: &LineKey) {
-        let class = class_mut(&mut self.classes, id);
+        let (rank, class) = (self.rank(id), class_mut(&mut self.classes, id));
         let before = mem::replace(&mut class.line, line.clone());
-        self.lines.update(&before, id, class.rank, None);
-        self.lines.update(line, id, None, class.rank);
+        self.lines.update(&before, id, rank, None);
+        self.lines.update(line, id, None, rank);
     }
 
     /// Moves a waiting class to a line that no pass visits until [`Self::wake`].
@@ -270,6 +353,16 @@ impl Queue {
     pub(super) fn wake(&mut self, line: &LineKey) {
         self.lines.set_parked(line, false);
         self.has_news = true;
+    }
+
+    pub(super) fn wake_all(&mut self, is_wanted: impl Fn(&LineKey) -> bool) {
+        let woken: Vec<_> = self
+            .lines
+            .parked()
+            .filter(|line| is_wanted(line))
+            .cloned()
+            .collect();
+        woken.iter().for_each(|line| self.wake(line));
     }
 
     pub(super) fn lines(&self) -> &Lines {
@@ -285,18 +378,30 @@ impl Queue {
     }
 
     pub(super) fn check_invariants(&self) -> Checked {
-        let waiting = self.classes.values().map(|class| class.waiting.len());
-        ensure!(
-            self.waiting == waiting.sum::<usize>(),
-            "waiting jobs are miscounted"
-        );
+        let mut waiting = 0;
         for (id, class) in &self.classes {
+            let owners = || class.by_owner.iter();
+            ensure!(
+                class.waiting == owners().map(|(_, own)| own.seqs.len()).sum::<usize>()
+                    && class.ranks.len() == owners().filter(|(_, own)| own.rank.is_some()).count(),
+                "{id:?} miscounts its jobs"
+            );
+            for (owner, own) in owners() {
+                let party = self.parties.get(owner).filter(|p| p.classes.contains(id));
+                let may_lack_rank = |p: &Party| p.is_mixed || p.standing.gate == Gate::Shut;
+                ensure!(
+                    party.is_some_and(|p| own.rank.is_some() || may_lack_rank(p)),
+                    "{owner:?} has no turn in {id:?}"
+                );
+            }
             let in_line = |rank| self.lines.contains(&class.line, rank, *id);
             ensure!(
-                class.rank.is_none_or(in_line),
+                self.rank(*id).is_none_or(in_line),
                 "{id:?} is missing from its line"
             );
+            waiting += class.waiting;
         }
+        ensure!(self.waiting == waiting, "waiting jobs are miscounted");
         self.lines.check_invariants()
     }
 }

@@ -9,14 +9,10 @@ use plimsoll_flow::Moment;
 use plimsoll_protocol::NodeName;
 use plimsoll_wire::ClassId;
 
-use super::{
-    Facts, NODES_COMPARED,
-    node::Node,
-    queue::{Queue, Rank},
-};
+use super::{Facts, NODES_COMPARED, node::Node, queue::Queue, rank::Rank};
 use crate::logic::model::{Demand, Forecast, Machine, RESOURCES};
 
-/// How long jobs of the same priority may pass one. Those of a lower priority may not.
+/// How long later jobs may pass one, unless it outranks them.
 const PASSING_TIME: Duration = Duration::from_secs(3);
 /// Room is reserved on at most one node in this many, and on one in any case.
 const NODES_PER_RESERVATION: usize = 4;
@@ -27,7 +23,7 @@ const SAFETY: f64 = 1.5;
 
 #[derive(Debug)]
 pub(super) struct Reservation {
-    class: ClassId,
+    pub class: ClassId,
     since: Moment,
     /// The demand of the job that the node is reserved for.
     demand: Demand,

@@ -150,6 +150,13 @@ impl Room {
         self.fit(&discounted(job, &self.demand))
     }
 
+    /// As [`Self::fit`], for an urgent job that no other is to give way to.
+    pub(super) fn fit_beside_urgent(&self, job: &Demand) -> Result<(), Resource> {
+        let mut job = *job;
+        job[Resource::Cpu].mean += self.urgent.cpus();
+        self.shortage(&job).map_or(Ok(()), Err)
+    }
+
     /// By how much an urgent job would overfill memory or disk. No guess counts.
     pub(super) fn urgent_excess(&self, job: &Demand, resource: Resource) -> f64 {
         self.firm[resource] + job.known(resource) - self.limit[resource]

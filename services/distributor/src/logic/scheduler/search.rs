@@ -9,7 +9,7 @@ use super::{
     Facts, NODES_COMPARED, Scheduler, backlog,
     checks::{Candidate, Refusal, Warmth},
     open::OpenNodes,
-    queue::Rank,
+    rank::Rank,
     room::Fullness,
     visits::Visits,
 };
@@ -119,8 +119,10 @@ impl<'a, F: Facts> Search<'a, F> {
             Ok(score) => self.slot = Some((score, name)),
             Err(Refusal::Unsuitable(_)) => {}
             Err(why) => {
-                let lacks_room =
-                    matches!(why, Refusal::Short(_) | Refusal::MaxJobs | Refusal::Workers);
+                let lacks_room = matches!(
+                    why,
+                    Refusal::Short(_) | Refusal::Counted | Refusal::MaxJobs | Refusal::Workers
+                );
                 if lacks_room && self.backlog.is_none() && self.may_wait_on(name, &candidate) {
                     self.backlog = Some(name);
                 }

@@ -5,10 +5,7 @@ use std::collections::BTreeMap;
 use plimsoll_protocol::NodeName;
 use plimsoll_wire::ClassId;
 
-use super::{
-    queue::{Queue, Rank},
-    room::Fullness,
-};
+use super::{queue::Queue, rank::Rank, room::Fullness};
 use crate::logic::model::Machine;
 
 /// A node that has had no room for this many classes is tried for no more, unless it is mostly empty.

@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use plimsoll_protocol::{Labels, Resource, Size, api::WaitReason};
+use plimsoll_protocol::{Counts, Labels, OwnerName, Resource, Size, api::WaitReason};
 use plimsoll_wire::{ClassId, Seq};
 
 use super::{
     Facts, Scheduler,
     checks::{Candidate, Refusal},
+    lines::LineKey,
 };
 use crate::logic::model::{Closed, Demand, Unsuitable};
 
@@ -15,8 +16,15 @@ use crate::logic::model::{Closed, Demand, Unsuitable};
 pub(crate) enum Waiting {
     /// With the name that the cap is set on, unless that is the kind's own.
     Capped(u32, Option<String>),
+    /// Its owner, and that one's `max_running`.
+    OwnerCapped(OwnerName, u32),
+    /// A pool's resource, its size, and how many of it are held.
+    Pool(String, u32, u64),
     NoNodes,
     NoLabels(Labels),
+    NoResources(Counts),
+    Reserved,
+    NoLogin,
     NoneSuits,
     Outdated,
     /// How many of the nodes that suit it refuse it for each reason.
@@ -36,6 +44,22 @@ pub(super) fn explain(
         let is_own = (scheduler.queue.key(class)).is_some_and(|key| *key.kind.name == *name);
         return Waiting::Capped(cap, (!is_own).then(|| name.to_string()));
     }
+    if let Some((owner, most)) = scheduler.shares.limit_reached(seq) {
+        return Waiting::OwnerCapped(owner, most);
+    }
+    if let Some(LineKey::Pool(name) | LineKey::LargerPool(name)) = scheduler.limit_on(class, facts)
+    {
+        return Waiting::Pool(
+            name.to_string(),
+            facts.pools()[&*name],
+            scheduler.holders.held(&name),
+        );
+    }
+    let constraints = &scheduler
+        .queue
+        .key(class)
+        .expect("a job's class exists")
+        .constraints;
     let (mut demand, mut nodes, mut nearest) = (Demand::default(), BTreeMap::new(), None);
     for name in scheduler.nodes.keys() {
         let candidate = Candidate::new(scheduler, facts, class, seq, name);
@@ -55,10 +79,10 @@ pub(super) fn explain(
     match nearest {
         _ if !nodes.is_empty() => Waiting::NoRoom { demand, nodes },
         None => Waiting::NoNodes,
-        Some(Unsuitable::Labels) => {
-            let key = scheduler.queue.key(class).expect("a job's class exists");
-            Waiting::NoLabels(key.constraints.requires.clone())
-        }
+        Some(Unsuitable::Labels) => Waiting::NoLabels(constraints.requires.clone()),
+        Some(Unsuitable::Resources) => Waiting::NoResources(constraints.resources.clone()),
+        Some(Unsuitable::Reserved) => Waiting::Reserved,
+        Some(Unsuitable::NoLogin) => Waiting::NoLogin,
         Some(Unsuitable::TooSmall | Unsuitable::Refused) => Waiting::NoneSuits,
         Some(Unsuitable::Outdated) => Waiting::Outdated,
     }
@@ -67,10 +91,14 @@ pub(super) fn explain(
 impl Waiting {
     pub(crate) fn reason(&self) -> WaitReason {
         match self {
-            Self::Capped(..) => WaitReason::Capped,
+            Self::Capped(..) | Self::OwnerCapped(..) | Self::Pool(..) => WaitReason::Capped,
             Self::NoNodes => WaitReason::NoNodes,
             Self::NoLabels(_) => WaitReason::NoLabels,
-            Self::NoneSuits | Self::Outdated => WaitReason::NoneSuits,
+            Self::NoResources(_)
+            | Self::Reserved
+            | Self::NoLogin
+            | Self::NoneSuits
+            | Self::Outdated => WaitReason::NoneSuits,
             Self::NoRoom { .. } => WaitReason::NoRoom,
         }
     }
@@ -86,6 +114,25 @@ impl fmt::Display for Waiting {
             Self::Capped(cap, None) => write!(
                 f,
                 "its kind is at its cap of {cap} running: see `plimsoll cap`"
+            ),
+            Self::OwnerCapped(owner, most) => write!(
+                f,
+                "its owner {owner} is at its limit of {most} running: see `plimsoll owners`"
+            ),
+            Self::Pool(name, total, held) => write!(
+                f,
+                "too little is left for it of the pool `{name}`, which has {total}, of which {held} are held: see `plimsoll cap`"
+            ),
+            Self::NoResources(counts) => {
+                let counts: Vec<_> = counts.iter().map(|(k, n)| format!("{k}={n}")).collect();
+                let advice = "see `plimsoll agent --resource` and `plimsoll cap --resource`";
+                write!(f, "no suitable node offers {}: {advice}", counts.join(", "))
+            }
+            Self::Reserved => f.write_str(
+                "the nodes that would suit it are `--reserved` for other jobs: see `plimsoll nodes`",
+            ),
+            Self::NoLogin => f.write_str(
+                "the nodes that would suit it run jobs as their owners, so submit it with its owner's own login",
             ),
             Self::NoNodes => f.write_str("no node has joined: start one with `plimsoll agent`"),
             Self::NoLabels(labels) => {

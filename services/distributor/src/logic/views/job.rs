@@ -185,7 +185,7 @@ fn cancelled(id: &JobId, seq: Seq, job: &Job) -> Option<api::Job> {
     let body = job.open()?;
     let mut finished = Finished::new(seq, body.kind.name.to_string(), FinalState::Cancelled);
     finished.message = (seq > 0).then(|| "it is being stopped: `job.wait` gives its output".into());
-    finished.attempts = body.attempts;
+    (finished.attempts, finished.owner) = (body.attempts, body.named_owner());
     finished.node = job.assignee().map(|to| to.node.clone());
     let mut answer = api::Job::new(id.clone(), JobState::Finished(Box::new(finished)));
     answer.meta = body.job.meta.clone();

@@ -1,7 +1,7 @@
 //! Picking jobs out for a list or a cancellation, a bounded number at a time.
 
 use plimsoll_protocol::{
-    FinalState, JobId,
+    FinalState, JobId, OwnerName,
     api::{ListRequest, State},
 };
 use plimsoll_wire::Seq;
@@ -165,6 +165,7 @@ pub(crate) fn cancellable(
     d: &Distributor,
     batch: Option<&str>,
     kind: Option<&str>,
+    only: Option<&OwnerName>,
     before: Seq,
     most: usize,
 ) -> Vec<Listed> {
@@ -182,7 +183,8 @@ pub(crate) fn cancellable(
         use jobs::State::{Settled, Stopping, Unreadable};
         !matches!(job.state(), Unreadable | Stopping(_) | Settled(_))
     });
-    open.take(most)
+    open.filter(|(seq, _)| only.is_none() || d.scheduler.shares().owner_name(*seq) == only)
+        .take(most)
         .map(|(seq, job)| Listed {
             place: Place(seq, 0),
             id: job.id(seq),

@@ -3,6 +3,7 @@
 mod depot;
 mod job;
 mod list;
+mod owners;
 mod stored;
 mod summary;
 mod workers;
@@ -15,6 +16,8 @@ pub(crate) use job::{
     kind_names, stored_at,
 };
 pub(crate) use list::{Listed, cancellable, has_history, has_loaded, list, list_batch};
+pub(crate) use owners::{has_call, owners, owners_with_limits, resource_pools};
+pub use owners::{owner, usage_pages};
 pub(crate) use stored::{checkpoint, records, settings};
 pub use summary::status;
 pub(crate) use summary::{capped_kinds, counters, drained, kinds, knows_kind, queue};

@@ -14,11 +14,21 @@ pub(crate) fn checkpoint(d: &Distributor) -> &Checkpoint {
     d.numbering.checkpoint()
 }
 
-/// The caps, and the drains of the nodes that are present.
+/// The caps, pools and owners' limits, and the drains of the nodes that are present.
 pub(crate) fn settings(d: &Distributor) -> impl Iterator<Item = Setting> {
     let caps = d.scheduler.caps().iter();
     let drain = |name| Some((name, d.cluster.registry().drain(name)?));
     let drains = d.cluster.names().filter_map(drain);
+    let (pools, owners) = (
+        d.cluster.registry().pools(),
+        d.scheduler.shares().all_limits(),
+    );
     caps.map(|(kind, most)| Setting::Cap(kind.into(), Some(most)))
+        .chain(
+            pools
+                .iter()
+                .map(|(name, total)| Setting::Pool(name.clone(), Some(*total))),
+        )
+        .chain(owners.map(|(name, limits)| Setting::Owner(name.clone(), limits)))
         .chain(drains.map(|(name, drain)| Setting::Drain(name.clone(), Some(drain))))
 }

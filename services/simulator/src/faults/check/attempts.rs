@@ -38,6 +38,11 @@ impl Checker {
                 }
                 let stored = self.is_excused(attempt.job())
                     || self.run(attempt).is_some_and(|run| run.node == node);
+                Self::restores(
+                    self.story(attempt.job()),
+                    attempt,
+                    assignment.launch.restore.as_deref(),
+                )?;
                 require!(
                     stored,
                     WRITE_THEN_ACT,
@@ -117,11 +122,31 @@ impl Checker {
             }
             _ => {}
         }
+        self.nodes[node].gpus.commanded(command)?;
         self.nodes[node].processes.commanded(now, command)
+    }
+
+    /// An attempt is frozen since its lease has run out, or goes on under a new one.
+    pub(super) fn lapsed(&mut self, node: usize, attempt: AttemptId, is_frozen: bool) -> Verdict {
+        if !is_frozen && !self.is_excused(attempt.job()) {
+            self.may_start(node, attempt)?;
+        }
+        if let Some(run) = self
+            .run(attempt)
+            .filter(|run| run.progress != Progress::Assigned)
+        {
+            run.progress = if is_frozen {
+                Progress::Frozen
+            } else {
+                Progress::Running
+            };
+        }
+        Ok(())
     }
 
     pub(super) fn happened(&mut self, node: usize, event: &Event) -> Verdict {
         self.nodes[node].processes.happened(event);
+        self.nodes[node].gpus.happened(event);
         match event {
             Event::Started(tree) if !is_a_jobs(*tree) => {}
             Event::Started(attempt) => return self.started(node, *attempt),
@@ -129,6 +154,7 @@ impl Checker {
                 self.nodes[node].broken |=
                     matches!(exit.end, End::CannotStart(_) | End::WorkerFailed(_));
                 if let Some(run) = self.run(*attempt) {
+                    run.has_checkpoint = exit.checkpoint == Some(Ok(()));
                     run.progress = match (&exit.end, exit.exit_code) {
                         (End::ByItself, Some(0)) => Progress::Succeeded,
                         (End::ByItself, _) => Progress::Failed,
@@ -142,8 +168,9 @@ impl Checker {
                     .values_mut()
                     .chain(self.calls.stories())
                     .flat_map(|story| story.runs.values_mut());
-                for run in runs.filter(|run| run.node == node && run.progress == Progress::Running)
-                {
+                let lives =
+                    |run: &&mut Run| matches!(run.progress, Progress::Running | Progress::Frozen);
+                for run in runs.filter(lives).filter(|run| run.node == node) {
                     run.progress = Progress::Stopped;
                 }
             }
@@ -173,7 +200,7 @@ impl Checker {
             STALE,
             "n{node} started {attempt} twice"
         );
-        Ok(())
+        self.is_within_limits()
     }
 
     fn may_start(&mut self, node: usize, attempt: AttemptId) -> Verdict {

@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, mem, time::Duration};
 use plimsoll_protocol::{Incarnation, NodeChange, NodeEvent, NodeState, Resource};
 use plimsoll_wire::{AttemptId, Resources, Session};
 
-use super::{Checker, LOCAL, NODE_EVENTS, ONE_LEADER, Verdict, require, workers::Processes};
+use super::{
+    Checker, LOCAL, NODE_EVENTS, ONE_LEADER, Verdict, limits::Gpus, require, workers::Processes,
+};
 use crate::faults::{
     message::{Part, Role, node_index},
     plan::{Fault, NodeSetup},
@@ -26,6 +28,7 @@ pub(super) struct Node {
     /// It fails at once jobs that other nodes can run.
     pub broken: bool,
     pub processes: Processes,
+    pub gpus: Gpus,
     /// The last job that each worker was given.
     pub given: BTreeMap<AttemptId, AttemptId>,
     struck: bool,

@@ -4,6 +4,7 @@
 mod attempts;
 mod calls;
 mod cluster;
+mod limits;
 mod losses;
 mod outcomes;
 mod story;
@@ -14,7 +15,7 @@ use std::{
     time::Duration,
 };
 
-use plimsoll_distributor::logic::Repair;
+use plimsoll_distributor::logic::{Repair, Setting};
 use plimsoll_protocol::JobId;
 use plimsoll_wire::{Seq, is_call};
 
@@ -45,6 +46,10 @@ const NO_TRACE: &str = "a call leaves no trace";
 const WORKERS: &str = "a worker has one job at a time";
 const SET_UP: &str = "a bundle has one setup at a time, and its jobs start after that";
 const THAWED: &str = "nothing stays frozen";
+const ONE_HOLDER: &str = "a unit has one holder at a time";
+const WITHIN_LIMITS: &str = "no pool or owner goes past its limit";
+const RESTORED: &str = "a checkpoint that is restored was stored";
+const COUNTED: &str = "usage counts each job once";
 const LOCAL: &str = "trouble stays local";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -86,6 +91,9 @@ pub(super) struct Checker {
     /// Each request to cancel, by its number.
     cancels: Vec<JobId>,
     calls: Calls,
+    finished_calls: u64,
+    /// The settings that hold throughout.
+    stored: Vec<Setting>,
     nodes: Vec<Node>,
     /// Of the monitors, and of the distributors.
     leaders: [Option<Leader>; 2],
@@ -109,6 +117,8 @@ impl Checker {
             owners: BTreeMap::new(),
             cancels: Vec::new(),
             calls: Calls::default(),
+            finished_calls: 0,
+            stored: setup.stored.clone(),
             nodes: setup.nodes.iter().map(Node::new).collect(),
             leaders: [None, None],
             monitor_misled: false,
@@ -145,7 +155,11 @@ impl Checker {
                 self.calls.taken(call.asked, &call.job);
                 Ok(())
             }
-            Deed::Answer { ticket, reply, .. } => self.answered(now, *ticket, reply),
+            Deed::Answer { ticket, reply, .. } => {
+                self.finished_calls += u64::from(reply.is_ok());
+                self.answered(now, *ticket, reply)
+            }
+            &Deed::Lapsed(attempt, is_frozen) => self.lapsed(part.1, attempt, is_frozen),
             Deed::Rpc(Rpc { epoch, request }) => match request {
                 Request::Write { seq, .. } if is_call(*seq) => {
                     violation(NO_TRACE, format!("call {seq} was given a record"))

@@ -13,6 +13,7 @@ use super::{
 use crate::faults::{
     clock::MAX_WALL_ERROR,
     message::node_index,
+    owners,
     program::{Flaw, Program, Server},
     trace,
     workload::CANARY,
@@ -222,6 +223,7 @@ impl Checker {
             JobChange::Requeued(from) if from.reason == RequeueReason::NodeLeft => {
                 exclusive || self.suspect_runs(story) > 0
             }
+            JobChange::Requeued(from) if from.reason == RequeueReason::LeaseLapsed => exclusive,
             JobChange::Requeued(from) if from.reason == RequeueReason::Retry => {
                 ran_on(&from.node, &|progress| {
                     matches!(progress, Progress::Failed | Progress::Stopped)
@@ -269,6 +271,7 @@ impl Checker {
                 rival.is_none() && (has_its_id || story.is_displaced)
             }
             JobChange::Duplicate(_) => story.job.is_some() && rival.is_some(),
+            _ if story.job.as_ref().is_some_and(owners::may_be_rejected) => story.runs.is_empty(),
             _ => story.job.is_none(),
         };
         require!(

@@ -54,6 +54,7 @@ pub(super) struct Run {
     pub listed: bool,
     /// The bucket has gone on to another attempt, or to none.
     pub superseded: bool,
+    pub has_checkpoint: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -61,6 +62,8 @@ pub(super) enum Progress {
     #[default]
     Assigned,
     Running,
+    /// Its lease has run out.
+    Frozen,
     Succeeded,
     /// By itself, with an exit code.
     Failed,

@@ -100,9 +100,14 @@ impl DistributorDriver {
                 Input::Cancel {
                     id,
                     ticket: Ticket(number),
+                    only: None,
                 }
             }
-            Message::Cancel(id, _) if self.has_call(&id) => Input::Cancel { id, ticket: NOBODY },
+            Message::Cancel(id, _) if self.has_call(&id) => Input::Cancel {
+                id,
+                ticket: NOBODY,
+                only: None,
+            },
             Message::CheckCall(call) if call.job.id.iter().any(|id| self.has_call(id)) => return,
             Message::Call(call) | Message::CheckCall(call) => self.take_call(turn, &call),
             Message::Keep(job, count) => Input::Keep {
@@ -172,8 +177,15 @@ impl DistributorDriver {
                 let kinds = state.kinds.into_values().map(RecoveryInput::Kind);
                 let settings = state.settings.into_iter().map(RecoveryInput::Setting);
                 let checkpoint = RecoveryInput::Checkpoint(state.checkpoint.0, state.checkpoint.1);
+                let usage = state
+                    .usage
+                    .into_values()
+                    .map(Box::new)
+                    .map(RecoveryInput::Usage);
                 kinds
                     .chain(settings)
+                    .chain(usage)
+                    .chain(state.shares.map(RecoveryInput::Shares))
                     .chain([checkpoint, RecoveryInput::CaughtUp])
                     .collect()
             }
@@ -301,6 +313,7 @@ impl DistributorDriver {
                 result: answer.map(drop),
             },
             (Request::SaveSetting(_), answer) => Input::SettingSaved(answer.map(drop)),
+            (Request::SaveUsage(page), answer) => Input::UsageSaved(page.id, answer.map(drop)),
             _ => return,
         };
         self.logic.handle(now, input);
@@ -348,6 +361,9 @@ impl DistributorDriver {
                 guard,
             } => Request::Publish(ticket, event, guard),
             Action::SaveSetting(setting) => Request::SaveSetting(setting),
+            Action::SaveUsage(page) => Request::SaveUsage(page),
+            Action::SaveShares(record) => Request::SaveShares(record),
+            Action::ForgetUsage(day) => unreachable!("no run lasts until {day:?} is too old"),
             Action::Ack { seq } | Action::Delete { seq } => Request::Ack {
                 seq,
                 life: self.consumer,

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use plimsoll_agent::logic::{Command, End, Event, Exit, Sample, SetupId, WorkerId};
+use plimsoll_agent::logic::{Command, End, Event, Exit, Sample, SetupId, Signal, WorkerId};
 use plimsoll_flow::Moment;
 use plimsoll_wire::{Assignment, AttemptId, Cached, ContentId, Resources, SourceId};
 
 use super::{
     Process, Turn,
-    tree::{SIGKILL, Tree},
+    tree::{Leash, SIGKILL, Tree},
     worker::Worker,
 };
 use crate::faults::{
@@ -72,7 +72,12 @@ impl Machine {
         let launch = &mut setup.launch;
         let command = launch.bundle.take().and_then(|bundle| bundle.setup);
         launch.command = command.expect("each bundle has a setup");
-        (launch.stdin, launch.warm, launch.exclusive) = Default::default();
+        (
+            launch.stdin,
+            launch.warm,
+            launch.exclusive,
+            launch.checkpoint,
+        ) = Default::default();
         match Program::launched_by(launch)
             .missing_on
             .unbounded_shr(self.index as u32)
@@ -97,7 +102,7 @@ impl Machine {
             self.refuse(turn, attempt, End::CannotStart("no such program".into()));
         } else if let Some((id, server)) = worker {
             self.workers
-                .insert(id, Worker::new(turn.now, id, server, launch.exclusive));
+                .insert(id, Worker::new(turn.now, id, server, launch));
         } else {
             self.trees
                 .insert(attempt, Tree::new(turn.now, assignment, self.setup.broken));
@@ -160,11 +165,61 @@ impl Machine {
         self.tell(turn, Event::Sampled(sample));
     }
 
+    fn signal(&mut self, turn: &mut Turn, id: AttemptId, signal: Signal) {
+        let (now, has_lease) = (turn.now, turn.now < self.lease);
+        let (before, after, job);
+        if let Some(tree) = self.trees.get_mut(&id) {
+            (before, job) = (tree.leash, Some(id));
+            (tree.leash.pass(signal, has_lease)).inspect(|signal| tree.signal(now, *signal));
+            after = tree.leash;
+        } else if let Some(worker) = self.worker(id) {
+            (before, job) = (worker.leash, worker.job());
+            (worker.leash.pass(signal, has_lease)).inspect(|signal| worker.signal(now, *signal));
+            after = worker.leash;
+        } else {
+            return;
+        }
+        match (before, after, signal) {
+            (_, Leash::Lapsed, Signal::Resume) => self.tell(turn, Event::Lapsed(id)),
+            (Leash::Lapsed, Leash::Freezes, _) => {
+                turn.deeds.extend(job.map(|job| Deed::Lapsed(job, false)))
+            }
+            _ => {}
+        }
+    }
+
+    /// Freezes what has started and is to outlast the lease, if that has run out.
+    fn freeze_unleased(&mut self, turn: &mut Turn) {
+        let (now, mut frozen) = (turn.now, Vec::new());
+        if now < self.lease {
+            return;
+        }
+        for (id, tree) in &mut self.trees {
+            if tree.leash == Leash::Freezes && tree.started && tree.dies_at.is_none() {
+                tree.signal(now, Signal::Freeze);
+                tree.leash = Leash::Lapsed;
+                frozen.push((*id, Some(*id)));
+            }
+        }
+        for (id, worker) in &mut self.workers {
+            if worker.leash == Leash::Freezes && worker.has_process() {
+                worker.leash = Leash::Lapsed;
+                worker.signal(now, Signal::Freeze);
+                frozen.push((id.tree(), worker.job()));
+            }
+        }
+        for (tree, job) in frozen {
+            turn.deeds.extend(job.map(|job| Deed::Lapsed(job, true)));
+            self.tell(turn, Event::Lapsed(tree));
+        }
+    }
+
     /// Starts and ends the processes whose time has come.
     fn reap(&mut self, turn: &mut Turn) {
+        self.freeze_unleased(turn);
         let (now, mut events) = (turn.now, Vec::new());
         self.trees.retain(|id, tree| {
-            let lapsed = tree.exclusive && self.lease <= now;
+            let lapsed = tree.leash.is_taut() && self.lease <= now;
             let signal = tree.dies_at.filter(|(at, _)| *at <= now).map(|(_, s)| s);
             let signal = signal.or(lapsed.then_some(SIGKILL));
             if signal.is_none() && !tree.started && tree.starts_at <= now {
@@ -209,13 +264,9 @@ impl Process for Machine {
                 self.prepare(turn, id, bundle, &job);
             }
             Message::Command(Command::Start(assignment)) => self.start(turn, &assignment),
-            Message::Command(Command::Signal(id, signal)) => {
-                self.trees
-                    .entry(id)
-                    .and_modify(|tree| tree.signal(now, signal));
-                self.worker(id)
-                    .into_iter()
-                    .for_each(|worker| worker.signal(now, signal));
+            Message::Command(Command::Signal(id, signal)) => self.signal(turn, id, signal),
+            Message::Command(Command::DropCheckpoint(id)) => {
+                (self.trees.entry(id)).and_modify(|tree| tree.has_checkpoint = false);
             }
             Message::Command(Command::Serve(id, job)) => self.serve(turn, id, &job),
             Message::Command(Command::Dismiss(id)) => {
@@ -241,7 +292,7 @@ impl Process for Machine {
 
     fn leftovers(&self) -> Option<String> {
         let may_stay = |worker: &Worker| {
-            !(worker.has_job() || worker.is_frozen || self.setup.outlasts_workers)
+            !(worker.job().is_some() || worker.is_frozen || self.setup.outlasts_workers)
         };
         let workers = self.workers.iter().filter(|(_, worker)| !may_stay(worker));
         let mut trees = self

@@ -5,7 +5,7 @@ use std::time::Duration;
 use plimsoll_agent::logic::{End, Exit, Signal, TreeUse};
 use plimsoll_flow::Moment;
 use plimsoll_protocol::Output;
-use plimsoll_wire::{Assignment, AttemptId};
+use plimsoll_wire::{Assignment, AttemptId, Launch};
 
 use crate::faults::program::Program;
 
@@ -14,10 +14,48 @@ pub(super) const SIGTERM: i32 = 15;
 /// From a signal to the end of the whole tree.
 pub(super) const DYING: Duration = Duration::from_millis(2);
 
+/// What the end of its node's lease does to a process tree.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Leash {
+    None,
+    Kills,
+    Freezes,
+    /// It is frozen, until it is resumed or killed.
+    Lapsed,
+}
+
+impl Leash {
+    pub(super) fn of(launch: &Launch) -> Self {
+        match (launch.exclusive, launch.pinned) {
+            (false, _) => Self::None,
+            (true, false) => Self::Kills,
+            (true, true) => Self::Freezes,
+        }
+    }
+
+    pub(super) fn is_taut(self) -> bool {
+        matches!(self, Self::Kills | Self::Freezes)
+    }
+
+    /// What a signal comes to. A tree that is told to stop no longer outlasts its lease.
+    pub(super) fn pass(&mut self, signal: Signal, has_lease: bool) -> Option<Signal> {
+        match (*self, signal) {
+            (Self::Lapsed, Signal::Resume) if has_lease => *self = Self::Freezes,
+            (Self::Lapsed, Signal::Terminate | Signal::Kill) => return Some(Signal::Kill),
+            (Self::Lapsed, _) => return None,
+            (Self::Freezes, Signal::Terminate | Signal::Kill) => *self = Self::Kills,
+            _ => {}
+        }
+        Some(signal)
+    }
+}
+
 pub(super) struct Tree {
     pub program: Program,
     exit_code: i32,
-    pub exclusive: bool,
+    pub leash: Leash,
+    /// Whether it is to store its checkpoint, unless it succeeds.
+    pub has_checkpoint: bool,
     pub starts_at: Moment,
     pub started: bool,
     /// How long it had run when it was last frozen.
@@ -44,7 +82,8 @@ impl Tree {
         Self {
             exit_code: i32::from(broken || assignment.number <= program.failures),
             program,
-            exclusive: assignment.launch.exclusive,
+            leash: Leash::of(&assignment.launch),
+            has_checkpoint: assignment.launch.checkpoint.is_some(),
             starts_at,
             started: false,
             done: Duration::ZERO,
@@ -62,7 +101,9 @@ impl Tree {
     /// What it leaves if it ends now: by itself, or of a signal.
     pub(super) fn exit(&self, now: Moment, attempt: AttemptId, signal: Option<i32>) -> Exit {
         let output = self.program.output(attempt);
+        let has_failed = signal.is_some() || self.exit_code != 0;
         Exit {
+            checkpoint: (self.has_checkpoint && self.started && has_failed).then_some(Ok(())),
             end: self.fate.clone().unwrap_or_default(),
             exit_code: signal.is_none().then_some(self.exit_code),
             signal,
@@ -88,7 +129,7 @@ impl Tree {
             (!self.started).then_some(self.starts_at),
             self.finishes_at(),
             self.dies_at.map(|(at, _)| at),
-            self.exclusive.then_some(lease),
+            self.leash.is_taut().then_some(lease),
         ];
         timers.into_iter().flatten().min()
     }

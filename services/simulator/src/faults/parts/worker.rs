@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use plimsoll_agent::logic::{End, Event, Exit, GRACE, Signal, TreeUse, WorkerId};
 use plimsoll_flow::Moment;
-use plimsoll_wire::AttemptId;
+use plimsoll_wire::{AttemptId, Launch};
 
-use super::tree::{DYING, SIGKILL, SIGTERM, Tree};
+use super::tree::{DYING, Leash, SIGKILL, SIGTERM, Tree};
 use crate::faults::program::{Flaw, Server};
 
 /// Until its process exists.
@@ -17,7 +17,8 @@ const UNANNOUNCED: Duration = Duration::from_millis(20);
 pub(super) struct Worker {
     id: WorkerId,
     server: Server,
-    exclusive: bool,
+    pub leash: Leash,
+    grace: Duration,
     launched: Moment,
     stage: Stage,
     pub is_frozen: bool,
@@ -57,13 +58,14 @@ fn exited(end: End, code: i32) -> Exit {
 }
 
 impl Worker {
-    pub(super) fn new(now: Moment, id: WorkerId, server: Server, exclusive: bool) -> Self {
+    pub(super) fn new(now: Moment, id: WorkerId, server: Server, launch: &Launch) -> Self {
         let why = || End::WorkerFailed("it exited before it was ready".into());
         let dies = server.flaw == Some(Flaw::DiesStarting);
         Self {
             id,
             server,
-            exclusive,
+            leash: Leash::of(launch),
+            grace: launch.grace.map_or(GRACE, |grace| grace.0),
             launched: now,
             stage: Stage::Spawning,
             is_frozen: false,
@@ -76,7 +78,7 @@ impl Worker {
     }
 
     pub(super) fn serve(&mut self, now: Moment, attempt: AttemptId, mut job: Tree) {
-        if self.stage == Stage::Leaving {
+        if self.stage == Stage::Leaving || self.leash == Leash::Lapsed {
             job.signal(now, Signal::Freeze);
         }
         self.job = Some((attempt, job));
@@ -98,14 +100,21 @@ impl Worker {
     }
 
     pub(super) fn signal(&mut self, now: Moment, signal: Signal) {
-        self.is_frozen = signal == Signal::Freeze;
+        self.is_frozen = signal == Signal::Freeze || self.leash == Leash::Lapsed;
         if let Some((_, job)) = self.job.as_mut().filter(|_| self.stage == Stage::Ready) {
-            job.signal(now, if self.is_frozen { signal } else { Signal::Thaw });
+            job.signal(
+                now,
+                if self.is_frozen {
+                    Signal::Freeze
+                } else {
+                    Signal::Thaw
+                },
+            );
         }
         let is_stubborn = self.job.iter().any(|(_, job)| job.program.ignores_sigterm);
         let (after, signal) = match signal {
             Signal::Freeze | Signal::Thaw | Signal::Resume => return,
-            Signal::Terminate if is_stubborn => (GRACE, SIGKILL),
+            Signal::Terminate if is_stubborn => (self.grace, SIGKILL),
             Signal::Terminate => (DYING, SIGTERM),
             Signal::Kill => (DYING, SIGKILL),
         };
@@ -146,6 +155,7 @@ impl Worker {
 
     fn next_stage(&self) -> Option<Moment> {
         match self.stage {
+            _ if self.leash == Leash::Lapsed => None,
             Stage::Spawning => Some(self.launched + SPAWNING),
             Stage::Starting if self.server.flaw.is_none() => {
                 Some(self.launched + self.server.start)
@@ -158,21 +168,21 @@ impl Worker {
         let job = self.job.as_ref().map(|(_, job)| job);
         let timers = [
             self.next_stage(),
-            job.filter(|job| !job.started)
+            job.filter(|job| !job.started && self.leash != Leash::Lapsed)
                 .map(|job| job.starts_at + UNANNOUNCED),
             job.and_then(Tree::finishes_at),
             self.end.as_ref().map(|(at, _)| *at),
-            self.exclusive.then_some(lease),
+            self.leash.is_taut().then_some(lease),
         ];
         timers.into_iter().flatten().min()
     }
 
     /// Does what is due, and returns whether it still lives.
     pub(super) fn advance(&mut self, now: Moment, lease: Moment, events: &mut Vec<Event>) -> bool {
-        if self.exclusive && lease <= now {
+        if self.leash.is_taut() && lease <= now {
             self.end_by(now, killed(End::Stopped, SIGKILL));
         }
-        if self.end.as_ref().is_none_or(|(at, _)| now < *at) {
+        if self.leash != Leash::Lapsed && self.end.as_ref().is_none_or(|(at, _)| now < *at) {
             self.go_on(now, events);
         }
         let Some((_, exit)) = self.end.take_if(|(at, _)| *at <= now) else {
@@ -239,7 +249,7 @@ impl Worker {
         }
     }
 
-    pub(super) fn has_job(&self) -> bool {
-        self.job.is_some()
+    pub(super) fn job(&self) -> Option<AttemptId> {
+        self.job.as_ref().map(|(attempt, _)| *attempt)
     }
 }

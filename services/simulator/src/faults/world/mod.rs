@@ -100,6 +100,7 @@ impl<'a> World<'a> {
             digest: Digest::default(),
             setup,
         };
+        world.jetstream.state.settings = world.setup.stored.clone();
         // A later start lets a few jobs span two blocks.
         (world.jetstream.jobs).repair(Repair::Advance(world.setup.last_seq + 1));
         for part in world.parts().collect::<Vec<_>>() {
@@ -128,6 +129,9 @@ impl<'a> World<'a> {
                 continue;
             }
             match self.leftovers() {
+                None if was_clean && self.jetstream.epochs.len() == 1 => {
+                    return self.checker.counted(self.jetstream.state.usage.values());
+                }
                 None if was_clean => return Ok(()),
                 None => was_clean = true,
                 Some(left) if self.now > longest => {

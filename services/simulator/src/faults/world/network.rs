@@ -52,7 +52,11 @@ impl World<'_> {
                         u64::from(before.is_some() && before != self.checker.leader(part.0));
                 }
                 Deed::Answer { caller, .. } => self.answer_caller(part, caller),
-                Deed::Took(_) | Deed::Cancelled(_) | Deed::Inconsistent(_) | Deed::Resign => {}
+                Deed::Took(_)
+                | Deed::Cancelled(_)
+                | Deed::Lapsed(..)
+                | Deed::Inconsistent(_)
+                | Deed::Resign => {}
                 Deed::Exit => self.exit(part),
             }
         }

@@ -60,6 +60,8 @@ impl World<'_> {
                         Setting::Drain(node.clone(), None)
                     }
                     Setting::Cap(kind, _) => Setting::Cap(kind.clone(), None),
+                    Setting::Owner(name, _) => Setting::Owner(name.clone(), Default::default()),
+                    Setting::Pool(..) => setting.clone(),
                 });
                 self.tally.settings += 1;
                 self.broadcast(Role::Distributor, now, Message::Set(setting));

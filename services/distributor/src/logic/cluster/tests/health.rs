@@ -35,6 +35,7 @@ impl Fixture {
             worker: None,
             lapsed: false,
             checkpointed: false,
+            checkpoint_fault: None,
         };
         self.cluster
             .judge(self.now, &name(node), &"x".into(), &ended, true, |_| true)

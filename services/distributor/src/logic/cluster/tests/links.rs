@@ -95,7 +95,7 @@ fn no_lease_is_granted_before_the_inventory_is_in() {
         length: SECOND,
     };
     let ask = |f: &mut Fixture| {
-        f.cluster.grant_lease(f.now, &name("a"), grant);
+        f.cluster.grant_lease(f.now, &name("a"), grant, Vec::new());
         f.frames().iter().find_map(|to| to.lease)
     };
     f.join("a", 1);

@@ -90,7 +90,7 @@ fn an_exclusive_attempt_is_taken_to_run_until_its_lease_is_over_unless_its_node_
             asked: f.now,
             length,
         };
-        f.cluster.grant_lease(f.now, &name("a"), grant);
+        f.cluster.grant_lease(f.now, &name("a"), grant, Vec::new());
         f.wait(10 * SECOND);
         f.leave("a", reason);
         let absence = f

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use plimsoll_protocol::{Duplicate, FinalState, JobChange, JobId, Rejected};
+use plimsoll_wire::Seq;
 
 use super::{Arrival, Decision, FEW_IDS, Message};
 use crate::logic::{
-    Actions, Asker,
+    Action, Actions, Asker,
     jobs::{dependencies::Awaited, table::Table},
     model::Ending,
 };
@@ -46,7 +47,9 @@ pub(super) struct Line {
     bytes: u64,
     parsed_bytes: u64,
     answers: BTreeMap<JobId, Answer>,
-    unasked: VecDeque<JobId>,
+    /// For each parsed message that may have been read before: whether it was rejected then, once known.
+    rejections: BTreeMap<Seq, Option<bool>>,
+    unasked: VecDeque<Action>,
     look_ups: usize,
     budget: u64,
     /// A shorter message takes this much of the budget.
@@ -62,6 +65,7 @@ impl Line {
             bytes: 0,
             parsed_bytes: 0,
             answers: BTreeMap::new(),
+            rejections: BTreeMap::new(),
             unasked: VecDeque::new(),
             look_ups: 0,
             budget: BUDGET,
@@ -118,10 +122,10 @@ impl Line {
             .or_else(|| self.parse_ahead(max_job_bytes, table))
             .or_else(|| self.decide_first(before, table));
         while self.look_ups < MAX_LOOK_UPS
-            && let Some(id) = self.unasked.pop_front()
+            && let Some(look_up) = self.unasked.pop_front()
         {
             self.look_ups += 1;
-            out.push_back(self.asker.look_up(id));
+            out.push_back(look_up);
         }
         let Waiting {
             id, bytes, message, ..
@@ -152,6 +156,13 @@ impl Line {
                     self.look_up(id);
                 }
             }
+            if arrival.again {
+                self.rejections.insert(arrival.seq, None);
+                let look_up = self
+                    .asker
+                    .look_for_rejection(arrival.id.clone(), arrival.seq);
+                self.unasked.push_back(look_up);
+            }
             self.parsed_bytes += first.bytes;
             self.parsed.push_back(first.map(|_| arrival));
         }
@@ -160,7 +171,12 @@ impl Line {
 
     fn look_up(&mut self, id: &JobId) {
         self.answers.entry(id.clone()).or_default().pending += 1;
-        self.unasked.push_back(id.clone());
+        self.unasked.push_back(self.asker.look_up(id.clone()));
+    }
+
+    pub(super) fn on_rejection_read(&mut self, seq: Seq, is_stored: bool) {
+        self.rejections.insert(seq, Some(is_stored));
+        self.look_ups -= 1;
     }
 
     pub(super) fn on_looked_up(&mut self, id: &JobId, ending: Option<Ending>) {
@@ -201,6 +217,7 @@ impl Line {
             }
         };
         let first = self.parsed.pop_front()?;
+        self.rejections.remove(&first.message.seq);
         self.parsed_bytes -= first.bytes;
         self.spend(first.bytes);
         Some(first.map(|arrival| match verdict {
@@ -220,8 +237,11 @@ impl Line {
     fn judge(&self, arrival: &Arrival, table: &Table) -> Result<Verdict, Vec<JobId>> {
         let (seq, own) = (arrival.seq, self.answers.get(&arrival.id));
         let (mut awaited, mut unknown, mut unasked) = (Awaited::default(), None, Vec::new());
-        if own.is_some_and(|answer| answer.pending > 0) {
-            return Err(unasked);
+        match self.rejections.get(&seq) {
+            Some(Some(true)) => return Ok(Verdict::Repeat),
+            Some(None) => return Err(unasked),
+            _ if own.is_some_and(|answer| answer.pending > 0) => return Err(unasked),
+            _ => {}
         }
         // Ids are asked in their order. From the end, an answer that is missing is found soonest.
         for id in arrival.after().iter().rev() {

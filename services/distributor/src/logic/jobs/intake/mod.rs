@@ -322,6 +322,17 @@ impl Intake {
         }
     }
 
+    pub(crate) fn on_rejection_read(&mut self, is_named: bool, seq: Seq, is_stored: bool) {
+        match is_named {
+            true => self.named.on_rejection_read(seq, is_stored),
+            false => self.dependent.on_rejection_read(seq, is_stored),
+        }
+    }
+
+    pub(super) fn keep_undecided(&mut self, seq: Seq) {
+        self.undecided.insert(seq);
+    }
+
     /// Lets the stream drop the message that has this number, if its sequence there is certain.
     pub(crate) fn acknowledge(&mut self, number: Seq, seq: Option<Seq>, out: &mut Actions) {
         self.undecided.remove(&number);

@@ -24,7 +24,7 @@ impl Fixture {
     }
 
     fn requeue(&mut self) {
-        self.job().unassign(None);
+        self.job().unassign(None, None);
         self.jobs.enqueue(1);
     }
 

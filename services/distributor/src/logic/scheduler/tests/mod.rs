@@ -4,13 +4,15 @@ mod caches;
 mod checks;
 mod moves;
 mod order;
+mod owners;
+mod resources;
 mod urgent;
 mod warm;
 
 use std::{collections::BTreeMap, mem, sync::Arc, time::Duration};
 
 use plimsoll_flow::Moment;
-use plimsoll_protocol::{Command, JobSpec, NodeName, Resource, Size, Timestamp};
+use plimsoll_protocol::{Command, Counts, JobSpec, NodeName, Resource, Size, Timestamp};
 use plimsoll_wire::{AttemptId, ClassId, Gauge, Offer, Resources, Seq, SourceId};
 
 use super::{
@@ -42,6 +44,7 @@ struct FakeFacts {
     nodes: BTreeMap<NodeName, FakeNode>,
     round_trip: Duration,
     is_congested: bool,
+    pools: Counts,
     /// Of every job.
     sources: Vec<SourceId>,
 }
@@ -53,7 +56,16 @@ impl Facts for FakeFacts {
 
     fn machine(&self, name: &NodeName) -> Machine<'_> {
         let FakeNode { offer, gauge, .. } = &self.nodes[name];
-        Machine { offer, gauge }
+        let pools = &self.pools;
+        Machine {
+            offer,
+            gauge,
+            pools,
+        }
+    }
+
+    fn pools(&self) -> &Counts {
+        &self.pools
     }
 
     /// A job uses what it declares. Its kind's name says what else is known of it.
@@ -117,15 +129,13 @@ fn job(kind: &str, gigabytes: u64) -> ClassKey {
     })
 }
 
+fn body(kind: &str) -> Body {
+    let (spec, kind) = (JobSpec::new(Command::argv(["true"])), KindName::plain(kind));
+    Body::new(spec, Default::default(), kind, Timestamp::default(), 0)
+}
+
 fn job_with(kind: &str, edit: impl FnOnce(&mut Body)) -> ClassKey {
-    let spec = JobSpec::new(Command::argv(["true"]));
-    let mut body = Body::new(
-        spec,
-        Default::default(),
-        KindName::plain(kind),
-        Timestamp::default(),
-        0,
-    );
+    let mut body = body(kind);
     edit(&mut body);
     ClassKey::of(&body)
 }
@@ -193,9 +203,16 @@ impl Fixture {
     }
 
     fn submit(&mut self, count: usize, job: ClassKey) {
+        self.submit_as("default", count, job);
+    }
+
+    fn submit_as(&mut self, owner: &str, count: usize, job: ClassKey) {
+        let mut owned = body("x");
+        owned.owner.name = owner.parse().unwrap();
         for _ in 0..count {
             let seq = self.classes.len() as Seq + 1;
-            let class = self.scheduler.join_class(job.clone());
+            let (class, _) = self.scheduler.join_class(job.clone());
+            self.scheduler.count_for_owner(seq, &owned, false);
             self.scheduler.enqueue(class, seq);
             self.classes.insert(seq, class);
         }
@@ -207,7 +224,7 @@ impl Fixture {
             scheduler, facts, ..
         } = self;
         let mut sent = Vec::new();
-        scheduler.review_caps(|seq| self.placed.contains_key(&seq));
+        scheduler.review_limits(|seq| self.placed.contains_key(&seq));
         self.recalls.clear();
         if let Some(mut pass) =
             scheduler.begin_pass(mem::take(&mut self.changed).into_iter(), facts)
@@ -239,7 +256,7 @@ impl Fixture {
         if let Some(node) = self.placed.remove(&seq) {
             self.scheduler.release(&node, attempt(seq));
         }
-        self.scheduler.leave_class(self.classes[&seq], seq);
+        self.scheduler.leave(Some(self.classes[&seq]), seq);
     }
 
     fn cap(&mut self, kind: &str, max_running: Option<u32>) {

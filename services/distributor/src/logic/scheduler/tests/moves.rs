@@ -8,11 +8,22 @@ use crate::logic::scheduler::Phase;
 impl Fixture {
     /// Jobs turn out to use this much each. The later a job, the younger it is.
     fn measure(&mut self, seqs: impl IntoIterator<Item = Seq>, cpus: f64, gigabytes: u64) {
+        self.measure_at(100.0, 1.0, seqs, (cpus, gigabytes));
+    }
+
+    /// As [`Self::measure`], at an age up to which they have run so many times more slowly.
+    fn measure_at(
+        &mut self,
+        age: f64,
+        slowdown: f64,
+        seqs: impl IntoIterator<Item = Seq>,
+        (cpus, gigabytes): (f64, u64),
+    ) {
         let memory = gigabytes * GB;
         for seq in seqs {
             let used = AttemptUse {
                 attempt: attempt(seq),
-                age: 100.0 - seq as f64,
+                age: age - seq as f64 / 100.0,
                 now: Resources {
                     cpus,
                     memory,
@@ -22,18 +33,24 @@ impl Fixture {
                 peak_memory: memory,
                 peak_disk: 0,
             };
-            self.scheduler.observe(&self.placed[&seq], &used);
+            self.scheduler.observe(&self.placed[&seq], &used, slowdown);
             self.changed.push(self.placed[&seq].clone());
         }
     }
 
-    /// Adds a node of two CPUs, whose two jobs turn out to want two each.
+    /// Adds a node of two CPUs, whose two jobs have wanted four each from their start.
     fn add_overloaded_node(&mut self, node: &str) {
+        self.overload(node, job("x", 1), 0.1, 10.0);
+    }
+
+    /// The same, for jobs that had the CPUs that they wanted until an age.
+    fn overload(&mut self, node: &str, job: ClassKey, until: f64, age: f64) {
         self.add_node(node, 2).gauge.total.cpus = 2.0;
         let first = self.classes.len() as Seq + 1;
-        self.submit(2, job("x", 1));
+        self.submit(2, job);
         assert_eq!(self.place(), format!("{first}@{node} {}@{node}", first + 1));
-        self.measure([first, first + 1], 2.0, 1);
+        self.measure_at(until, 1.0, [first, first + 1], (1.0, 1));
+        self.measure_at(age, 4.0, [first, first + 1], (4.0, 1));
         self.node(node).closed = Some(Closed::Short(Resource::Cpu));
     }
 
@@ -141,6 +158,24 @@ fn a_job_short_of_cpu_moves_only_to_a_node_that_will_take_it() {
     assert_eq!(f.refusal(3, "large"), Refusal::MaxJobs);
     f.end(1);
     assert_eq!(f.evict("a", Resource::Cpu), [3]);
+}
+
+#[test]
+fn a_job_moves_for_cpu_only_if_it_should_then_end_sooner() {
+    let moves = |kind, mobility, until, age| {
+        let (mut f, mut job) = (Fixture::default(), job(kind, 1));
+        job.mobility = mobility;
+        f.overload("a", job, until, age);
+        f.add_node("large", 100);
+        !f.evict("a", Resource::Cpu).is_empty()
+    };
+    use crate::logic::model::Mobility::{Pinned, Restarts, Resumes};
+    assert!(moves("x", Restarts, 0.1, 10.0), "it has done little");
+    assert!(!moves("x", Restarts, 5.0, 10.0), "it would lose too much");
+    assert!(moves("x", Resumes, 5.0, 10.0), "it would lose nothing");
+    assert!(moves("slow", Restarts, 5.0, 10.0), "it has far to go");
+    assert!(!moves("slow", Restarts, 90.0, 100.0), "it is nearly done");
+    assert!(!moves("slow", Pinned, 0.1, 10.0));
 }
 
 #[test]

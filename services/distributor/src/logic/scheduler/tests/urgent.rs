@@ -29,7 +29,7 @@ impl Fixture {
             peak_memory: gigabytes * GB,
             peak_disk: 0,
         };
-        self.scheduler.observe(&self.placed[&seq], &used);
+        self.scheduler.observe(&self.placed[&seq], &used, 1.0);
         self.wait(0);
     }
 
@@ -118,7 +118,9 @@ fn measured_memory_is_taken_from_the_youngest_and_kept_for_the_urgent_job() {
 fn a_call_takes_its_turn_among_durable_jobs() {
     let mut f = Fixture::with_nodes(&[("a", 1)]);
     f.submit(2, job("x", 1));
-    let class = f.scheduler.join_class(job("call", 1));
+    let (class, _) = f.scheduler.join_class(job("call", 1));
+    f.scheduler
+        .count_for_owner(FIRST_CALL, &body("call"), false);
     f.scheduler.enqueue(class, FIRST_CALL);
     f.submit(1, job("x", 1));
     f.classes.insert(FIRST_CALL, class);

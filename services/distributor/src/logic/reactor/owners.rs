@@ -1,0 +1,110 @@
+//! What an owner may add to the queue, and what it is charged.
+
+use plimsoll_protocol::{GPU, JobSpec, Size};
+use plimsoll_wire::{Measured, Owner, Proof, Seq};
+
+use crate::logic::{
+    Action, Distributor, MAX_GROUPS,
+    model::{Consumption, Day, Totals},
+};
+
+const GIB: f64 = (1u64 << 30) as f64;
+
+/// Lowers a new job's priority to what its owner may have. The error says why it is not admitted.
+///
+/// A user may take half of what the others leave, so there is always room for one more.
+pub(super) fn admit(
+    d: &Distributor,
+    owner: &Owner,
+    job: &mut JobSpec,
+    bytes: u32,
+) -> Result<(), String> {
+    let (shares, name, is_user) = (
+        d.scheduler.shares(),
+        &owner.name,
+        owner.proof == Proof::User,
+    );
+    let (limits, own) = (shares.limits(name), shares.occupancy(name));
+    if let Some(most) = limits.max_priority.or(is_user.then_some(0)) {
+        job.priority = job.priority.min(most);
+    }
+    let is_over = |own: u64, all: u64, limit: u64| {
+        is_user && own > 0 && 2 * own >= limit.saturating_sub(all.saturating_sub(own))
+    };
+    let groups = d.scheduler.queue().classes() + d.jobs.batches().len();
+    let why = match limits.max_queued {
+        Some(most) if own.jobs >= most.into() => format!("its limit of {most} unfinished jobs"),
+        None if is_over(own.jobs, d.jobs.len() as u64, d.settings.max_queued as u64) => {
+            format!("{} unfinished jobs, its part of the queue", own.jobs)
+        }
+        _ if own.jobs > 0
+            && is_over(
+                own.bytes + u64::from(bytes),
+                d.jobs.bytes() + u64::from(bytes),
+                d.settings.max_queued_bytes,
+            ) =>
+        {
+            format!(
+                "{} of unfinished jobs, its part of the queue",
+                Size(own.bytes)
+            )
+        }
+        _ if is_over(own.groups, groups as u64, MAX_GROUPS as u64) => {
+            format!(
+                "{} batches and sorts of job, its part of the queue",
+                own.groups
+            )
+        }
+        _ => return Ok(()),
+    };
+    Err(format!(
+        "the owner {name} has {why}: submit it again when some have ended"
+    ))
+}
+
+/// Counts an attempt that has ended. Its job's record changes with it, so no leader counts it again.
+pub(super) fn charge(d: &mut Distributor, seq: Seq, used: &Measured) {
+    let today = Day::of(d.wall());
+    let body = d.jobs.body(seq).expect("the job is open and loaded");
+    let gpus = body.job.resources.get(GPU).copied().unwrap_or(0);
+    let totals = Totals {
+        jobs: 0,
+        cpu_seconds: used.cpu_seconds,
+        gib_seconds: used.peak_memory as f64 / GIB * used.wall_seconds,
+        gpu_seconds: f64::from(gpus) * used.wall_seconds,
+    };
+    let owner = &body.owner.name;
+    (d.ledger).add(
+        (d.now, today),
+        owner,
+        &body.kind.name,
+        totals,
+        used.wall_seconds,
+    );
+    (d.scheduler).charge(owner, Consumption::of_attempt(&body.job, used));
+}
+
+pub(super) fn count_finished(d: &mut Distributor, seq: Seq) {
+    let (today, body) = (
+        Day::of(d.wall()),
+        d.jobs.body(seq).expect("the job is open and loaded"),
+    );
+    let one = Totals {
+        jobs: 1,
+        ..Totals::default()
+    };
+    (d.ledger).add((d.now, today), &body.owner.name, &body.kind.name, one, 0.0);
+}
+
+/// Lets so many seconds pass.
+pub(crate) fn review(d: &mut Distributor, seconds: f64) {
+    let (scheduler, facts) = d.scheduling();
+    scheduler.review_shares(&facts, seconds);
+    d.ledger.review(Day::of(d.wall()), &mut d.actions);
+}
+
+pub(crate) fn save_shares(d: &mut Distributor) {
+    let record = d.scheduler.take_shares_record(d.wall());
+    d.actions
+        .extend(record.map(Box::new).map(Action::SaveShares));
+}
