@@ -13,7 +13,7 @@ const PARTS: [(&str, &str); 7] = [
     ("cluster", "Cluster"),
     ("scheduler", "Scheduler"),
     ("estimator", "Estimator"),
-    ("ledger", "Ledger"),
+    ("accounting", "Accounting"),
 ];
 /// What knows several parts, and so would let one reach another.
 const ABOVE_THE_PARTS: [&str; 3] = ["Distributor", "reactor", "views"];

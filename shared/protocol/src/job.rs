@@ -186,16 +186,6 @@ pub struct JobSpec {
     /// Whether it may be stopped to start again elsewhere; true if unset.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub movable: Option<bool>,
-    /// The wait before each retry. If unset, it is 0, 1, 2 and then 4 s.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub retry_delay: Option<Seconds>,
-    /// It runs once its `after` and `after_batch` have ended, however they ended.
-    #[serde(
-        default,
-        deserialize_with = "or_default",
-        skip_serializing_if = "is_default"
-    )]
-    pub always: bool,
     /// Whose job it is. It overrides the header, and a user's login overrides both.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<OwnerName>,
@@ -246,8 +236,6 @@ impl JobSpec {
             grace: None,
             checkpoint: None,
             movable: None,
-            retry_delay: None,
-            always: false,
             owner: None,
         }
     }

@@ -61,18 +61,6 @@ const ADDED_FIELDS: &[AddedField] = &[
         is_set: |job| job.movable.is_some(),
     },
     AddedField {
-        name: "retry_delay",
-        level: WARM_LEVEL,
-        node_acts_on_it: false,
-        is_set: |job| job.retry_delay.is_some(),
-    },
-    AddedField {
-        name: "always",
-        level: WARM_LEVEL,
-        node_acts_on_it: false,
-        is_set: |job| job.always,
-    },
-    AddedField {
         name: "owner",
         level: WARM_LEVEL,
         node_acts_on_it: false,

@@ -5,11 +5,12 @@
 //! flush lets them share writes and frames. [`views`] answer questions, and change nothing.
 //!
 //! The state is in seven parts: `jobs`, `journal`, `numbering`, `cluster`, `scheduler`, `estimator`
-//! and `ledger`. Each imports only `model` and `io`. The `reactor` carries one part's decisions to the
+//! and `accounting`. Each imports only `model` and `io`. The `reactor` carries one part's decisions to the
 //! next.
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
+mod accounting;
 mod cluster;
 mod counters;
 mod estimator;
@@ -17,7 +18,6 @@ mod facts;
 mod io;
 mod jobs;
 mod journal;
-mod ledger;
 mod model;
 mod numbering;
 mod reactor;
@@ -31,6 +31,7 @@ use plimsoll_flow::Moment;
 use plimsoll_protocol::Timestamp;
 use plimsoll_wire::Epoch;
 
+use accounting::Accounting;
 use cluster::Cluster;
 use counters::Counters;
 use estimator::Estimator;
@@ -43,7 +44,6 @@ pub use io::{
 use io::{Actions, Asker};
 use jobs::Jobs;
 use journal::Journal;
-use ledger::Ledger;
 pub(crate) use model::fnv;
 pub use model::{
     BLOCK, BatchEntry, BatchPage, Checked, Checkpoint, Day, Drain, Entry, FORMAT, Halt, PageId,
@@ -81,7 +81,7 @@ pub struct Distributor {
     cluster: Cluster,
     scheduler: Scheduler,
     estimator: Estimator,
-    ledger: Ledger,
+    accounting: Accounting,
     /// When the owners' shares were last reviewed.
     reviewed: Moment,
     counters: Counters,
@@ -102,7 +102,7 @@ impl Distributor {
             cluster: Cluster::new(now, epoch, settings.control),
             scheduler: Scheduler::default(),
             estimator: Estimator::new(settings.max_kinds, settings.needs_are_exact),
-            ledger: Ledger::new(epoch, settings.max_usage_bytes),
+            accounting: Accounting::new(epoch, settings.max_usage_bytes),
             reviewed: now,
             counters: Counters::default(),
             actions,
@@ -144,10 +144,10 @@ impl Distributor {
                 self.estimator.forget(&kind);
                 out.extend(self.estimator.take_changes());
             }
-            Input::UsageSaved(page, result) => self.ledger.on_saved(now, page, result),
+            Input::UsageSaved(page, result) => self.accounting.on_saved(now, page, result),
             Input::Resigning => {
                 out.extend(self.estimator.take_changes());
-                self.ledger.flush(now, true, out);
+                self.accounting.flush(now, true, out);
                 owners::save_shares(self);
             }
             Input::Recovery(input) => records::on_recovery(self, input),
@@ -203,7 +203,7 @@ impl Distributor {
         if is_tick {
             placing::make_room(self);
         }
-        self.ledger.flush(now, false, &mut self.actions);
+        self.accounting.flush(now, false, &mut self.actions);
         records::write_changes(self);
         self.numbering.flush(&mut self.actions);
         self.jobs.logs_mut().flush(&mut self.actions);
@@ -256,7 +256,7 @@ impl Distributor {
             deadline,
             more_intake,
             self.cluster.links().next_timeout(),
-            self.ledger.next_timeout(),
+            self.accounting.next_timeout(),
         ];
         timers
             .into_iter()

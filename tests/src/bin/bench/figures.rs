@@ -16,6 +16,10 @@ impl Spread {
         self.0[((self.0.len() - 1) as f64 * share).round() as usize]
     }
 
+    pub(crate) fn sum(&self) -> f64 {
+        self.0.iter().sum()
+    }
+
     pub(crate) fn median(&self) -> f64 {
         self.quantile(0.5)
     }

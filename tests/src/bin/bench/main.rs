@@ -12,6 +12,7 @@ mod meters;
 mod million_file;
 mod mixed;
 mod node_death;
+mod owners;
 mod peers;
 mod plot;
 mod python;
@@ -32,7 +33,7 @@ use crate::warm::{beside_batch, durable, from_cold, many_services, serving, wrk}
 struct Cli {
     /// Which to run; all of them by default
     benchmarks: Vec<Benchmark>,
-    /// Another number of rounds, for `throughput` and the benchmarks of warm workers and Python
+    /// Another number of rounds, for `throughput`, `many-owners` and the benchmarks of warm workers and Python
     #[arg(long)]
     rounds: Option<NonZeroUsize>,
 }
@@ -65,6 +66,12 @@ enum Benchmark {
     Dependencies,
     /// A steady flow of small jobs, beside a client that does one hostile thing after another
     Hostile,
+    /// Other owners' first jobs, beside one owner's 100,000
+    Newcomer,
+    /// Three owners of weights 1, 1 and 2, with jobs of different lengths and sizes
+    Shares,
+    /// The rate of short jobs with a hundred owners, against one
+    ManyOwners,
     /// The slowdown when orders and reports are lost
     Loss,
     /// Short jobs on a node that is 50 ms away
@@ -150,6 +157,9 @@ async fn run(cli: Cli) -> ExitCode {
             Benchmark::MillionFile => million_file::run().await,
             Benchmark::Dependencies => dependencies::run().await,
             Benchmark::Hostile => hostile::run().await,
+            Benchmark::Newcomer => owners::newcomer().await,
+            Benchmark::Shares => owners::shares().await,
+            Benchmark::ManyOwners => owners::many(rounds(peers::ROUNDS)).await,
             Benchmark::Loss => trouble::loss().await,
             Benchmark::DistantNode => trouble::distant_node().await,
             Benchmark::SuspendedNode => trouble::suspended_node().await,

@@ -74,7 +74,7 @@ pub(super) fn charge(d: &mut Distributor, seq: Seq, used: &Measured) {
         gpu_seconds: f64::from(gpus) * used.wall_seconds,
     };
     let owner = &body.owner.name;
-    (d.ledger).add(
+    (d.accounting).add(
         (d.now, today),
         owner,
         &body.kind.name,
@@ -93,14 +93,14 @@ pub(super) fn count_finished(d: &mut Distributor, seq: Seq) {
         jobs: 1,
         ..Totals::default()
     };
-    (d.ledger).add((d.now, today), &body.owner.name, &body.kind.name, one, 0.0);
+    (d.accounting).add((d.now, today), &body.owner.name, &body.kind.name, one, 0.0);
 }
 
 /// Lets so many seconds pass.
 pub(crate) fn review(d: &mut Distributor, seconds: f64) {
     let (scheduler, facts) = d.scheduling();
     scheduler.review_shares(&facts, seconds);
-    d.ledger.review(Day::of(d.wall()), &mut d.actions);
+    d.accounting.review(Day::of(d.wall()), &mut d.actions);
 }
 
 pub(crate) fn save_shares(d: &mut Distributor) {

@@ -191,7 +191,7 @@ pub(crate) fn on_recovery(d: &mut Distributor, input: RecoveryInput) {
     match input {
         RecoveryInput::Kind(record) => d.estimator.restore(*record),
         RecoveryInput::Shares(record) => d.scheduler.restore_shares(*record, d.wall()),
-        RecoveryInput::Usage(page) => d.ledger.note_stored(&page),
+        RecoveryInput::Usage(page) => d.accounting.note_stored(&page),
         RecoveryInput::Setting(setting) => settings::apply(d, setting),
         RecoveryInput::Checkpoint(revision, stored) => d.numbering.restore(revision, *stored),
         RecoveryInput::Entry(entry @ Entry { seq: Some(seq), .. }) => {

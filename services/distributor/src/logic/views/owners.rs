@@ -34,7 +34,7 @@ pub(crate) fn has_call(d: &Distributor, id: &JobId, owner: &OwnerName) -> bool {
 
 /// This leader's pages, which are at least as new as their stored copies.
 pub fn usage_pages(d: &Distributor) -> Vec<UsagePage> {
-    d.ledger.pages().cloned().collect()
+    d.accounting.pages().cloned().collect()
 }
 
 pub(crate) fn resource_pools(d: &Distributor) -> api::ResourcePools {

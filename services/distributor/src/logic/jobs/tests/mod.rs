@@ -188,6 +188,9 @@ impl Fixture {
             let (id, ending) = (&query.id, self.endings.get(&query.id).copied());
             match query.asker {
                 Asker::Dependencies => self.jobs.on_outcome(id, ending),
+                Asker::Rejection { seq, is_named } => {
+                    (self.jobs.intake_mut()).on_rejection_read(is_named, seq, false);
+                }
                 asker => self.jobs.intake_mut().on_looked_up(asker, id, ending),
             }
         }

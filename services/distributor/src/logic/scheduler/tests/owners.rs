@@ -71,6 +71,7 @@ fn a_backlog_runs_dry_for_an_owner_who_is_owed_its_slot() {
     f.submit_as("flood", 5, job("quick", 1));
     f.submit_as("new", 1, job("x", 1));
     assert_eq!(f.place(), "");
+    f.charge("flood", 0.1);
     f.end(1);
     assert_eq!(f.place(), "7@a");
 }

@@ -6,12 +6,12 @@ fn at(millis: u64) -> Moment {
     Moment::default() + Duration::from_millis(millis)
 }
 
-fn add(ledger: &mut Ledger, day: Day, owner: &str, kind: &str, seconds: f64) {
+fn add(accounting: &mut Accounting, day: Day, owner: &str, kind: &str, seconds: f64) {
     let one = Totals {
         jobs: 1,
         ..Totals::default()
     };
-    ledger.add(
+    accounting.add(
         (at(0), day),
         &owner.parse().unwrap(),
         &kind.into(),
@@ -20,9 +20,9 @@ fn add(ledger: &mut Ledger, day: Day, owner: &str, kind: &str, seconds: f64) {
     );
 }
 
-fn written(ledger: &mut Ledger, millis: u64) -> Vec<UsagePage> {
+fn written(accounting: &mut Accounting, millis: u64) -> Vec<UsagePage> {
     let mut out = Actions::new();
-    ledger.flush(at(millis), false, &mut out);
+    accounting.flush(at(millis), false, &mut out);
     let page = |action| match action {
         Action::SaveUsage(page) => *page,
         other => panic!("{other:?}"),
@@ -32,25 +32,25 @@ fn written(ledger: &mut Ledger, millis: u64) -> Vec<UsagePage> {
 
 #[test]
 fn short_attempts_share_a_write_a_long_one_waits_for_none_and_a_failed_write_is_repeated() {
-    let mut ledger = Ledger::new(Epoch(1), u64::MAX);
-    add(&mut ledger, TODAY, "ada", "x", 0.001);
-    assert_eq!(written(&mut ledger, 49), []);
-    let id = written(&mut ledger, 50)[0].id;
-    add(&mut ledger, TODAY, "ada", "x", 1.0);
-    assert_eq!(written(&mut ledger, 50), [], "a write is under way");
-    ledger.on_saved(at(50), id, Ok(()));
-    assert_eq!(written(&mut ledger, 50)[0].rows[0].2.jobs, 2);
-    ledger.on_saved(at(50), id, Err(Failed));
-    assert_eq!(written(&mut ledger, 50)[0].rows[0].2.jobs, 2);
+    let mut accounting = Accounting::new(Epoch(1), u64::MAX);
+    add(&mut accounting, TODAY, "ada", "x", 0.001);
+    assert_eq!(written(&mut accounting, 49), []);
+    let id = written(&mut accounting, 50)[0].id;
+    add(&mut accounting, TODAY, "ada", "x", 1.0);
+    assert_eq!(written(&mut accounting, 50), [], "a write is under way");
+    accounting.on_saved(at(50), id, Ok(()));
+    assert_eq!(written(&mut accounting, 50)[0].rows[0].2.jobs, 2);
+    accounting.on_saved(at(50), id, Err(Failed));
+    assert_eq!(written(&mut accounting, 50)[0].rows[0].2.jobs, 2);
 }
 
 #[test]
 fn endless_kinds_and_owners_take_bounded_room_and_all_are_counted() {
-    let mut ledger = Ledger::new(Epoch(1), u64::MAX);
-    (0..5000).for_each(|n| add(&mut ledger, TODAY, "flood", &format!("k{n}"), 1.0));
-    add(&mut ledger, TODAY, "ada", "own", 1.0);
-    (0..5000).for_each(|n| add(&mut ledger, TODAY, &format!("o{n}"), "x", 1.0));
-    let rows: Vec<_> = (written(&mut ledger, 0).into_iter())
+    let mut accounting = Accounting::new(Epoch(1), u64::MAX);
+    (0..5000).for_each(|n| add(&mut accounting, TODAY, "flood", &format!("k{n}"), 1.0));
+    add(&mut accounting, TODAY, "ada", "own", 1.0);
+    (0..5000).for_each(|n| add(&mut accounting, TODAY, &format!("o{n}"), "x", 1.0));
+    let rows: Vec<_> = (written(&mut accounting, 0).into_iter())
         .flat_map(|page| page.rows)
         .collect();
     assert_eq!(rows.len(), MAX_ROWS + 1);
@@ -61,11 +61,11 @@ fn endless_kinds_and_owners_take_bounded_room_and_all_are_counted() {
 #[test]
 fn a_day_is_kept_for_400_days_or_while_there_is_room() {
     let forgotten = |max_bytes| {
-        let (mut ledger, mut out) = (Ledger::new(Epoch(1), max_bytes), Actions::new());
+        let (mut accounting, mut out) = (Accounting::new(Epoch(1), max_bytes), Actions::new());
         for age in [401, 400, 1, 0] {
-            add(&mut ledger, Day(TODAY.0 - age), "ada", "x", 1.0);
+            add(&mut accounting, Day(TODAY.0 - age), "ada", "x", 1.0);
         }
-        ledger.review(TODAY, &mut out);
+        accounting.review(TODAY, &mut out);
         let age = |action| match action {
             Action::ForgetUsage(day) => TODAY.0 - day.0,
             other => panic!("{other:?}"),

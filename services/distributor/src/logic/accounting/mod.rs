@@ -30,7 +30,7 @@ const OTHER_OWNERS: &str = "_other";
 const SHARED_WRITE: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
-pub(super) struct Ledger {
+pub(super) struct Accounting {
     epoch: Epoch,
     /// The day that is being counted. It never goes back, whatever the clock does.
     day: Day,
@@ -47,7 +47,7 @@ pub(super) struct Ledger {
     max_bytes: u64,
 }
 
-impl Ledger {
+impl Accounting {
     pub(super) fn new(epoch: Epoch, max_bytes: u64) -> Self {
         Self {
             epoch,
