@@ -17,7 +17,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, info};
 
-use super::{Depot, holdings::Description, ledger::Holding};
+use super::{Depot, holdings::Description, quotas::Holding};
 use crate::logic::views;
 
 /// How often to look at how full the store is. A full one is swept as often.
@@ -43,7 +43,7 @@ pub(super) async fn run(depot: Arc<Depot>) {
         let Ok(limits) = depot.bus.file_limits().await else {
             continue;
         };
-        let pause = match is_crowded(&limits) || depot.ledger().wants_sweep() {
+        let pause = match is_crowded(&limits) || depot.quotas().wants_sweep() {
             // Sweeping takes a tenth of the time at most.
             true => 10 * took,
             false => (limits.age / 4).min(LONGEST_PAUSE),
@@ -83,10 +83,10 @@ struct Due {
 
 impl Depot {
     async fn sweep(&self, limits: &FileLimits) -> Result<usize, StoreError> {
-        self.ledger().begin_count();
+        self.quotas().begin_count();
         // First, so that an upload which is completed meanwhile is seen with its description.
         let mut undescribed = self.chunk_subjects().await?;
-        undescribed.keys().for_each(|it| self.ledger().seen(it));
+        undescribed.keys().for_each(|it| self.quotas().seen(it));
         self.measure_free_room().await?;
         let (mut due, mut present, mut from) = (Vec::new(), HashSet::new(), 1);
         let (all, bundles) = (self.bus.all_objects(), self.consult(views::named_bundles));
@@ -121,7 +121,7 @@ impl Depot {
             let was_used = !is_shared && named.is_none() && self.used().contains(&object.nuid);
             // A result is never given up for room: better that a new job fails, and says why.
             let spent = maker(&object).is_none() && (age > GRACE || was_used);
-            let is_short = is_crowded(limits) || user.is_some_and(|u| self.ledger().is_crowded(&u));
+            let is_short = is_crowded(limits) || user.is_some_and(|u| self.quotas().is_crowded(&u));
             if age > limits.age || (spent && is_short) {
                 due.push(Due {
                     object,
@@ -138,10 +138,10 @@ impl Depot {
             if clock::wall().since(last.time) > GRACE.min(limits.age) {
                 self.purge(subject).await?;
             } else if let Some(holding) = Holding::of(&last) {
-                self.ledger().found(subject, holding);
+                self.quotas().found(subject, holding);
             }
         }
-        self.ledger().end_count();
+        self.quotas().end_count();
         self.counted.send_replace(true);
         if due.is_empty() {
             return Ok(0);
@@ -159,7 +159,7 @@ impl Depot {
         Ok(removed)
     }
 
-    /// Enters a user's object in the ledger, given how many chunks it has.
+    /// Counts a user's object, given how many chunks it has.
     async fn count(
         &self,
         description: &Description,
@@ -167,7 +167,7 @@ impl Depot {
         listed: Option<u64>,
     ) -> Result<(), StoreError> {
         if let Some(holding) = description.holding() {
-            self.ledger().found(&description.subject, holding);
+            self.quotas().found(&description.subject, holding);
         }
         let held = match description.chunks.clone().zip(listed) {
             // Some were added after it was described.
@@ -178,7 +178,7 @@ impl Depot {
             described => described.map(|(held, _)| held),
         };
         if let Some(held) = held {
-            self.ledger().found(chunks, held);
+            self.quotas().found(chunks, held);
         }
         Ok(())
     }

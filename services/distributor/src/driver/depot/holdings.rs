@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{
     Depot,
-    ledger::{Amount, Holding, Ledger, OverShare},
+    quotas::{Amount, Holding, OverShare, Quotas},
 };
 
 /// Its value is a [`Holding`] as JSON: of a chunk's subject up to that chunk, or of a description's
@@ -102,12 +102,12 @@ impl Description {
 }
 
 impl Depot {
-    pub(super) fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().expect("no holder panics")
+    pub(super) fn quotas(&self) -> MutexGuard<'_, Quotas> {
+        self.quotas.lock().expect("no holder panics")
     }
 
-    /// Brings the ledger up to date, as it should be before it is asked for room.
-    pub(super) async fn prepare_ledger(&self) -> Result<(), StoreError> {
+    /// Brings the quotas up to date, as they should be before they are asked for room.
+    pub(super) async fn prepare_quotas(&self) -> Result<(), StoreError> {
         if !*self.counted.borrow() {
             self.count_wanted.notify_one();
             let mut counted = self.counted.subscribe();
@@ -127,7 +127,7 @@ impl Depot {
             let limit = info["config"][limit].as_u64().unwrap_or(u64::MAX);
             limit.saturating_sub(info["state"][used].as_u64().unwrap_or(0))
         };
-        self.ledger().free = Amount {
+        self.quotas().free = Amount {
             bytes: left("max_bytes", "bytes"),
             messages: left("max_msgs", "messages"),
         };
@@ -142,15 +142,15 @@ impl Depot {
         subject: &str,
     ) -> Result<Holding, Failure> {
         let mut is_taken = false;
-        if self.ledger().get(subject).is_none()
+        if self.quotas().get(subject).is_none()
             && let Some(last) = self.bus.read_last(Store::Files, subject).await?
         {
             is_taken = true;
             if let Some(holding) = Holding::of(&last) {
-                self.ledger().found(subject, holding);
+                self.quotas().found(subject, holding);
             }
         }
-        match self.ledger().get(subject) {
+        match self.quotas().get(subject) {
             Some(holding) if holding.user == *user => Ok(holding.clone()),
             None if !is_taken => Ok(Holding::new(user, Amount::default())),
             _ => forbid(format!("those chunks are not {user}'s")),
@@ -170,14 +170,14 @@ impl Depot {
             Amount::of(subject, bytes.len() as u64, 1),
         );
         held.amount = held.amount + amount;
-        self.ledger().hold(&subject, held.clone())?;
+        self.quotas().hold(&subject, held.clone())?;
         held.write(&mut headers);
         let request = Request::new().headers(headers).payload(bytes);
         Ok(async move {
             let stored = self.bus.store(subject.clone(), request).await;
             // Without an answer, it may still land.
             if !matches!(stored, Ok(_) | Err(StoreError::NoAnswer(_))) {
-                self.ledger().refund(&subject, amount);
+                self.quotas().refund(&subject, amount);
             }
             Ok(stored?)
         })
@@ -203,17 +203,17 @@ impl Depot {
     /// Stores a description that counts against its user's share.
     pub(super) async fn add_description(&self, description: Description) -> Result<u64, Failure> {
         let subject = description.subject.clone();
-        let is_new = self.ledger().get(&subject).is_none();
+        let is_new = self.quotas().get(&subject).is_none();
         let holding = description.holding();
         if let Some(holding) = &holding {
-            self.ledger().hold(&subject, holding.clone())?;
+            self.quotas().hold(&subject, holding.clone())?;
         }
         let stored = self.store_description(description).await;
-        let mut ledger = self.ledger();
+        let mut quotas = self.quotas();
         match (&stored, holding) {
             // A rival for the name may have changed the entry meanwhile.
-            (Ok(_), Some(holding)) => ledger.found(&subject, holding),
-            (Err(_), _) if is_new => ledger.release(&subject),
+            (Ok(_), Some(holding)) => quotas.found(&subject, holding),
+            (Err(_), _) if is_new => quotas.release(&subject),
             _ => {}
         }
         Ok(stored?)
@@ -235,7 +235,7 @@ impl Depot {
     /// Removes a subject's messages, whoever holds them.
     pub(super) async fn purge(&self, subject: &str) -> Result<(), StoreError> {
         self.bus.purge(Store::Files, subject).await?;
-        self.ledger().release(subject);
+        self.quotas().release(subject);
         Ok(())
     }
 

@@ -6,8 +6,8 @@
 mod checkpoints;
 mod expiry;
 mod holdings;
-mod ledger;
 mod logs;
+mod quotas;
 mod shared;
 mod transfers;
 mod uploads;
@@ -51,8 +51,8 @@ struct Depot {
     /// The uploads that jobs have read, by `nuid`. Each sweep drops those that are gone.
     used: Mutex<HashSet<String>>,
     checkpoints: Mutex<checkpoints::Checkpoints>,
-    ledger: Mutex<ledger::Ledger>,
-    /// When the ledger was last told the store's free room.
+    quotas: Mutex<quotas::Quotas>,
+    /// When the quotas were last told the store's free room.
     measured: sync::Mutex<Option<Instant>>,
     opened: Instant,
     /// Whether a sweep has counted users' files since then, and the call for one that does.
@@ -124,7 +124,7 @@ impl Site {
             written: std::array::from_fn(|_| Notify::new()),
             used: Mutex::default(),
             checkpoints: Mutex::default(),
-            ledger: Mutex::default(),
+            quotas: Mutex::default(),
             measured: sync::Mutex::default(),
             opened: Instant::now(),
             counted: watch::Sender::new(false),

@@ -10,7 +10,7 @@ use plimsoll_wire::ContentId;
 use super::{
     Depot,
     holdings::{Description, Failure, forbid},
-    ledger::{Amount, Holding},
+    quotas::{Amount, Holding},
 };
 
 pub(super) const PREFIX: &str = "sha256/";

@@ -18,7 +18,7 @@ use tracing::debug;
 use super::{
     Depot,
     holdings::Failure,
-    ledger::{Amount, Holding},
+    quotas::{Amount, Holding},
 };
 use crate::logic::views;
 use crate::{driver::requests::last_event, logic::views::Access};
@@ -253,8 +253,8 @@ impl Depot {
         let held = user.map(|user| Holding { user, amount });
         let stored = async {
             if let Some(held) = &held {
-                self.prepare_ledger().await?;
-                self.ledger().hold(&subject, held.clone())?;
+                self.prepare_quotas().await?;
+                self.quotas().hold(&subject, held.clone())?;
             }
             if !bytes.is_empty() {
                 let append = self

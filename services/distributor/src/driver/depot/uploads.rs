@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 use super::{
     Depot,
     holdings::{Description, Failure, forbid},
-    ledger::Holding,
+    quotas::Holding,
     shared,
 };
 
@@ -89,7 +89,7 @@ impl Depot {
                 headers.insert(name, value.to_string());
             }
         }
-        self.prepare_ledger().await?;
+        self.prepare_quotas().await?;
         let subject = self.bus.chunks_of(nuid);
         let mut held = self.own_chunks(user, &subject).await?;
         self.add_chunk(&subject, &mut held, headers, message.payload)
@@ -122,7 +122,7 @@ impl Depot {
         if object.name.starts_with(OUTPUTS) {
             return forbid("names under out/ are Plimsoll's");
         }
-        self.prepare_ledger().await?;
+        self.prepare_quotas().await?;
         if object.name.starts_with(shared::PREFIX) {
             let _turn = copying.lock().await;
             return self.put_shared(user, &object).await;

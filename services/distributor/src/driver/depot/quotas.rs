@@ -42,7 +42,7 @@ pub(super) struct OverShare {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Ledger {
+pub(super) struct Quotas {
     /// By a hash of the subject, since there may be a million.
     entries: HashMap<u64, Entry>,
     hasher: RandomState,
@@ -103,7 +103,7 @@ impl Holding {
     }
 }
 
-impl Ledger {
+impl Quotas {
     pub(super) fn get(&self, subject: &str) -> Option<&Holding> {
         let entry = self.entries.get(&self.hasher.hash_one(subject))?;
         Some(&entry.holding)
@@ -153,7 +153,7 @@ impl Ledger {
         (held + held + held).exceeds(self.free)
     }
 
-    /// Whether a sweep might give a user room. Others remove files too, unknown to the ledger.
+    /// Whether a sweep might give a user room. Others remove files too, which only a count shows.
     pub(super) fn wants_sweep(&self) -> bool {
         self.has_refused || self.totals.keys().any(|user| self.is_crowded(user))
     }
@@ -217,52 +217,52 @@ mod tests {
         Holding::new(&user.parse().unwrap(), Amount { bytes, messages })
     }
 
-    fn with_room(bytes: u64, messages: u64) -> Ledger {
+    fn with_room(bytes: u64, messages: u64) -> Quotas {
         let free = Amount { bytes, messages };
-        Ledger {
+        Quotas {
             free,
-            ..Ledger::default()
+            ..Quotas::default()
         }
     }
 
     /// How many subjects of that size the user gets.
-    fn fill(ledger: &mut Ledger, user: &str, bytes: u64) -> usize {
-        let fits = |n: &u32| (ledger.hold(&format!("{user}{n}"), holding(user, bytes, 1))).is_ok();
+    fn fill(quotas: &mut Quotas, user: &str, bytes: u64) -> usize {
+        let fits = |n: &u32| (quotas.hold(&format!("{user}{n}"), holding(user, bytes, 1))).is_ok();
         (0..).take_while(fits).count()
     }
 
     #[test]
     fn each_user_gets_half_of_what_the_others_leave_in_bytes_and_in_messages() {
-        for (mut ledger, bytes, unit) in [
+        for (mut quotas, bytes, unit) in [
             (with_room(800, 1000), 10, "maximum bytes"),
             (with_room(1000, 80), 1, "maximum messages"),
         ] {
-            let got = ["a", "b", "c"].map(|user| fill(&mut ledger, user, bytes));
+            let got = ["a", "b", "c"].map(|user| fill(&mut quotas, user, bytes));
             assert_eq!(got, [40, 20, 10]);
-            let refused = ledger.hold("more", holding("a", bytes, 1)).unwrap_err();
+            let refused = quotas.hold("more", holding("a", bytes, 1)).unwrap_err();
             assert!(refused.to_string().contains(unit), "{refused}");
             // A repeat adds nothing.
-            assert_eq!(ledger.hold("a0", holding("a", bytes, 1)), Ok(()));
+            assert_eq!(quotas.hold("a0", holding("a", bytes, 1)), Ok(()));
         }
     }
 
     #[test]
     fn room_comes_back_by_a_release_a_refund_or_a_count() {
-        let mut ledger = with_room(100, 100);
-        assert_eq!(fill(&mut ledger, "a", 10), 5);
+        let mut quotas = with_room(100, 100);
+        assert_eq!(fill(&mut quotas, "a", 10), 5);
         let a = "a".parse().unwrap();
-        assert!(ledger.is_crowded(&a));
-        ledger.release("a0");
-        ledger.refund("a1", holding("a", 10, 1).amount);
-        assert_eq!((ledger.total(&a).bytes, ledger.free.bytes), (30, 70));
-        assert_eq!(ledger.get("a1"), None);
+        assert!(quotas.is_crowded(&a));
+        quotas.release("a0");
+        quotas.refund("a1", holding("a", 10, 1).amount);
+        assert_eq!((quotas.total(&a).bytes, quotas.free.bytes), (30, 70));
+        assert_eq!(quotas.get("a1"), None);
 
-        ledger.begin_count();
-        ledger.seen("a2");
-        ledger.found("of a predecessor", holding("a", 2, 1));
-        ledger.hold("meanwhile", holding("a", 1, 1)).unwrap();
-        ledger.end_count();
-        assert_eq!(ledger.total(&a).bytes, 13);
-        assert!(!ledger.wants_sweep());
+        quotas.begin_count();
+        quotas.seen("a2");
+        quotas.found("of a predecessor", holding("a", 2, 1));
+        quotas.hold("meanwhile", holding("a", 1, 1)).unwrap();
+        quotas.end_count();
+        assert_eq!(quotas.total(&a).bytes, 13);
+        assert!(!quotas.wants_sweep());
     }
 }
