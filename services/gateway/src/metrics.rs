@@ -14,7 +14,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use plimsoll_protocol::api::{Counters, Node, Queue, Status, Trouble};
+use plimsoll_protocol::api::{Capacity, Counters, Gpu, Node, Queue, Status, Trouble};
 use serde_json::json;
 
 use crate::{
@@ -218,6 +218,47 @@ impl Page {
         each("disk_bytes", "Disk on offer", |n| n.disk.total.0 as f64);
         each("disk_used_bytes", "Disk in use", |n| n.disk.used.0 as f64);
         self.workers(nodes);
+        self.resources(nodes);
+        self.gpus(nodes);
+    }
+
+    fn resources(&mut self, nodes: &[Node]) {
+        let mut each = |name, help, read: fn(&Capacity<u32>) -> u32| {
+            self.gauge(name, help);
+            for node in nodes {
+                for (resource, count) in &node.resources {
+                    self.sample(&[("node", &node.name), ("resource", resource)], read(count));
+                }
+            }
+        };
+        each("node_resources", "Counted resources on offer", |c| c.total);
+        each("node_resources_used", "Those that are held", |c| c.used);
+    }
+
+    fn gpus(&mut self, nodes: &[Node]) {
+        let mut each = |name: &str, help, read: fn(&Gpu) -> f64| {
+            self.gauge(&format!("node_gpu_{name}"), help);
+            for node in nodes {
+                for gpu @ Gpu { unit, model, .. } in &node.gpus {
+                    let node = &node.name;
+                    self.sample(
+                        &[("node", node), ("gpu", unit), ("model", model)],
+                        read(gpu),
+                    );
+                }
+            }
+        };
+        each("memory_bytes", "A GPU's memory", |g| {
+            g.memory.total.0 as f64
+        });
+        each("memory_used_bytes", "Its memory in use", |g| {
+            g.memory.used.0 as f64
+        });
+        each(
+            "busy_ratio",
+            "The share of time in which it computes",
+            |g| g.busy,
+        );
     }
 
     fn workers(&mut self, nodes: &[Node]) {

@@ -2,9 +2,17 @@
 
 type Capacity = { total: number; used: number };
 type Watermarks = { mark: number; pause: number; overload: number };
-type Usage = { wall_seconds: number; cpu_seconds: number; peak_memory: number };
+type Gpu = { unit: string; model: string; memory: Capacity; busy: number };
 type WorkerCounts = Record<"starting" | "busy" | "idle", number>;
 type Output = { text?: string; base64?: string; bytes: number; truncated: boolean; from?: number };
+
+interface Usage {
+  wall_seconds: number;
+  cpu_seconds: number;
+  peak_memory: number;
+  gpu_busy_seconds?: number;
+  peak_gpu_memory?: number;
+}
 
 /** A node. The DOM has taken the name `Node`. */
 interface Member extends Record<"cpus" | "memory" | "disk", Capacity> {
@@ -14,6 +22,9 @@ interface Member extends Record<"cpus" | "memory" | "disk", Capacity> {
   labels: Record<string, string>;
   watermarks?: Watermarks;
   workers?: WorkerCounts & { idle_memory: number };
+  resources?: Record<string, Capacity>;
+  reserved?: string[];
+  gpus?: Gpu[];
 }
 
 interface KindWorkers extends WorkerCounts {
@@ -69,6 +80,7 @@ interface Job {
   state: string;
   kind?: string;
   batch?: string;
+  owner?: string;
   command?: string;
   submitted?: string;
   /** When it ended. */

@@ -6,10 +6,12 @@ import { clock, duration, size } from "./format.js";
 /** @param {Job} job */
 function facts(job) {
   const usage = job.node ? job.usage : undefined;
+  const { gpu_busy_seconds: busy, peak_gpu_memory: peak } = usage || {};
   /** @type {[string, string | number | null | undefined][]} */
   const all = [
     ["Kind", job.kind],
     ["Batch", job.batch],
+    ["Owner", job.owner],
     ["Submitted", clock(job.submitted)],
     ["Node", job.node],
     ["Exit code", job.exit_code],
@@ -17,6 +19,8 @@ function facts(job) {
     ["Time", usage && duration(usage.wall_seconds)],
     ["CPU time", usage && duration(usage.cpu_seconds)],
     ["Peak memory", usage && size(usage.peak_memory)],
+    ["GPU time", busy === undefined ? "" : duration(busy)],
+    ["Peak GPU memory", peak === undefined ? "" : size(peak)],
   ];
   const known = all.filter(([, value]) => value || value === 0);
   const rest = known.map(([name, value]) => fact([name, String(value)]));

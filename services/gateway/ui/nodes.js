@@ -1,7 +1,7 @@
 // Each node's load. The gateway keeps nothing, so the history is what this page has seen.
 
 import { chart } from "./chart.js";
-import { badge, h, note, show } from "./dom.js";
+import { badge, h, note, show, table } from "./dom.js";
 import { count, duration, size } from "./format.js";
 
 /** @typedef {"cpus" | "memory" | "disk"} Resource */
@@ -56,6 +56,27 @@ function workers({ workers: its }) {
   return [h("small.workers", `Workers: ${parts.filter(Boolean).join(", ")}`)];
 }
 
+/** @param {Member} node */
+function counted({ resources = {}, reserved = [] }) {
+  const held = Object.entries(resources).map(([name, it]) => `${name} ${it.used} of ${it.total}`);
+  const lines = [
+    held.length > 0 ? `Held: ${held.join(", ")}` : "",
+    reserved.length > 0 ? `Reserved for: ${reserved.join(", ")}` : "",
+  ];
+  return lines.filter(Boolean).map((line) => h("small.counted", line));
+}
+
+/** @param {Member} node */
+function gpus({ gpus: all = [] }) {
+  const rows = all.map(({ unit, model, memory, busy }) => [
+    h("b", unit),
+    h("span", model),
+    `${Math.round(busy * 100)}%`,
+    `${size(memory.used)} of ${size(memory.total)}`,
+  ]);
+  return rows.length > 0 ? [h("div.gpus", table(["GPU", "Model", ">Busy", ">Memory"], rows))] : [];
+}
+
 /**
  * @param {Member} node
  * @param {number} span
@@ -68,6 +89,8 @@ function card(node, span) {
     h("div.title", h("h3", node.name), badge(node.state), h("small", labels.join(" ")), jobs),
     h("div.gauges", ...RESOURCES.map((resource) => gauge(node, resource, span))),
     ...workers(node),
+    ...counted(node),
+    ...gpus(node),
   );
 }
 

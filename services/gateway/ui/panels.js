@@ -91,8 +91,11 @@ export function showPanels(overview) {
   panel("queue", queue && queue.kinds, "No job waits or runs.", reasons, queueCells);
   const needs = ["Kind", ">Runs", ">CPUs", ">Memory", ">Disk", ">Time"];
   panel("kinds", kinds, "Nothing has run yet.", needs, kindCells);
-  panel("running", running, "No job runs.", ["Job", "Node", "Command"], (job) => [
+  const owned = (running || []).some((job) => job.owner);
+  const facts = ["Job", ...(owned ? ["Owner"] : []), "Node", "Command"];
+  panel("running", running, "No job runs.", facts, (job) => [
     jobLink(job.id),
+    ...(owned ? [job.owner || "default"] : []),
     job.node || "",
     h("code", job.command || ""),
   ]);

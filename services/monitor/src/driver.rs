@@ -283,13 +283,21 @@ impl Driver<'_> {
         }
     }
 
-    /// The reply must fit one message. Labels go first if it does not.
+    /// The reply must fit one message. If it does not, GPUs go first, and then what nodes name.
     fn list_nodes(&self, all: bool) -> bytes::Bytes {
         let limit = self.bus.client().max_payload();
         let mut list = self.logic.nodes(all);
         let mut reply = encode(&list);
         if reply.len() > limit {
-            list.nodes.iter_mut().for_each(|node| node.labels.clear());
+            list.nodes.iter_mut().for_each(|node| node.gpus.clear());
+            reply = encode(&list);
+        }
+        if reply.len() > limit {
+            for node in &mut list.nodes {
+                node.labels.clear();
+                node.resources.clear();
+                node.reserved.clear();
+            }
             reply = encode(&list);
         }
         if reply.len() > limit {

@@ -1,7 +1,7 @@
 //! `plimsoll nodes`: each node's state and load.
 
 use plimsoll_bus::Settings;
-use plimsoll_protocol::api::Nodes;
+use plimsoll_protocol::api::{Node, Nodes};
 
 use super::workers::Column;
 use crate::{connect, show};
@@ -9,7 +9,8 @@ use crate::{connect, show};
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Each figure is what is measured to be in use, out of what the node offers. WORKERS, if there \
-are any, is the busy ones out of all.
+are any, is the busy ones out of all, and RESOURCES the counted ones that are held. GPUs follow, if \
+their nodes can read them.
 
 Examples:
   plimsoll nodes
@@ -37,19 +38,22 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<()> {
         return Ok(());
     }
     let workers = Column::of(&nodes);
-    let rows = nodes.into_iter().map(|node| {
+    let rows = nodes.iter().map(|node| {
         let labels = node.labels.iter().map(|(k, v)| format!("{k}={v}"));
         [
             node.name.to_string(),
             node.state.to_string(),
             node.jobs.to_string(),
-            workers.cell(&node),
+            workers.cell(node),
             format!("{:.1} / {:.1}", node.cpus.used, node.cpus.total),
             format!("{} / {}", node.memory.used, node.memory.total),
             format!("{} / {}", node.disk.used, node.disk.total),
+            resources(node),
+            node.reserved.join(" "),
             labels.collect::<Vec<_>>().join(" "),
         ]
     });
+    let if_any = |has: fn(&Node) -> bool, text| if nodes.iter().any(has) { text } else { "" };
     let headings = [
         "NODE",
         "STATE",
@@ -58,7 +62,34 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<()> {
         "CPUS",
         "MEMORY",
         "DISK",
+        if_any(|node| !node.resources.is_empty(), "RESOURCES"),
+        if_any(|node| !node.reserved.is_empty(), "RESERVED FOR"),
         "LABELS",
     ];
-    Ok(show::line(show::table(headings, rows))?)
+    show::line(show::table(headings, rows))?;
+    if nodes.iter().any(|node| !node.gpus.is_empty()) {
+        show::line(format_args!("\n{}", gpus(&nodes)))?;
+    }
+    Ok(())
+}
+
+fn resources(node: &Node) -> String {
+    let all = node.resources.iter();
+    let all = all.map(|(name, it)| format!("{name} {} / {}", it.used, it.total));
+    all.collect::<Vec<_>>().join(", ")
+}
+
+fn gpus(nodes: &[Node]) -> String {
+    let rows = nodes.iter().flat_map(|node| {
+        node.gpus.iter().map(|gpu| {
+            [
+                node.name.to_string(),
+                gpu.unit.clone(),
+                format!("{:.0}%", gpu.busy * 100.0),
+                format!("{} / {}", gpu.memory.used, gpu.memory.total),
+                gpu.model.clone(),
+            ]
+        })
+    });
+    show::table(["NODE", "GPU", "BUSY", "MEMORY", "MODEL"], rows)
 }

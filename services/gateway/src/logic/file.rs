@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use plimsoll_protocol::{Command, JobSpec, Labels, Needs, Seconds, check_file_name};
+use plimsoll_protocol::{
+    Command, Counts, JobSpec, Labels, Needs, OwnerName, Seconds, check_file_name,
+};
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -53,7 +55,12 @@ struct Entry {
     deadline: Option<Spanned<Seconds>>,
     needs: Option<Spanned<Needs>>,
     requires: Option<Spanned<Labels>>,
+    resources: Option<Spanned<Counts>>,
     env: Option<Spanned<BTreeMap<String, String>>>,
+    grace: Option<Spanned<Seconds>>,
+    checkpoint: Option<Spanned<String>>,
+    movable: Option<bool>,
+    owner: Option<OwnerName>,
     #[serde(default)]
     retries: u32,
     #[serde(default)]
@@ -194,7 +201,11 @@ fn base(entry: &Entry) -> Result<JobSpec, Fault> {
     set(&mut job, &entry.deadline, |j, v| j.deadline = Some(v))?;
     set(&mut job, &entry.needs, |j, v| j.needs = v)?;
     set(&mut job, &entry.requires, |j, v| j.requires = v)?;
+    set(&mut job, &entry.resources, |j, v| j.resources = v)?;
     set(&mut job, &entry.env, |j, v| j.env = v)?;
+    set(&mut job, &entry.grace, |j, v| j.grace = Some(v))?;
+    set(&mut job, &entry.checkpoint, |j, v| j.checkpoint = Some(v))?;
+    (job.movable, job.owner) = (entry.movable, entry.owner.clone());
     Ok(job)
 }
 

@@ -18,6 +18,28 @@ fn call(command: &str, input: &str, json: &str) -> Result<Vec<String>, String> {
 }
 
 #[test]
+fn a_service_sets_resources_an_owner_and_the_fields_of_long_jobs() {
+    let service = |keys: &str| parse(format!("[services.s]\ncommand = ['x']\n{keys}").as_bytes());
+    let keys = "resources.gpu = 1\ngrace = '1m'\ncheckpoint = 'c'\nmovable = false\nowner = 'lab'";
+    let expected = serde_json::json!({
+        "command": ["x"], "kind": "s", "resources": {"gpu": 1}, "grace": 60.0, "checkpoint": "c",
+        "movable": false, "owner": "lab",
+    });
+    let mut base = serde_json::json!(service(keys).unwrap()["s"].base);
+    base["kind"] = "s".into();
+    assert_eq!(base, expected);
+    for keys in [
+        "resources.GPU = 1",
+        "grace = '2h'",
+        "checkpoint = '../c'",
+        "owner = 'a b'",
+    ] {
+        let mistake = service(keys).unwrap_err().to_string();
+        assert!(mistake.starts_with("line 3"), "{mistake}");
+    }
+}
+
+#[test]
 fn a_value_is_checked_by_its_type_and_limits() {
     let big = "170141183460469231731687303715884105727123";
     let near = "type = 'integer', maximum = 9007199254740992";

@@ -20,6 +20,9 @@ const CPU_RECOVERY_AFTER: Duration = Duration::from_secs(2);
 const MAX_ATTEMPTS: usize = 10_000;
 const MAX_USAGE: usize = 2000;
 const MAX_VERSION_CHARS: usize = 64;
+/// The list of nodes shows no more of one node, so that it still fits one message.
+const MAX_GPUS: usize = 64;
+const MAX_GPU_NAME_CHARS: usize = 64;
 
 #[derive(Debug)]
 pub(super) struct Agent {
@@ -89,6 +92,15 @@ impl Agent {
             return false;
         }
         load.usage.truncate(MAX_USAGE);
+        let offered = self.offer.as_ref().map(|offer| &offer.resources);
+        (load.taken).retain(|name, _| offered.is_some_and(|all| all.contains_key(name)));
+        load.gpus.truncate(MAX_GPUS);
+        for gpu in &mut load.gpus {
+            for name in [&mut gpu.unit, &mut gpu.model] {
+                *name = name.chars().take(MAX_GPU_NAME_CHARS).collect();
+            }
+            gpu.busy = gpu.busy.clamp(0.0, 1.0);
+        }
         let limit = (CPU_OVERLOAD * load.gauge.total.cpus).max(LEAST_CPUS_WAITING);
         let waiting = load.gauge.cpu_waiting;
         let trend = (waiting > limit || waiting < CPU_RECOVERY * limit).then_some(waiting > limit);

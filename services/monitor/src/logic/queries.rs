@@ -87,13 +87,16 @@ impl Monitor {
 
 fn member(name: &NodeName, node: &Node) -> Option<Member> {
     let (agent, offer) = node.listed()?;
+    let mut load = agent.load.clone();
+    // These are only for people.
+    load.iter_mut().for_each(|load| load.gpus.clear());
     Some(Member {
         node: name.clone(),
         incarnation: agent.incarnation.clone(),
         event_seq: node.record.seq,
         offer: offer.clone(),
         overloaded: node.record.overloaded.clone(),
-        load: agent.load.clone(),
+        load,
     })
 }
 
@@ -101,16 +104,21 @@ fn member(name: &NodeName, node: &Node) -> Option<Member> {
 fn largest_json(member: &Member) -> usize {
     let labels = member.offer.labels.iter();
     let labels: usize = labels.map(|(k, v)| 6 * (k.len() + v.len() + 1)).sum();
+    // A resource is named in the offer and in the load.
+    let (resources, reserved) = (member.offer.resources.keys(), &member.offer.reserved);
+    let names = resources.clone().chain(resources).chain(reserved);
+    let names: usize = names.map(|name| 6 * name.len() + 16).sum();
     let attempts = member
         .load
         .as_ref()
         .map(|l| 280 * l.usage.len() + 34 * l.attempts.len());
-    2000 + labels + attempts.unwrap_or(0)
+    2000 + labels + names + attempts.unwrap_or(0)
 }
 
 fn describe(name: &NodeName, node: &Node) -> api::Node {
     let (record, listed) = (&node.record, node.listed());
-    let gauge = listed.and_then(|(agent, _)| Some(&agent.load.as_ref()?.gauge));
+    let load = listed.and_then(|(agent, _)| agent.load.as_ref());
+    let gauge = load.map(|load| &load.gauge);
     let state = match record.restriction {
         _ if record.present.is_none() => NodeState::Left,
         Some(restriction) => restriction,
@@ -126,10 +134,16 @@ fn describe(name: &NodeName, node: &Node) -> api::Node {
         row.disk.total = offered.disk;
         row.version = offered.version;
         row.labels = offered.labels;
+        row.reserved = offered.reserved;
+        for (name, total) in offered.resources {
+            let taken = load.and_then(|load| load.taken.get(&name).copied());
+            (row.resources).insert(name, Capacity::new(total, taken.unwrap_or(0)));
+        }
     }
     let marks = listed.map(|(_, offer)| offer.watermarks);
     row.watermarks = marks.map(|at| api::Watermarks::new(at.mark, at.pause, at.overload));
-    row.workers = listed.and_then(|(agent, _)| agent.load.as_ref()?.workers.clone());
+    row.workers = load.and_then(|load| load.workers.clone());
+    row.gpus = load.map(|load| load.gpus.clone()).unwrap_or_default();
     if let Some(gauge) = gauge {
         let (total, used) = (gauge.total, gauge.used);
         row.jobs = gauge.running.into();

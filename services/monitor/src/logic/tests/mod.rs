@@ -2,7 +2,10 @@
 
 mod world;
 
-use plimsoll_protocol::{LeaveReason, Left, NodeChange, NodeState};
+use plimsoll_protocol::{
+    LeaveReason, Left, NodeChange, NodeState,
+    api::{Capacity, Gpu},
+};
 use plimsoll_wire::RosterCursor;
 
 use self::world::{World, Writes};
@@ -21,6 +24,38 @@ fn a_silent_node_leaves_and_joins_again_when_heard() {
     assert_eq!(world.monitor.nodes(true).nodes[0].state, NodeState::Left);
     world.agent("a1").heard = true;
     world.expect(0.5, &["a1 joined"]);
+}
+
+#[test]
+fn counted_resources_are_listed_within_bounds_also_by_the_next_monitor() {
+    let mut world = World::with(&[]);
+    let agent = world.start("a1");
+    let offer = &mut agent.beat.offer;
+    offer.resources = [("gpu".into(), 2)].into();
+    (offer.reserved, offer.logins_only) = (vec!["gpu".into()], true);
+    let offer = offer.clone();
+    agent.taken = [("gpu".into(), 1), ("not-offered".into(), 1)].into();
+    agent.gpus = vec![Gpu::new("0".into(), "é".repeat(999), Capacity::default(), 7.0); 999];
+    world.expect(1.0, &["a1 joined"]);
+    let check = |world: &World, taken| {
+        let node = world.monitor.nodes(false).nodes.remove(0);
+        let expected = [("gpu".into(), Capacity::new(2, taken))];
+        assert_eq!(node.resources, expected.into());
+        assert_eq!(node.reserved, ["gpu"]);
+        node.gpus
+    };
+    let gpus = check(&world, 1);
+    assert_eq!(
+        (gpus.len(), gpus[0].model.len(), gpus[0].busy),
+        (64, 128, 1.0)
+    );
+
+    world.restart_monitor();
+    assert_eq!(check(&world, 0), []);
+    world.expect(0.5, &[]);
+    check(&world, 1);
+    let roster = world.roster(RosterCursor::default(), 1, &[]);
+    assert_eq!(roster.members[0].offer, offer);
 }
 
 #[test]

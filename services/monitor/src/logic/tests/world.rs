@@ -1,6 +1,6 @@
 //! A monitor, its stream and some agents, a tenth of a second at a time.
 
-use plimsoll_protocol::NodeChange;
+use plimsoll_protocol::{Counts, NodeChange, api::Gpu};
 use plimsoll_wire::{Gauge, Offer, Resources, Roster, RosterCursor, RosterRequest};
 
 use crate::logic::*;
@@ -26,6 +26,8 @@ pub(super) struct Pretend {
     node: NodeName,
     pub(super) beat: Heartbeat,
     pub(super) gauge: Gauge,
+    pub(super) taken: Counts,
+    pub(super) gpus: Vec<Gpu>,
     pub(super) heard: bool,
 }
 
@@ -85,6 +87,8 @@ impl World {
                 total: CAPACITY,
                 ..Gauge::default()
             },
+            taken: Counts::new(),
+            gpus: Vec::new(),
             heard: true,
         };
         self.agents.entry(incarnation.into()).or_insert(agent)
@@ -156,8 +160,8 @@ impl World {
                 gauge: agent.gauge.clone(),
                 usage: Vec::new(),
                 attempts: Vec::new(),
-                taken: Default::default(),
-                gpus: Vec::new(),
+                taken: agent.taken.clone(),
+                gpus: agent.gpus.clone(),
             };
             if agent.heard && self.connected {
                 let beat = Input::Heartbeat(agent.node.clone(), agent.beat.clone());
