@@ -12,7 +12,7 @@ def variables(tmp_path_factory):
     """No test may reach the developer's own cluster."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith("NATS_") or name == "PLIMSOLL_NAMESPACE":
+            if name.startswith("NATS_") or name in ("PLIMSOLL_NAMESPACE", "PLIMSOLL_JOIN"):
                 patch.delenv(name)
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
         patch.setenv("PLIMSOLL_BIN", PLIMSOLL)

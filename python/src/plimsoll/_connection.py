@@ -31,6 +31,8 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.02, 0.5
 # NATS's default `max_payload`, which Plimsoll's sizes are chosen for.
 _USUAL_PAYLOAD = 1 << 20
 _NO_MESSAGE = 10037
+# How the distributor refuses a user's change to the file store.
+FORBIDDEN, OVER_SHARE = 403, 507
 
 
 class BusyError(UnavailableError):
@@ -44,6 +46,7 @@ class Connection:
         self.settings = settings
         self.namespace = settings.namespace
         self.address = ",".join(settings.servers)
+        self.owner_header = {"Plimsoll-Owner": settings.owner}
         self.nats = Nats()
         self.gaps = 0
         """Rises whenever messages may have been missed."""
@@ -154,7 +157,9 @@ class Connection:
 
     async def ask(self, query: str, request: Json, timeout: float = ANSWER) -> bytes:
         subject = f"{self.namespace}.api.{query}"
-        return (await self.request("the distributor", subject, encode(request), timeout)).data
+        headers = self.owner_header if query == "call" else None
+        reply = await self.request("the distributor", subject, encode(request), timeout, headers)
+        return reply.data
 
     async def query_once(self, query: str, request: Json, timeout: float = ANSWER) -> Json:
         return interpret(await self.ask(query, request, timeout))
@@ -175,6 +180,8 @@ class Connection:
                 return reply
             if reply["error"].get("err_code") == _NO_MESSAGE:
                 return {}
+            if reply["error"].get("code") == FORBIDDEN:
+                raise Error(reply["error"]["description"])
             advice = "start the services, or check `namespace`"
             raise UnavailableError(f"{stream}: {reply['error'].get('description')}: {advice}")
 
@@ -199,7 +206,10 @@ class Connection:
         where = f"NATS at {self.address}"
         # A server closes the connection as it refuses, and the reset may overtake its reason.
         if _is_refusal(error) or isinstance(error, ConnectionResetError | BrokenPipeError):
-            advice = "check `user` and `password`, `token`, `nkey` or `creds`, or their variables"
+            advice = (
+                "check `user` and `password`, `token`, `nkey` or `creds`, or their variables. "
+                "An invitation may have been revoked"
+            )
             return Error(f"{where} refused the login ({error}): {advice}")
         if isinstance(error, ssl.SSLError | nats.errors.SecureConnWantedError):
             return Error(f"TLS with {where} failed: {error}: check `tlsca`, `tlscert` and `tlskey`")

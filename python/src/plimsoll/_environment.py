@@ -98,11 +98,11 @@ class Environment:
             file.close()
 
     def _working_folder(self) -> str:
-        has_files = self.fields.get("inputs") or self.fields.get("outputs")
+        has_files = any(self.fields.get(name) for name in ("inputs", "outputs", "checkpoint"))
         if "cwd" not in self.fields:
             return _worker.JOB_FOLDER if has_files else _worker.OWN_FOLDER
         if has_files:
-            raise ValueError("`cwd` cannot go with `inputs` or `outputs`")
+            raise ValueError("`cwd` cannot go with `inputs` or `outputs`, or a `checkpoint`")
         # The worker goes there by itself, since a job with a `cwd` could not bring large arguments.
         self.fields.setdefault("exclusive", True)
         return os.path.abspath(str(self.fields.pop("cwd")))

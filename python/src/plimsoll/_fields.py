@@ -15,6 +15,9 @@ from ._settings import StrPath
 Duration = float | str | timedelta
 Command = str | Sequence[StrPath]
 
+# The owner's header at its longest, which counts towards NATS's `max_payload`.
+_HEADER_BYTES = 96
+
 
 class HasId(Protocol):
     @property
@@ -28,6 +31,7 @@ class CommonFields(TypedDict, total=False):
     size: float
     needs: Mapping[str, float | str]
     requires: Mapping[str, str]
+    resources: Mapping[str, int]
     priority: int
     urgent: bool
     env: Mapping[str, StrPath]
@@ -40,10 +44,14 @@ class CommonFields(TypedDict, total=False):
     deadline: Duration
     retries: int
     max_losses: int
+    grace: Duration
+    checkpoint: StrPath
+    movable: bool
     exclusive: bool
     batch: str
     after: Sequence[str | HasId]
     after_batch: str
+    owner: str
     meta: Any
 
 
@@ -80,7 +88,7 @@ def spell(fields: Mapping[str, Any]) -> Json:
 
 
 def message(connection: Connection, job: Json) -> bytes:
-    payload, most = encode(job), connection.nats.max_payload
+    payload, most = encode(job), connection.nats.max_payload - _HEADER_BYTES
     if len(payload) > most:
         raise ValueError(f"the job is {len(payload):,} bytes, and NATS carries at most {most:,}")
     return payload

@@ -18,6 +18,9 @@ class Usage:
     wall_seconds: float
     cpu_seconds: float
     peak_memory: int
+    gpu_busy_seconds: float | None = None
+    peak_gpu_memory: int | None = None
+    """These two are set if it held GPUs that its node can read."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +32,7 @@ class JobInfo:
     """`queued`, `running`, `succeeded`, `failed`, `cancelled`, `timed_out` or `rejected`."""
     kind: str | None
     batch: str | None
+    owner: str
     node: str | None
     waiting: str | None
     """Why it is queued."""
@@ -77,6 +81,8 @@ class Node:
     cpus: Capacity
     memory: Capacity
     disk: Capacity
+    resources: Mapping[str, Capacity]
+    """Counted ones, such as `gpu`, with how many are held."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +117,7 @@ def job_info(job: Json) -> JobInfo:
         state=job["state"],
         kind=job.get("kind"),
         batch=job.get("batch"),
+        owner=job.get("owner", "default"),
         node=job.get("node"),
         waiting=job.get("waiting"),
         attempts=job.get("attempts") or job.get("attempt") or 0,
@@ -122,14 +129,14 @@ def job_info(job: Json) -> JobInfo:
         stderr_bytes=bytes_of(job.get("stderr")),
         truncated=job.get("stdout", {}).get("truncated", False),
         outputs={output["name"]: output["object"] for output in job.get("outputs", ())},
-        usage=Usage(**{name: usage[name] for name in Usage.__annotations__}) if usage else None,
+        usage=Usage(**{name: usage.get(name) for name in Usage.__annotations__}) if usage else None,
         meta=job.get("meta"),
     )
 
 
 def node_info(node: Json) -> Node:
-    def capacity(name: str) -> Capacity:
-        return Capacity(total=node[name]["total"], used=node[name]["used"])
+    def capacity(figures: Json) -> Capacity:
+        return Capacity(total=figures["total"], used=figures["used"])
 
     return Node(
         name=node["name"],
@@ -137,9 +144,10 @@ def node_info(node: Json) -> Node:
         version=node["version"],
         labels=node.get("labels", {}),
         jobs=node["jobs"],
-        cpus=capacity("cpus"),
-        memory=capacity("memory"),
-        disk=capacity("disk"),
+        cpus=capacity(node["cpus"]),
+        memory=capacity(node["memory"]),
+        disk=capacity(node["disk"]),
+        resources={name: capacity(it) for name, it in node.get("resources", {}).items()},
     )
 
 

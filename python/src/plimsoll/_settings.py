@@ -1,7 +1,8 @@
-"""Where NATS is and how to log in: keywords, then variables, then the `nats` tool's context."""
+"""Where NATS is and how to log in: a token, or keywords, variables and a NATS context."""
 
 from __future__ import annotations
 
+import getpass
 import json
 import os
 import re
@@ -14,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 
 from nats.aio.client import RawCredentials
 
+from . import _invitation
 from ._keywords import check_keywords
 
 StrPath = str | os.PathLike[str]
@@ -23,6 +25,7 @@ _DEFAULT_SERVER = "nats://127.0.0.1:4222"
 _PATIENCE = 15.0
 
 VARIABLES = {
+    "join": "PLIMSOLL_JOIN",
     "server": "NATS_URL",
     "namespace": "PLIMSOLL_NAMESPACE",
     "user": "NATS_USER",
@@ -44,11 +47,14 @@ _CONTEXT_KEYS = {
     "inbox_prefix": "inbox_prefix",
 }
 _PATHS = ("nkey", "creds", "tlsca", "tlscert", "tlskey")
+# With one of these, the login that `plimsoll login` has remembered is not meant.
+_OWN_CHOICES = ("server", "user", "password", "token", "nkey", "creds", "context")
 
 
 class Options(TypedDict, total=False):
     """The connection's keywords, which are named as the command line's flags are."""
 
+    join: str | None
     namespace: str | None
     user: str | None
     password: str | None
@@ -73,6 +79,8 @@ class Settings:
     namespace: str
     api_prefix: str
     patience: float
+    owner: str
+    """Whose its jobs are, unless they or its login say otherwise."""
     login: dict[str, Any] = field(repr=False)
     """Keywords for nats-py's `connect`."""
 
@@ -82,7 +90,13 @@ def resolve(options: Mapping[str, Any]) -> Settings:
     # Compose and systemd pass an unset variable on as an empty one.
     given: dict[str, Any] = {k: os.environ[v] for k, v in VARIABLES.items() if os.environ.get(v)}
     given |= {key: value for key, value in options.items() if value is not None}
-    if given.get("context") is not False:
+    if invitation := _find_invitation(given):
+        if given.get("namespace", "plimsoll") not in ("plimsoll", invitation.namespace):
+            raise ValueError(f"the token is for the namespace {invitation.namespace!r}")
+        given = {key: given[key] for key in given.keys() & {"patience", "inbox_prefix"}}
+        given |= {"server": invitation.url, "namespace": invitation.namespace}
+        given |= {"user": invitation.user, "password": invitation.password}
+    elif given.get("context") is not False:
         given = _from_context(given) | given
 
     namespace = given.get("namespace", "plimsoll")
@@ -96,13 +110,39 @@ def resolve(options: Mapping[str, Any]) -> Settings:
         api_prefix = f"$JS.{given['js_domain']}.API"
 
     servers, in_url = _split_servers(given.get("server", _DEFAULT_SERVER))
-    login = _login(in_url | given) | _tls(given)
+    login = _login(in_url | given) | (_trust(invitation.ca) if invitation else _tls(given))
     login["inbox_prefix"] = given.get("inbox_prefix", "_INBOX")
-    return Settings(servers, namespace, api_prefix, given.get("patience", _PATIENCE), login)
+    patience, owner = given.get("patience", _PATIENCE), _owner(login.get("user", ""))
+    return Settings(servers, namespace, api_prefix, patience, owner, login)
+
+
+def _configuration(name: str) -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), name)
+
+
+def _find_invitation(given: Mapping[str, Any]) -> _invitation.Invitation | None:
+    if given.get("join"):
+        return _invitation.parse(given["join"], "`join`, or PLIMSOLL_JOIN,")
+    remembered = _configuration("plimsoll/login")
+    if given.keys() & _OWN_CHOICES or not os.path.isfile(remembered):
+        return None
+    return _invitation.parse(_read("login", remembered), f"the login in {remembered}")
+
+
+def _owner(nats_user: str) -> str:
+    if person := re.fullmatch(r"(?:user|admin)-(.+)", nats_user):
+        name = person[1]
+    else:
+        try:
+            name = os.environ.get("USER") or getpass.getuser()
+        except (KeyError, OSError):
+            # As in a container that runs under a bare number.
+            name = str(os.getuid())
+    return re.sub(r"[^A-Za-z0-9_.@-]", "_", name)[:64]
 
 
 def _from_context(given: Mapping[str, Any]) -> dict[str, Any]:
-    folder = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "nats")
+    folder = _configuration("nats")
     name = os.fspath(given.get("context", ""))
     if not name and os.path.isfile(folder / "context.txt"):
         name = _read("context", folder / "context.txt").strip()
@@ -193,9 +233,23 @@ def _tls(given: Mapping[str, Any]) -> dict[str, Any]:
             context.load_cert_chain(given["tlscert"], given["tlskey"])
     except ssl.SSLError as error:
         raise ValueError(f"cannot use the files in {', '.join(files)}: {error}") from None
+    return {"tls": _lenient(context), "tls_handshake_first": bool(given.get("tlsfirst"))}
+
+
+def _trust(authority: str) -> dict[str, Any]:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        context.load_verify_locations(cadata=authority)
+    except (ssl.SSLError, ValueError, TypeError):
+        raise ValueError("the token's authority is damaged: copy the whole token again") from None
+    # A token lists its server's addresses with the best first.
+    return {"tls": _lenient(context), "dont_randomize": True}
+
+
+def _lenient(context: ssl.SSLContext) -> ssl.SSLContext:
     # From Python 3.13 this would refuse private authorities that the command line accepts.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    return {"tls": context, "tls_handshake_first": bool(given.get("tlsfirst"))}
+    return context
 
 
 def _read(key: str, path: StrPath) -> str:

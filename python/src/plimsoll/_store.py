@@ -19,7 +19,7 @@ from collections.abc import AsyncIterator
 from datetime import datetime, timezone
 from typing import IO
 
-from ._connection import ANSWER, BusyError, Connection, encode
+from ._connection import ANSWER, FORBIDDEN, OVER_SHARE, BusyError, Connection, encode
 from ._errors import Error, NotFoundError, UnavailableError
 from ._replies import Json
 
@@ -143,6 +143,8 @@ class Store:
         if reply["error"].get("err_code") in _CONFLICTS:
             return None
         cause = reply["error"].get("description", "")
+        if kind := {FORBIDDEN: Error, OVER_SHARE: BusyError}.get(reply["error"].get("code")):
+            raise kind(cause)
         if re.search("maximum bytes|maximum messages|resource", cause):
             advice = "free room with `plimsoll fetch --remove`, or raise --files-size"
             raise BusyError(f"{self._bucket} is full: {advice}")

@@ -6,7 +6,7 @@ import asyncio
 import itertools
 import json
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from nats.aio.msg import Msg
@@ -75,7 +75,11 @@ class Submitter:
                     sent[reply] = submission
                     self._sent_bytes += len(submission.payload)
                     submission.resend_at = self._now + int(ANSWER / _TICK)
-                    await nats.publish(self._subject, submission.payload, reply)
+                    await self._publish(submission, reply)
+
+    def _publish(self, submission: Submission, reply: str) -> Awaitable[None]:
+        nats, headers = self._connection.nats, self._connection.owner_header
+        return nats.publish(self._subject, submission.payload, reply, headers)
 
     async def _on_reply(self, message: Msg) -> None:
         submission = self._sent.get(message.subject)
@@ -120,7 +124,7 @@ class Submitter:
             for reply, submission in list(self._sent.items()):
                 if connection.nats.is_connected and (submission.resend_at or 0) <= self._now:
                     submission.resend_at = self._now + int(ANSWER / _TICK)
-                    await connection.nats.publish(self._subject, submission.payload, reply)
+                    await self._publish(submission, reply)
             if self._unsent:
                 self._has_work.set()
 
