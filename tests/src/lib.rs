@@ -37,7 +37,7 @@ pub use jobs::LARGE_PAYLOADS;
 pub use latch::Latch;
 pub use port::Port;
 pub use process::{Ended, Process, is_alive};
-pub use procfs::{cpu_seconds_of, is_frozen, status_of, warden_of};
+pub use procfs::{cpu_seconds_of, descendants, is_frozen, status_of, warden_of};
 pub use proxy::{Dropped, Line};
 pub use rustix::process::Signal;
 pub use tools::{has_packages, has_tool, is_allowed};

@@ -29,3 +29,16 @@ pub fn warden_of(agent: u32) -> u32 {
     let child = pids.find(|pid| status_of(*pid, "PPid:") == Some(agent.into()));
     child.expect("the agent has a warden")
 }
+
+/// A process's children, theirs, and so on.
+pub fn descendants(pid: u32) -> Vec<u32> {
+    let processes = std::fs::read_dir("/proc").unwrap().flatten();
+    let children = processes.filter_map(|entry| {
+        let stat = std::fs::read_to_string(entry.path().join("stat")).ok()?;
+        let parent = stat.rsplit_once(") ")?.1.split(' ').nth(1)?;
+        (parent.parse() == Ok(pid)).then(|| entry.file_name().to_str()?.parse().ok())?
+    });
+    children
+        .flat_map(|child| [vec![child], descendants(child)].concat())
+        .collect()
+}

@@ -10,6 +10,8 @@ use encoding_rs::UTF_8;
 use plimsoll_bus::Settings;
 use serde::Deserialize;
 
+use crate::folders;
+
 #[derive(Debug, clap::Args)]
 #[command(about = None, next_help_heading = "Connection")]
 pub(crate) struct Flags {
@@ -22,7 +24,7 @@ pub(crate) struct Flags {
         hide_short_help = true
     )]
     context: Option<String>,
-    /// Use no context
+    /// Use no context, and no token that `login` remembered
     #[arg(long, global = true, hide_short_help = true)]
     no_context: bool,
 }
@@ -50,6 +52,11 @@ struct Context {
 }
 
 impl Flags {
+    /// Whether a flag or a variable says which context to use, or to use none.
+    pub(crate) fn is_given(&self) -> bool {
+        self.no_context || self.context.clone().and_then(set).is_some()
+    }
+
     /// The name of the context that applies.
     pub(crate) fn name(&self) -> Option<String> {
         let selected = || fs::read(folder()?.join("context.txt")).ok();
@@ -71,9 +78,15 @@ impl Flags {
 }
 
 fn folder() -> Option<PathBuf> {
-    let xdg = env::var_os("XDG_CONFIG_HOME").filter(|path| !path.is_empty());
-    let home = || Some(env::home_dir()?.join(".config"));
-    Some(xdg.map(PathBuf::from).or_else(home)?.join("nats"))
+    Some(folders::config()?.join("nats"))
+}
+
+/// Whether the settings have a login of any sort.
+pub(crate) fn has_login(settings: &Settings) -> bool {
+    settings.creds.is_some()
+        || settings.nkey.is_some()
+        || (settings.user.iter().chain(&settings.token)).any(|secret| !secret.expose().is_empty())
+        || (settings.server.iter()).any(|urls| urls.expose().contains('@'))
 }
 
 fn read(name: &str) -> Result<Context> {
@@ -104,12 +117,8 @@ impl Context {
             "`socks_proxy` is not supported"
         );
         let secret = |text| set(text).map(Into::into);
-        let has_login = to.creds.is_some()
-            || to.nkey.is_some()
-            || (to.user.iter().chain(&to.token)).any(|secret| !secret.expose().is_empty())
-            || to.server.iter().any(|urls| urls.expose().contains('@'));
         // Two logins do not mix.
-        if !has_login {
+        if !has_login(to) {
             let is_plain = self.nsc.is_empty() && self.user_jwt.is_empty();
             ensure!(
                 is_plain,

@@ -5,18 +5,25 @@ mod connect;
 mod context;
 mod dev;
 mod doctor;
+mod folders;
 mod jobs;
+mod join;
 mod logging;
 mod nats_config;
+mod parts;
 mod schema;
 mod secrets;
+mod server;
 mod show;
 mod signals;
 
 use std::{io, process::ExitCode};
 
-use clap::{CommandFactory, Parser, Subcommand};
+use anyhow::{bail, ensure};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, parser::ValueSource};
 use plimsoll_bus::Settings;
+
+use crate::nats_config::Holder;
 
 /// A job balancer: declare nothing, fill the machines, lose no job
 #[derive(Parser)]
@@ -24,10 +31,14 @@ use plimsoll_bus::Settings;
 #[command(after_help = "\
 To begin, run `plimsoll dev`, and in another terminal:
   plimsoll run -- echo hi
-  plimsoll submit --array 1-100 --wait -- factor {}")]
+  plimsoll submit --array 1-100 --wait -- factor {}
+
+For several machines, see `plimsoll server --help`.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    #[command(flatten)]
+    join: join::Flags,
     #[command(flatten)]
     connect: Settings,
     #[command(flatten)]
@@ -38,6 +49,12 @@ struct Cli {
 enum Command {
     /// Run a whole cluster on this machine, NATS included
     Dev(dev::Args),
+    /// Run a head node with TLS and logins, for other machines to join
+    Server(server::Args),
+    /// Print the token with which a node or a person joins the server on this machine
+    Invite(server::invite::Args),
+    /// Remember a token for later commands
+    Login(join::Args),
     /// Run one job, and pass on its output and exit code
     Run(jobs::run::Args),
     /// Queue one job or many, and print their ids
@@ -102,13 +119,17 @@ fn main() -> ExitCode {
     if let Some(code) = plimsoll_agent::warden::run_if_asked() {
         return code;
     }
-    let Cli {
-        command,
-        connect,
-        context,
-    } = Cli::parse();
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let is_flag = |id| matches.value_source(id) == Some(ValueSource::CommandLine);
+    if is_flag("join") {
+        cli.join.move_out_of_sight();
+    }
+    if is_flag("server") && cli.join.given().is_some() && cli.command.connects() {
+        show::remark("--server is ignored, since --join or PLIMSOLL_JOIN names the cluster");
+    }
     logging::start();
-    let failure = match command {
+    let failure = match cli.command {
         Command::Run(_) => jobs::outcome::OTHER_FAILURE,
         _ => 1,
     };
@@ -116,7 +137,7 @@ fn main() -> ExitCode {
         .enable_all()
         .build();
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(dispatch(command, connect, context));
+        let outcome = runtime.block_on(run(cli));
         // A blocked read of stdin or of a hung mount must not delay the exit.
         runtime.shutdown_background();
         outcome
@@ -131,18 +152,65 @@ fn main() -> ExitCode {
     })
 }
 
-async fn dispatch(
-    command: Command,
-    connect: Settings,
-    context: context::Flags,
-) -> anyhow::Result<ExitCode> {
-    let connect = match command {
-        Command::Dev(_) | Command::NatsConfig(_) => connect,
-        Command::Schema(_) | Command::Completions { .. } | Command::Sim(_) => connect,
-        _ => context.complete(connect)?,
+impl Command {
+    /// Whether the connection flags choose a cluster for it.
+    fn connects(&self) -> bool {
+        use Command::*;
+        let makes_one = matches!(self, Dev(_) | Server(_) | Invite(_) | NatsConfig(_));
+        !makes_one && !matches!(self, Login(_) | Schema(_) | Completions { .. } | Sim(_))
+    }
+
+    fn is_service(&self) -> bool {
+        matches!(self, Self::Monitor(_) | Self::Distributor(_))
+    }
+
+    /// Refuses a token that is for another role, and gives an agent the name in its token.
+    fn adopt(&mut self, holder: Holder) -> anyhow::Result<()> {
+        let (who, is_service) = (holder.title(), self.is_service());
+        match (self, holder) {
+            (Self::Agent(args), Holder::Node(node)) => {
+                let name = args.name.get_or_insert_with(|| node.clone());
+                ensure!(*name == node, "the token is for {who}: leave out --name");
+            }
+            (Self::Doctor(_), _) | (_, Holder::Service) => {}
+            (Self::Agent(_), _) => {
+                bail!("the token is for {who}: an agent needs one of `plimsoll invite node NAME`")
+            }
+            _ if is_service => bail!("the token is for {who}: `plimsoll server` runs the services"),
+            (_, Holder::Node(_)) => {
+                bail!("the token is for {who}: this needs one of `plimsoll invite user NAME`")
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+async fn run(mut cli: Cli) -> anyhow::Result<ExitCode> {
+    if cli.command.connects() {
+        let may_recall = !cli.command.is_service();
+        cli.connect = cli.join.settle(cli.connect, &cli.context, may_recall)?;
+    }
+    let (Some(joined), Some(holder)) = (cli.connect.joined.clone(), Holder::of(&cli.connect))
+    else {
+        return dispatch(cli).await;
     };
-    match command {
-        Command::Dev(args) => dev::run(connect.namespace, context.name(), args).await?,
+    cli.command.adopt(holder)?;
+    let address = cli.connect.address();
+    tokio::select! {
+        outcome = dispatch(cli) => outcome,
+        // An agent's jobs end with it. They are being started elsewhere.
+        () = joined.revoked() => Err(plimsoll_bus::Error::Revoked { address }.into()),
+    }
+}
+
+async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
+    let connect = cli.connect;
+    match cli.command {
+        Command::Dev(args) => dev::run(connect.namespace, &cli.join, &cli.context, args).await?,
+        Command::Server(args) => server::run(connect.namespace, args).await?,
+        Command::Invite(args) => server::invite::run(args).await?,
+        Command::Login(args) => join::login(&cli.join, args).await?,
         Command::Run(args) => return jobs::run::run(connect, args).await,
         Command::Submit(args) => return jobs::submit::run(connect, args).await,
         Command::Wait(args) => return jobs::wait::run(connect, args).await,

@@ -17,6 +17,7 @@ pub use parts::Messages;
 pub use plimsoll_client::internal::{
     DEFAULT_SERVER, Digest, Error, Extent, FileLimits, LEAST_PAYLOAD, OLDEST_SERVER, Object,
     PIECE_BYTES, Record, Role, STORE_FORMAT, Secret, Settings, Store, StoreError, StreamInfo,
+    Token,
 };
 pub use stores::{Account, AccountLimits, StoreSettings, submit_subjects};
 pub use writes::Guard;

@@ -11,6 +11,9 @@ use crate::{
     internal::{Digest, Object, Store, StoreError},
 };
 
+/// The distributor's codes for a user's write: not the user's file, and over the user's share.
+const FINAL_REFUSALS: [usize; 2] = [403, 507];
+
 /// A file on its way out of the store, one chunk at a time.
 pub struct Download {
     client: Client,
@@ -153,7 +156,8 @@ impl Client {
         })
     }
 
-    /// Frees a stored file's room before it expires. A job that still needs it will fail.
+    /// Frees a stored file's room before it expires. A job that still needs it fails, unless its
+    /// node has the file in its cache. A user's login may remove only its own.
     pub async fn remove_file(&self, object: &str) -> Result<(), Error> {
         match self.in_store(|| self.nats.object(object)).await? {
             Some(found) => self.in_store(|| self.nats.remove_object(&found)).await,
@@ -166,15 +170,18 @@ impl Client {
         call: impl Fn() -> F,
     ) -> Result<T, Error> {
         let store = Store::Files.name(self.nats.namespace());
-        let explain = |error: StoreError| match error.is_full() {
-            true => Error::new(
+        let explain = |error: StoreError| match &error {
+            StoreError::Refused(refusal) if FINAL_REFUSALS.contains(&refusal.code()) => {
+                Error::new(ErrorKind::Refused, description_of(refusal))
+            }
+            _ if error.is_full() => Error::new(
                 ErrorKind::Refused,
                 format_args!(
                     "{store} is full: free room with `plimsoll fetch --remove`, \
                      or raise the distributor's --files-size"
                 ),
             ),
-            false => Error::new(
+            _ => Error::new(
                 ErrorKind::Unavailable,
                 format_args!("{store}: {error}: start the services, or check --namespace"),
             ),
@@ -231,6 +238,12 @@ fn random() -> Result<[u8; 16], Error> {
     let random = ring::rand::generate(&ring::rand::SystemRandom::new());
     let none = |_| Error::new(ErrorKind::Unexpected, "the system has no random numbers");
     random.map(|bytes| bytes.expose()).map_err(none)
+}
+
+/// The refusal's own words, without the codes that its `Display` adds.
+fn description_of(refusal: &async_nats::jetstream::Error) -> String {
+    let text = refusal.to_string();
+    (text.rsplit_once(" (code ")).map_or(text.clone(), |(words, _)| words.into())
 }
 
 fn unreadable(cause: io::Error) -> Error {

@@ -28,6 +28,7 @@ mod logs;
 mod options;
 mod owners;
 mod queries;
+mod rejections;
 mod request;
 mod submit;
 mod waiter;
@@ -44,6 +45,8 @@ use internal::{Connection, Role};
 pub use logs::Logs;
 pub use options::Options;
 pub use plimsoll_protocol as protocol;
+#[doc(hidden)]
+pub use rejections::Rejections;
 pub use submit::Submissions;
 pub use waiter::Waiter;
 
@@ -52,6 +55,7 @@ pub use waiter::Waiter;
 pub struct Client {
     nats: Connection,
     patience: Duration,
+    owner: Option<protocol::OwnerName>,
 }
 
 impl Client {
@@ -72,6 +76,7 @@ impl Client {
         Ok(Self {
             nats: nats.map_err(|cause| Error::new(ErrorKind::Connect, cause))?,
             patience: options.patience,
+            owner: options.owner.clone(),
         })
     }
 

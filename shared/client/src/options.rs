@@ -2,9 +2,12 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use plimsoll_protocol::Namespace;
+use plimsoll_protocol::{Namespace, OwnerName};
 
-use crate::internal::{DEFAULT_SERVER, Settings};
+use crate::{
+    Error, ErrorKind,
+    internal::{DEFAULT_SERVER, Settings},
+};
 
 /// Outlasts a failover, and the election of a stream's leader, which takes up to 9 s.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -14,6 +17,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub struct Options {
     pub(crate) settings: Settings,
     pub(crate) patience: Duration,
+    pub(crate) owner: Option<OwnerName>,
 }
 
 impl Default for Options {
@@ -26,6 +30,19 @@ impl Options {
     /// `servers` is one or more NATS URLs, separated by commas.
     pub fn new(servers: impl Into<String>) -> Self {
         Settings::new(servers, Namespace::default()).into()
+    }
+
+    /// Takes the address, the authority, the login and the namespace from a token that
+    /// `plimsoll invite` printed. Fails as [`ErrorKind::Invalid`] if that is not whole.
+    pub fn join(token: &str) -> Result<Self, Error> {
+        let settings = token.parse().and_then(Settings::join);
+        (settings.map(Self::from)).map_err(|cause| Error::new(ErrorKind::Invalid, cause))
+    }
+
+    /// The owner of the jobs that name none. A user's login overrides it.
+    pub fn owner(mut self, owner: OwnerName) -> Self {
+        self.owner = Some(owner);
+        self
     }
 
     pub fn namespace(mut self, namespace: Namespace) -> Self {
@@ -100,7 +117,10 @@ impl Options {
 #[doc(hidden)]
 impl From<Settings> for Options {
     fn from(settings: Settings) -> Self {
-        let patience = PATIENCE;
-        Self { settings, patience }
+        Self {
+            settings,
+            patience: PATIENCE,
+            owner: None,
+        }
     }
 }

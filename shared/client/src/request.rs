@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use async_nats::{Request, RequestErrorKind, Subscriber};
+use async_nats::{HeaderMap, Request, RequestErrorKind, Subscriber};
 use bytes::Bytes;
+use plimsoll_protocol::OWNER_HEADER;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -15,6 +16,8 @@ pub(crate) const ANSWER: Duration = Duration::from_secs(3);
 pub(crate) const PAUSES: (Duration, Duration) =
     (Duration::from_millis(20), Duration::from_millis(500));
 const SILENT: &str = "it may be down, or these credentials may not be a client's";
+/// How the subjects end whose requests are jobs, and so have an owner.
+const OWNED: [&str; 3] = [".jobs.submit", ".api.call", ".api.workers.keep"];
 
 impl Client {
     /// Fails as `Unavailable` if nobody can have acted on the request, else as `Unconfirmed`.
@@ -49,7 +52,14 @@ impl Client {
             true => "start the services, or check --namespace and --js-domain",
             false => "start the services, or check --namespace",
         };
-        let request = Request::new().payload(payload).timeout(None);
+        let mut request = Request::new().payload(payload).timeout(None);
+        if let Some(owner) = &self.owner
+            && OWNED.iter().any(|end| subject.ends_with(end))
+        {
+            let mut headers = HeaderMap::new();
+            headers.insert(OWNER_HEADER, owner.as_str());
+            request = request.headers(headers);
+        }
         match self.nats.client().send_request(subject, request).await {
             Ok(reply) => Ok(reply.payload),
             Err(error) if error.kind() == RequestErrorKind::NoResponders => {
@@ -57,6 +67,12 @@ impl Client {
             }
             Err(_) => Err(self.no_answer(ErrorKind::Unconfirmed, responder, SILENT)),
         }
+    }
+
+    /// What the headers of a job take of NATS's `max_payload`.
+    pub(crate) fn header_bytes(&self) -> usize {
+        let frame = "NATS/1.0\r\n: \r\n\r\n".len() + OWNER_HEADER.len();
+        (self.owner.as_ref()).map_or(0, |owner| frame + owner.as_str().len())
     }
 
     fn no_answer(&self, kind: ErrorKind, responder: &str, advice: &str) -> Error {

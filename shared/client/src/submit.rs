@@ -63,7 +63,7 @@ impl Client {
     }
 
     pub(crate) fn check_size(&self, job: &[u8]) -> Result<(), Error> {
-        let most = self.nats.client().max_payload();
+        let most = (self.nats.client().max_payload()).saturating_sub(self.header_bytes());
         if job.len() > most {
             let (size, most) = (Size(job.len() as u64), Size(most as u64));
             let message = format!("the job is {size}, and NATS carries at most {most}");

@@ -5,7 +5,7 @@ use plimsoll_protocol::{
     api::{KeepWorkers, KeptWorkers, Worker, Workers},
 };
 
-use crate::{Client, Error};
+use crate::{Client, Error, request::encode};
 
 impl Client {
     /// Every worker, by node.
@@ -18,6 +18,7 @@ impl Client {
     /// 30 s, so repeat it every few seconds.
     pub async fn keep_workers(&self, job: &JobSpec, count: u32) -> Result<KeptWorkers, Error> {
         let request = KeepWorkers::new(job.clone(), count);
+        self.check_size(&encode(&request))?;
         self.query("workers.keep", &request).await
     }
 }

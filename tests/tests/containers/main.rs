@@ -5,6 +5,7 @@
 mod chaos;
 mod checker;
 mod compose;
+mod joining;
 mod limits;
 mod partition;
 mod python;

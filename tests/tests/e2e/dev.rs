@@ -2,12 +2,14 @@
 
 use std::{fs, path::Path};
 
-use plimsoll_tests::{Ended, Port, Process, Signal, Web, is_alive, plimsoll, until};
+use plimsoll_tests::{Ended, Port, Process, Signal, Web, descendants, is_alive, plimsoll, until};
 
 fn dev(port: &Port, data: &Path, nodes: &str) -> Process {
     let mut command = plimsoll();
     command.args(["dev", "--nodes", nodes, "--port", &port.to_string()]);
     command.arg("--data-dir").arg(data);
+    // It is for some other cluster, and no part may get it.
+    command.env("PLIMSOLL_JOIN", "plimsoll1_other");
     Process::spawn(command)
 }
 
@@ -15,18 +17,6 @@ async fn cli(port: &Port, arguments: &[&str]) -> Ended {
     let mut command = plimsoll();
     command.env("NATS_URL", port.url()).args(arguments);
     Process::spawn(command).wait().await
-}
-
-fn descendants(pid: u32) -> Vec<u32> {
-    let processes = fs::read_dir("/proc").unwrap().flatten();
-    let children = processes.filter_map(|entry| {
-        let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
-        let parent = stat.rsplit_once(") ")?.1.split(' ').nth(1)?;
-        (parent.parse() == Ok(pid)).then(|| entry.file_name().to_str()?.parse().ok())?
-    });
-    children
-        .flat_map(|child| [vec![child], descendants(child)].concat())
-        .collect()
 }
 
 #[tokio::test]

@@ -1,24 +1,14 @@
 //! The development cluster's gateway: its port and its services.
 
 use std::{
-    fs, io,
-    net::{Ipv4Addr, SocketAddr, TcpListener},
+    fs,
+    net::SocketAddr,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 use anyhow::Context;
-use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
-    time::timeout,
-};
 
-use crate::show;
-
-const USUAL_PORT: u16 = 8480;
-/// Another program may have taken the port meanwhile, and may never answer.
-const ANSWER: Duration = Duration::from_secs(1);
+use crate::parts::{self, USUAL_HTTP_PORT};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Flags {
@@ -31,7 +21,7 @@ pub(super) struct Flags {
 }
 
 pub(super) struct Gateway {
-    address: SocketAddr,
+    pub address: SocketAddr,
     services: PathBuf,
     examples: bool,
 }
@@ -46,16 +36,9 @@ impl Gateway {
             written.with_context(|| format!("cannot write {}", services.display()))?;
         }
         plimsoll_gateway::check(&services)?;
-        let free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port))?.local_addr();
-        let port = flags.http_port.or(usual.then_some(USUAL_PORT)).unwrap_or(0);
-        let address = free(port).or_else(|cause| {
-            show::remark(format!(
-                "the gateway takes another port than {port}: {cause}"
-            ));
-            free(0)
-        })?;
+        let port = flags.http_port.or(usual.then_some(USUAL_HTTP_PORT));
         Ok(Self {
-            address,
+            address: parts::gateway_address(port.unwrap_or(0))?,
             services,
             examples,
         })
@@ -68,17 +51,6 @@ impl Gateway {
             format!("--listen={}", self.address),
             services,
         ]
-    }
-
-    /// It listens a moment before it has reached NATS.
-    pub(super) async fn is_healthy(&self) -> bool {
-        let ask = async {
-            let (mut stream, mut status) = (TcpStream::connect(self.address).await?, [0; 12]);
-            stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await?;
-            stream.read_exact(&mut status).await?;
-            io::Result::Ok(status.ends_with(b"200"))
-        };
-        matches!(timeout(ANSWER, ask).await, Ok(Ok(true)))
     }
 
     pub(super) fn hints(&self) -> Vec<String> {

@@ -1,7 +1,6 @@
 //! `plimsoll dev`: a whole cluster on this machine, as child processes on loopback.
 
 mod gateway;
-mod part;
 
 use std::{
     env,
@@ -11,19 +10,20 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, bail, ensure};
-use futures_util::future::{join_all, select_all};
+use anyhow::{Context, ensure};
 use plimsoll_client::{Client, Options};
 use plimsoll_protocol::Namespace;
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 use tokio::time::sleep;
 
-use self::{gateway::Gateway, part::Part};
-use crate::{show, signals};
+use self::gateway::Gateway;
+use crate::{
+    context, folders, join,
+    parts::{self, POLL, Part, Parts, USUAL_NATS_PORT as DEFAULT_PORT},
+    show, signals,
+};
 
-const DEFAULT_PORT: u16 = 4222;
-const POLL: Duration = Duration::from_millis(25);
-/// Before a part that died is started again.
+/// Before a part that died is started again. Killing one is a fair way to get to know Plimsoll.
 const RESTART: Duration = Duration::from_secs(5);
 
 #[derive(Debug, clap::Args)]
@@ -47,10 +47,11 @@ pub(crate) struct Args {
     gateway: gateway::Flags,
 }
 
-/// `context` is the one that the user's next command would use.
+/// `join` and `context` say where the user's next command would go.
 pub(crate) async fn run(
     namespace: Namespace,
-    context: Option<String>,
+    join: &join::Flags,
+    context: &context::Flags,
     args: Args,
 ) -> anyhow::Result<()> {
     let port = args.port;
@@ -64,14 +65,17 @@ pub(crate) async fn run(
     let mut cluster = Cluster {
         url: format!("nats://127.0.0.1:{port}"),
         namespace,
-        stages: Vec::new(),
+        parts: Parts::default(),
     };
     let serve = async {
         cluster.start(&server, port, &data, args.nodes).await?;
         let hints = cluster.start_gateway(&gateway).await?;
         let (url, nodes) = (&cluster.url, show::count(args.nodes.into(), "node"));
         let mut flags = String::new();
-        if context.is_some() {
+        if join.given().is_some() {
+            flags += " --join=";
+        }
+        if context.name().is_some() || join::remembered().is_some() {
             flags += " --no-context";
         }
         if port != DEFAULT_PORT {
@@ -88,25 +92,19 @@ pub(crate) async fn run(
         show::remark(format!(
             "try `plimsoll{flags} run -- echo hi`; Ctrl-C stops"
         ));
-        cluster.keep_running().await
+        cluster.parts.keep_running(RESTART).await
     };
     let outcome = tokio::select! {
         outcome = serve => outcome,
         _ = stop => Ok(()),
     };
-    // Nodes first, so that they can still hand their jobs back.
-    for stage in cluster.stages.iter_mut().rev() {
-        join_all(stage.iter_mut().map(Part::stop)).await;
-    }
+    cluster.parts.stop().await;
     outcome
 }
 
 /// Two servers on one store would ruin it.
 fn claim_folder(given: Option<PathBuf>, port: u16) -> anyhow::Result<(PathBuf, File)> {
-    let xdg = env::var_os("XDG_DATA_HOME").filter(|path| !path.is_empty());
-    let home = || env::home_dir().map(|home| home.join(".local/share"));
-    let usual = xdg.map(PathBuf::from).or_else(home);
-    let usual = usual.map(|root| root.join(format!("plimsoll/dev-{port}")));
+    let usual = folders::data().map(|root| root.join(format!("plimsoll/dev-{port}")));
     let folder = std::path::absolute(given.or(usual).context("name a folder with --data-dir")?)?;
     let shown = folder.display();
     let lock = fs::create_dir_all(&folder).and_then(|()| File::create(folder.join("dev.lock")));
@@ -123,8 +121,8 @@ fn claim_folder(given: Option<PathBuf>, port: u16) -> anyhow::Result<(PathBuf, F
 struct Cluster {
     url: String,
     namespace: Namespace,
-    /// In the order of their start: NATS, the services, the nodes, the gateway.
-    stages: Vec<Vec<Part>>,
+    /// NATS, the services, the nodes, the gateway.
+    parts: Parts,
 }
 
 impl Cluster {
@@ -136,28 +134,19 @@ impl Cluster {
         nodes: u16,
     ) -> anyhow::Result<()> {
         let (store, log) = (data.join("nats"), data.join("nats.log"));
-        let flags = [
-            "--addr=127.0.0.1".into(),
-            format!("--port={port}"),
-            "--jetstream".into(),
-        ];
-        let mut flags = Vec::from(flags);
-        flags.push(format!("--store_dir={}", store.display()));
-        flags.push(format!("--log={}", log.display()));
-        self.stages.push(vec![Part::start("nats", server, flags)?]);
+        let mut nats = parts::command(server);
+        nats.args(["--addr=127.0.0.1", &format!("--port={port}"), "--jetstream"]);
+        nats.arg("--store_dir").arg(store).arg("--log").arg(&log);
+        self.parts.add_stage(vec![Part::start("nats", nats)?]);
         let options = Options::new(&self.url).namespace(self.namespace.clone());
-        let client = loop {
-            let alive = self.check();
-            alive.with_context(|| format!("see {}", log.display()))?;
-            match Client::connect(options.clone().patience(Duration::ZERO)).await {
-                Ok(client) => break client,
-                Err(_) => sleep(POLL).await,
-            }
-        };
+        let options = options.patience(Duration::ZERO);
+        let connect = async || Client::connect(options.clone()).await.ok();
+        let client = self.parts.until(connect).await;
+        let client = client.with_context(|| format!("see {}", log.display()))?;
 
         let services = ["monitor", "distributor"].map(|name| self.part(name, vec![name.into()]));
-        self.stages
-            .push(services.into_iter().collect::<Result<_, _>>()?);
+        self.parts
+            .add_stage(services.into_iter().collect::<Result<_, _>>()?);
         let budget = budget(nodes, data)?;
         let agents = (1..=nodes).map(|number| {
             let name = format!("n{number}");
@@ -165,22 +154,19 @@ impl Cluster {
             let own = ["agent".into(), format!("--name={name}"), work];
             self.part(&name, [&own[..], &budget].concat())
         });
-        self.stages.push(agents.collect::<Result<_, _>>()?);
-        while !client.status().await.is_ok_and(|s| s.nodes >= nodes.into()) {
-            self.check()?;
-            sleep(POLL).await;
-        }
-        Ok(())
+        self.parts.add_stage(agents.collect::<Result<_, _>>()?);
+        let joined = async || (client.status().await.ok()?.nodes >= nodes.into()).then_some(());
+        self.parts.until(joined).await
     }
 
     /// Returns what to tell the user. The cluster is of use without it, so it may fail to start.
     async fn start_gateway(&mut self, gateway: &Gateway) -> anyhow::Result<Vec<String>> {
         let mut part = self.part("gateway", gateway.arguments())?;
-        while !gateway.is_healthy().await && part.status().is_none() {
+        while !parts::is_healthy(gateway.address).await && part.status().is_none() {
             sleep(POLL).await;
         }
         let hints = part.status().is_none().then(|| gateway.hints());
-        self.stages.push(vec![part]);
+        self.parts.add_stage(vec![part]);
         Ok(hints.unwrap_or_default())
     }
 
@@ -188,23 +174,9 @@ impl Cluster {
         arguments.push("--no-context".into());
         arguments.push(format!("--server={}", self.url));
         arguments.push(format!("--namespace={}", self.namespace));
-        Part::start(name, &env::current_exe()?, arguments)
-    }
-
-    fn check(&mut self) -> anyhow::Result<()> {
-        for part in self.stages.iter_mut().flatten() {
-            if let Some(status) = part.status() {
-                bail!("{} could not start ({status})", part.name);
-            }
-        }
-        Ok(())
-    }
-
-    /// Killing a part is a fair way to get to know Plimsoll, so each comes back by itself.
-    async fn keep_running(&mut self) -> anyhow::Result<()> {
-        let parts = self.stages.iter_mut().flatten();
-        let watches = parts.map(|part| Box::pin(part.keep_running(RESTART)));
-        select_all(watches).await.0
+        let mut command = parts::command(env::current_exe()?);
+        command.args(arguments);
+        Part::start(name, command)
     }
 }
 

@@ -122,7 +122,10 @@ async fn examine(connect: &Settings, args: &Args) -> Vec<Row> {
     };
     if let Some(node) = node {
         let message = format!("this is the login of the node {node}, which may ask nothing");
-        let limited = Finding::warn(message, "use a client's login to check the rest");
+        let limited = Finding::warn(
+            message,
+            "use a person's or a client's login to check the rest",
+        );
         return vec![of_server(server(&bus)), of_server(limited)];
     }
     let wanted = |check: &&Check| {
@@ -135,7 +138,7 @@ async fn examine(connect: &Settings, args: &Args) -> Vec<Row> {
         .map(async |&check| {
             let findings = match check {
                 Check::Server => vec![server(&bus)],
-                Check::Permissions => vec![permissions::check(&bus).await],
+                Check::Permissions => vec![permissions::check(&bus, Holder::of(connect)).await],
                 Check::Limits => limits::check(&bus).await,
                 Check::Flow => flow::check(&bus).await,
                 Check::Stores => stores::check(&bus).await,

@@ -3,9 +3,11 @@
 use std::net::IpAddr;
 
 use plimsoll_bus::{Bus, Store};
+use plimsoll_wire::Login;
 use serde::Deserialize;
 
 use super::{Finding, ask};
+use crate::nats_config::{Holder, accounts};
 
 #[derive(Deserialize)]
 struct Reply {
@@ -14,6 +16,8 @@ struct Reply {
 
 #[derive(Deserialize)]
 struct User {
+    #[serde(default)]
+    account: String,
     #[serde(default)]
     permissions: Permissions,
 }
@@ -48,9 +52,9 @@ fn matches(pattern: &str, subject: &str) -> bool {
     tokens.next().is_none()
 }
 
-async fn granted(bus: &Bus) -> Option<Permissions> {
+async fn who_am_i(bus: &Bus) -> Option<User> {
     let reply: Reply = ask(bus, "$SYS.REQ.USER.INFO".into()).await?;
-    Some(reply.data.permissions)
+    Some(reply.data)
 }
 
 fn may_write_the_queue(bus: &Bus, publish: Option<&Rules>) -> bool {
@@ -61,11 +65,11 @@ fn may_write_the_queue(bus: &Bus, publish: Option<&Rules>) -> bool {
 }
 
 pub(super) async fn is_service(bus: &Bus) -> bool {
-    let may = |granted: Permissions| may_write_the_queue(bus, granted.publish.as_ref());
-    !bus.client().server_info().auth_required || granted(bus).await.is_some_and(may)
+    let may = |user: User| may_write_the_queue(bus, user.permissions.publish.as_ref());
+    !bus.client().server_info().auth_required || who_am_i(bus).await.is_some_and(may)
 }
 
-pub(super) async fn check(bus: &Bus) -> Finding {
+pub(super) async fn check(bus: &Bus, holder: Option<Holder>) -> Finding {
     const ADVICE: &str = "`plimsoll nats-config` writes a configuration with a role for each part";
     let (info, namespace) = (bus.client().server_info(), bus.namespace());
     if !info.auth_required {
@@ -74,10 +78,13 @@ pub(super) async fn check(bus: &Bus) -> Finding {
             false => Finding::warn("whoever can reach NATS can run code on the nodes", ADVICE),
         };
     }
-    let Some(Permissions { publish, subscribe }) = granted(bus).await else {
+    let Some(user) = who_am_i(bus).await else {
         let advice = "let it publish to $SYS.REQ.USER.INFO and subscribe to _INBOX.>";
         return Finding::warn("NATS does not say what this login may do", advice);
     };
+    let Permissions { publish, subscribe } = user.permissions;
+    // It is the account that confines a person, and not the name.
+    let holder = holder.filter(|h| accounts::own_account(namespace, h) == Some(user.account));
     let read = bus.api_subject(&format!("STREAM.MSG.GET.{}", namespace.job_events_stream()));
     let to_publish = [namespace.submit(), namespace.api("job.get"), read];
     let to_publish = to_publish.iter().map(|subject| (publish.as_ref(), subject));
@@ -92,6 +99,15 @@ pub(super) async fn check(bus: &Bus) -> Finding {
         )
     } else if may_write_the_queue(bus, publish.as_ref()) {
         Finding::ok("this login may do all that a service does: keep it from clients and nodes")
+    } else if let Some(Holder::Person(login)) = holder {
+        Finding::ok(match login {
+            Login::User(name) => format!(
+                "the user {name} may submit and follow jobs, and change only their own jobs and files"
+            ),
+            Login::Admin(name) => format!(
+                "the admin {name} may change anyone's jobs and files, drain nodes and set limits"
+            ),
+        })
     } else {
         Finding::ok("this login may submit and follow jobs, and may not write to the queue")
     }

@@ -29,7 +29,7 @@ struct Route {
 }
 
 /// The `accounts` block, given each login's password.
-pub(crate) fn render(namespace: &Namespace, passwords: &BTreeMap<Holder, String>) -> String {
+pub(crate) fn describe(namespace: &Namespace, passwords: &BTreeMap<Holder, String>) -> Value {
     let (cluster, events) = (namespace.store("CLUSTER"), events(namespace));
     let (mut accounts, mut own_users) = (Map::new(), Vec::new());
     let mut importers = BTreeMap::<String, Vec<String>>::new();
@@ -59,11 +59,11 @@ pub(crate) fn render(namespace: &Namespace, passwords: &BTreeMap<Holder, String>
     exports.push(json!({"stream": events, "accounts": Vec::from_iter(accounts.keys())}));
     let own = json!({"jetstream": "enabled", "users": own_users, "exports": exports});
     accounts.insert(cluster, own);
-    format!("accounts: {:#}\n", Value::Object(accounts))
+    accounts.into()
 }
 
 /// `None` for those who are in the services' account.
-fn own_account(namespace: &Namespace, holder: &Holder) -> Option<String> {
+pub(crate) fn own_account(namespace: &Namespace, holder: &Holder) -> Option<String> {
     match holder {
         Holder::Service | Holder::Node(_) => None,
         Holder::Client => Some(namespace.store("CLIENTS")),

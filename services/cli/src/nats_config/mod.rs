@@ -89,8 +89,9 @@ pub(crate) fn run(connect: &Settings, args: Args) -> Result<()> {
         }
         passwords.insert(holder.clone(), password_in(&path, &connect.namespace)?);
     }
-    let accounts = accounts::render(&connect.namespace, &passwords);
-    let accounts = format!("# `plimsoll nats-config` rewrites this file.\n{accounts}");
+    let accounts = accounts::describe(&connect.namespace, &passwords);
+    let accounts =
+        format!("# `plimsoll nats-config` rewrites this file.\naccounts: {accounts:#}\n");
     secrets::write(&folder.join("accounts.conf"), &accounts)?;
     secrets::write(&folder.join(Server::FILE), &serde_json::to_string(&server)?)?;
     let server_conf = folder.join("nats.conf");
@@ -137,7 +138,7 @@ struct Server {
 }
 
 impl Server {
-    const FILE: &str = "server.json";
+    const FILE: &str = "address.json";
 
     /// The flags, and for those that were left out, what was last given.
     fn settle(folder: &Path, flags: &Settings) -> Result<Self> {

@@ -9,7 +9,7 @@ use async_nats::{Client, ConnectErrorKind, connection::State};
 use plimsoll_protocol::{Namespace, NodeName};
 use tracing::warn;
 
-use super::{Error, Settings, Troubles, notices::Notices, stranded::Silence};
+use super::{Error, Settings, Troubles, notices::Notices, stranded::Silence, token::REFUSALS};
 
 /// Before this, compare-and-set is unsafe with replicas, and a server could delete a stream.
 pub const OLDEST_SERVER: (i64, i64, i64) = (2, 10, 23);
@@ -88,6 +88,17 @@ impl Connection {
     }
 
     async fn open(settings: &Settings, role: Role, troubles: Troubles) -> Result<Self, Error> {
+        let mut tries = 1;
+        loop {
+            match Self::open_once(settings, role.clone(), troubles.clone()).await {
+                Err(Error::Revoked { .. }) if tries < REFUSALS => tries += 1,
+                settled => return settled,
+            }
+            tokio::time::sleep(retry_delay(tries)).await;
+        }
+    }
+
+    async fn open_once(settings: &Settings, role: Role, troubles: Troubles) -> Result<Self, Error> {
         let (servers, options) = settings.options()?;
         let api_prefix = settings.api_prefix()?;
         let address = settings.address();
@@ -105,6 +116,7 @@ impl Connection {
             connection: Default::default(),
             is_leaving: Default::default(),
             denial: Default::default(),
+            joined: settings.joined.clone(),
         });
         let listener = notices.clone();
         let connected = options
@@ -120,7 +132,7 @@ impl Connection {
             })
             .connect(servers)
             .await;
-        let client = connected.map_err(|error| explain(&error, address.clone()))?;
+        let client = connected.map_err(|error| explain(&error, settings))?;
         let (major, minor, patch) = OLDEST_SERVER;
         if !client.is_server_compatible(major, minor, patch) {
             let version = client.server_info().version;
@@ -145,7 +157,7 @@ impl Connection {
         let (mut tries, mut logged) = (0, String::new());
         loop {
             match Self::connect(settings, role.clone()).await {
-                Err(Error::Unreachable { address, cause }) => {
+                Err(Error::Unreachable { address, cause, .. }) => {
                     if cause != logged {
                         warn!("waiting for NATS at {address}: {cause}");
                         logged = cause;
@@ -240,22 +252,47 @@ fn retry_delay(tries: usize) -> Duration {
         .mul_f64(0.5 + fastrand::f64() / 2.0)
 }
 
-fn explain(error: &async_nats::ConnectError, address: String) -> Error {
+fn explain(error: &async_nats::ConnectError, settings: &Settings) -> Error {
     let source = std::error::Error::source(error);
-    let cause = source.map_or_else(|| error.to_string(), ToString::to_string);
+    let mut cause = source.map_or_else(|| error.to_string(), ToString::to_string);
+    let (address, has_token) = (settings.address(), settings.joined.is_some());
+    let [if_unreachable, if_untrusted] = match has_token {
+        true => [
+            "Check that `plimsoll server` runs there. If `plimsoll login` remembered this token, \
+             `plimsoll login --forget` drops it",
+            "Check this machine's clock, and that the token is this server's",
+        ],
+        false => [
+            "Start one with `plimsoll dev`, or name yours with --server or NATS_URL",
+            "Check --tlsca, --tlscert and --tlskey",
+        ],
+    };
     match error.kind() {
         ConnectErrorKind::Authentication | ConnectErrorKind::AuthorizationViolation => {
-            Error::Refused { address }
+            match has_token {
+                true => Error::Revoked { address },
+                false => Error::Refused { address },
+            }
         }
         ConnectErrorKind::ServerParse | ConnectErrorKind::Configuration => Error::Settings(cause),
-        ConnectErrorKind::Tls => Error::Tls { address, cause },
         // A refused certificate, ours or the server's, comes as an error of the socket.
-        _ if cause.to_lowercase().contains("certificate") => Error::Tls { address, cause },
-        // Such a server accepts the connection, and then says nothing.
-        kind if kind == ConnectErrorKind::TimedOut || cause.contains("got nothing") => {
-            let cause = format!("{cause} (if its TLS has `handshake_first`, give --tlsfirst)");
-            Error::Unreachable { address, cause }
+        kind if kind == ConnectErrorKind::Tls || cause.to_lowercase().contains("certificate") => {
+            Error::Tls {
+                address,
+                cause,
+                advice: if_untrusted,
+            }
         }
-        _ => Error::Unreachable { address, cause },
+        kind => {
+            // Such a server accepts the connection, and then says nothing.
+            if !has_token && (kind == ConnectErrorKind::TimedOut || cause.contains("got nothing")) {
+                cause += " (if its TLS has `handshake_first`, give --tlsfirst)";
+            }
+            Error::Unreachable {
+                address,
+                cause,
+                advice: if_unreachable,
+            }
+        }
     }
 }

@@ -14,18 +14,30 @@ pub enum Error {
         path: PathBuf,
         cause: String,
     },
+    #[error("the token {0}")]
+    Token(&'static str),
+    #[error("cannot reach NATS at {address}: {cause}. {advice}")]
+    Unreachable {
+        address: String,
+        cause: String,
+        advice: &'static str,
+    },
     #[error(
-        "cannot reach NATS at {address}: {cause}. Start one with `plimsoll dev`, or name yours \
-         with --server or NATS_URL"
+        "the server at {address} refused the token: it was revoked, so ask for a new one from \
+         `plimsoll invite`"
     )]
-    Unreachable { address: String, cause: String },
+    Revoked { address: String },
     #[error(
         "NATS at {address} refused the credentials: check --user and --password, --token, --nkey \
          or --creds"
     )]
     Refused { address: String },
-    #[error("TLS with NATS at {address} failed: {cause}. Check --tlsca, --tlscert and --tlskey")]
-    Tls { address: String, cause: String },
+    #[error("TLS with NATS at {address} failed: {cause}. {advice}")]
+    Tls {
+        address: String,
+        cause: String,
+        advice: &'static str,
+    },
     #[error(
         "NATS at {address} is version {version}, which can lose data: upgrade it to \
          {}.{}.{} or later", OLDEST_SERVER.0, OLDEST_SERVER.1, OLDEST_SERVER.2

@@ -13,6 +13,7 @@ mod records;
 mod settings;
 mod stores;
 mod stranded;
+mod token;
 mod troubles;
 
 pub use connection::{Connection, LEAST_PAYLOAD, OLDEST_SERVER, Role};
@@ -23,4 +24,5 @@ pub use pieces::PIECE_BYTES;
 pub use records::{Record, StoreError, explain_refusal};
 pub use settings::{DEFAULT_SERVER, Secret, Settings};
 pub use stores::{Described, FILES_AGE_KEY, FileLimits, LARGEST_FILE_KEY, STORE_FORMAT, Store};
+pub use token::{Joined, Token};
 pub use troubles::Troubles;

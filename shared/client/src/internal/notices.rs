@@ -2,17 +2,17 @@
 
 use std::{
     sync::{
-        OnceLock, Weak,
+        Arc, OnceLock, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     time::Duration,
 };
 
-use async_nats::Event;
+use async_nats::{ClientError, ConnectErrorKind, Event};
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-use super::{Connection, Role, Troubles, connection::Shared};
+use super::{Connection, Joined, Role, Troubles, connection::Shared};
 
 const CANNOT_SUBSCRIBE: &str = "cannot subscribe";
 /// Time for the answers that are on their way, since a submit whose answer is lost is in doubt.
@@ -26,6 +26,7 @@ pub(super) struct Notices {
     pub(super) is_leaving: AtomicBool,
     /// The server's latest complaint about this login's permissions.
     pub(super) denial: watch::Sender<Option<String>>,
+    pub(super) joined: Option<Arc<Joined>>,
 }
 
 impl Notices {
@@ -33,12 +34,19 @@ impl Notices {
         match event {
             Event::Connected => {
                 self.troubles.clear(CANNOT_SUBSCRIBE);
+                self.joined.iter().for_each(|joined| joined.tried(false));
                 if self.role != Role::Client {
                     info!("connected to NATS");
                 }
             }
             Event::Disconnected => warn!("lost the connection to NATS; trying again"),
             Event::ServerError(error) => self.on_error(&error.to_string()),
+            Event::ClientError(ClientError::Other(why)) => {
+                let was_refused = why == ConnectErrorKind::AuthorizationViolation.to_string();
+                self.joined
+                    .iter()
+                    .for_each(|joined| joined.tried(was_refused));
+            }
             Event::SlowConsumer(_) => {
                 let cause = "they come faster than this process reads them";
                 self.troubles.failed("messages are dropped", cause);

@@ -5,13 +5,14 @@ use std::{
     fmt,
     path::{Path, PathBuf},
     str::FromStr,
+    sync::Arc,
 };
 
 use async_nats::{ConnectOptions, ServerAddr};
 use percent_encoding::percent_decode_str;
 use plimsoll_protocol::Namespace;
 
-use super::Error;
+use super::{Error, Joined, Token, token::DAMAGED};
 
 pub const DEFAULT_SERVER: &str = "nats://127.0.0.1:4222";
 
@@ -94,6 +95,9 @@ pub struct Settings {
     /// Where replies go, for a login that may not use the usual inboxes. An agent ignores it
     #[cfg_attr(feature = "_clap", arg(long, global = true, value_name = "PREFIX", hide_short_help = true))]
     pub inbox_prefix: Option<String>,
+    /// Set if these settings are a token's.
+    #[cfg_attr(feature = "_clap", arg(skip))]
+    pub joined: Option<Arc<Joined>>,
 }
 
 impl Default for Settings {
@@ -123,7 +127,18 @@ impl Settings {
             js_domain: None,
             js_api_prefix: None,
             inbox_prefix: None,
+            joined: None,
         }
+    }
+
+    /// The settings that a token stands for.
+    pub fn join(token: Token) -> Result<Self, Error> {
+        Ok(Self {
+            user: Some(Secret(token.user)),
+            password: Some(Secret(token.password)),
+            joined: Some(Arc::new(Joined::new(&token.ca)?)),
+            ..Self::new(token.url, token.namespace.parse().or(Err(DAMAGED))?)
+        })
     }
 
     pub(super) fn api_prefix(&self) -> Result<Option<String>, Error> {
@@ -221,6 +236,9 @@ impl Settings {
             }
             (None, None) => {}
             _ => return Err(Error::Settings("--tlscert and --tlskey go together".into())),
+        }
+        if let Some(joined) = &self.joined {
+            options = joined.secure(options);
         }
         if self.tlsfirst {
             options = options.tls_first();

@@ -30,8 +30,9 @@ const POLL: Duration = Duration::from_millis(20);
 const DRAINING: Duration = Duration::from_secs(1);
 /// The longest wait for the buffer to be half empty. Another client may be keeping it fuller.
 const LONGEST_YIELD: Duration = Duration::from_secs(5);
-/// An upper bound on what the stream stores with a message: its subject, sequence and checksum.
-const OVERHEAD: u64 = 128;
+/// An upper bound on what the stream stores with a message: its subject and its header, which
+/// may each have an owner's name, and its sequence and checksum.
+const OVERHEAD: u64 = 320;
 
 /// A reading of the submit buffer.
 #[derive(Debug, Clone, Copy)]
