@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use plimsoll_protocol::{NodeName, Size};
 use plimsoll_wire::Watermarks;
 
-use crate::{Error, measure::Budget};
+use crate::{Error, measure::Budget, resources::Offered};
 
 /// Labels are repeated in every heartbeat.
 const MAX_LABEL_BYTES: usize = 256;
@@ -34,9 +34,20 @@ pub struct Args {
     /// A label that jobs can require; may be repeated
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
     pub labels: Vec<(String, String)>,
+    /// Something that jobs hold while they run: a count (slots=4), named units (gpu=0,1), or `gpu`
+    /// for all of NVIDIA's; may be repeated
+    #[arg(long = "resource", value_name = "NAME[=COUNT|=UNIT,...]")]
+    pub resources: Vec<Offered>,
+    /// Take only jobs that require this label or hold this resource; may be repeated
+    #[arg(long, value_name = "KEY", value_parser = key)]
+    pub reserved: Vec<String>,
     /// Run jobs as this user: a name, a number or UID:GID. The agent must be root
     #[arg(long, value_name = "USER")]
     pub job_user: Option<String>,
+    /// Run each job as the account that has the name of the login that sent it. Any other job runs
+    /// as --job-user, or not on this node. The agent must be root
+    #[arg(long)]
+    pub job_user_from_login: bool,
     /// Percent of memory or disk above which the node is sent work more cautiously
     #[arg(long, value_name = "PERCENT", value_parser = percent, default_value_t = 100.0 * Watermarks::default().mark)]
     pub mark_at: f64,
@@ -86,6 +97,11 @@ fn percent(text: &str) -> Result<f64, &'static str> {
     let percent = text.trim_end_matches('%').parse().ok();
     let percent = percent.filter(|p| (1.0..=100.0).contains(p));
     percent.ok_or("give a percentage from 1 to 100")
+}
+
+fn key(text: &str) -> Result<String, &'static str> {
+    let is_key = (1..=MAX_LABEL_BYTES).contains(&text.len()) && !text.contains('=');
+    (is_key.then(|| text.into())).ok_or("give a label's key or a resource's name, such as gpu")
 }
 
 fn label(text: &str) -> Result<(String, String), String> {

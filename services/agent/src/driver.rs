@@ -70,10 +70,14 @@ pub async fn drive(
         while let Some(action) = agent.poll(now) {
             match action {
                 Action::Host(command) => {
-                    if let Command::Signal(attempt, Signal::Freeze) = command
-                        && agent.is_protecting()
-                    {
-                        info!(%attempt, "frozen, to protect the node");
+                    match command {
+                        Command::Signal(attempt, Signal::Freeze) if agent.is_protecting() => {
+                            info!(%attempt, "frozen, to protect the node");
+                        }
+                        Command::Signal(attempt, Signal::Resume) => {
+                            info!(%attempt, "goes on under a new lease");
+                        }
+                        _ => {}
                     }
                     host.send(command);
                 }
@@ -125,6 +129,9 @@ pub async fn drive(
         }
         let now = clock::now();
         for event in events.drain(..) {
+            if let Event::Lapsed(attempt) = event {
+                info!(%attempt, "frozen, since no distributor has renewed the lease");
+            }
             agent.handle(now, Input::Host(event));
         }
         let waiting = std::iter::from_fn(|| inbox.next().now_or_never().flatten());

@@ -3,12 +3,14 @@
 //! [`logic`] decides, [`drive`] connects it to NATS, and the [`warden`] runs and measures jobs.
 //! The courier carries files and output.
 
+mod accounts;
 mod args;
 mod courier;
 mod driver;
 mod folder;
 pub mod logic;
 mod measure;
+mod resources;
 mod user;
 pub mod warden;
 
@@ -19,17 +21,19 @@ use plimsoll_protocol::{Incarnation, NodeName, Size};
 use plimsoll_wire::{LEVEL, Offer};
 use tracing::{info, warn};
 
-pub use self::{
-    args::Args,
-    driver::{Host, drive},
-};
 use self::{
+    accounts::Accounts,
     courier::{Cache, Courier, Line},
     folder::NodeFolder,
     logic::{Agent, MAX_RUNNING},
     measure::Machine,
-    user::User,
+    resources::{Stock, WithGpus},
     warden::{Places, Setup, Supervisor},
+};
+pub use self::{
+    args::Args,
+    driver::{Host, drive},
+    resources::Offered,
 };
 
 /// For jobs, if the agent itself has no `PATH`.
@@ -56,8 +60,10 @@ pub enum Error {
     WorkDir(PathBuf, io::Error),
     #[error("--job-user: there is no user {0:?} on this machine")]
     UnknownUser(String),
-    #[error("--job-user needs the agent to run as root")]
-    NotRoot,
+    #[error("{0} needs the agent to run as root")]
+    NotRoot(&'static str),
+    #[error("--resource {0}: {1}")]
+    Resource(String, String),
     #[error("--mark-at, --pause-at and --overload-at must rise in that order, but are {0:?}")]
     Watermarks([f64; 3]),
     #[error("cannot keep a warden process running: {0}")]
@@ -78,10 +84,14 @@ pub async fn run(
         || NodeName::from_host_name(&rustix::system::uname().nodename().to_string_lossy());
     let name = args.name.clone().unwrap_or_else(host_name);
     let watermarks = args.watermarks()?;
-    let user = args.job_user.as_deref().map(User::find).transpose()?;
+    let accounts = Accounts::new(args.job_user.as_deref(), args.job_user_from_login)?;
     let mut folder = NodeFolder::claim(args.work_dir.as_deref(), &connect, &name).await?;
 
     let mut shutdown = pin!(shutdown);
+    let stock = tokio::select! {
+        stock = Stock::take(&args.resources) => stock?,
+        () = &mut shutdown => return Ok(()),
+    };
     let bus = tokio::select! {
         bus = Bus::connect_patiently(&connect, Role::Node(name.clone())) => bus?,
         () = &mut shutdown => return Ok(()),
@@ -106,10 +116,16 @@ pub async fn run(
         max_jobs: Some(args.max_jobs.map_or(ceiling, |most| most.min(ceiling))),
         version: env!("CARGO_PKG_VERSION").into(),
         level: LEVEL,
-        resources: Default::default(),
-        reserved: Vec::new(),
-        logins_only: false,
+        resources: stock.counts.clone(),
+        reserved: args.reserved.clone(),
+        logins_only: accounts.takes_only_logins(),
     };
+    let is_own = |key: &&String| offer.labels.contains_key(*key) || stock.counts.contains_key(*key);
+    for key in offer.reserved.iter().filter(|key| !is_own(key)) {
+        warn!(
+            "--reserved {key:?} is none of this node's labels or resources: only a job that holds from a pool of that name meets it"
+        );
+    }
     let incarnation = format!("{:016x}", fastrand::u64(..));
     let incarnation: Incarnation = incarnation.parse().expect("hex digits make a name");
     let replaces = folder.succeed(&incarnation);
@@ -118,30 +134,36 @@ pub async fn run(
         places: Places::new(&folder.paths.jobs),
         folders: folder.paths,
         budget: args.budget(),
-        env: job_environment(&name, user.as_ref()),
-        user,
+        env: job_environment(&name),
         kept_output: bus.fit(warden::KEPT_OUTPUT),
         open_files: warden::raise_open_files(),
     };
-    let cache = Cache::open(&setup, &offer);
+    let cache = Cache::open(&setup, &offer, &accounts);
     let warden = Supervisor::start(setup, folder.lock).map_err(Error::Warden)?;
-    let mut host = Courier::new(warden, Line::new(bus.clone(), name.clone()), cache);
+    let courier = Courier::new(
+        warden,
+        Line::new(bus.clone(), name.clone()),
+        cache,
+        accounts,
+    );
     info!(
         "node {name} offers {} CPUs, {memory} of memory and {disk} of disk",
         capacity.cpus
     );
-    let agent = Agent::new(incarnation, replaces, offer);
+    stock.log();
+    let agent = Agent::new(incarnation, replaces, offer).with_units(stock.names.clone());
+    let mut host = WithGpus::new(courier, stock);
     let outcome = drive(&bus, &name, agent, &mut host, shutdown).await;
-    host.close().await;
+    host.host.close().await;
     outcome
 }
 
 /// All that jobs inherit. The agent's credentials are not among it.
-fn job_environment(name: &NodeName, user: Option<&User>) -> BTreeMap<String, String> {
+fn job_environment(name: &NodeName) -> BTreeMap<String, String> {
     let own = |name| std::env::var(name).ok();
     let variables = [
         ("PATH", own("PATH").or(Some(DEFAULT_PATH.into()))),
-        ("HOME", user.map(|user| user.home.clone()).or(own("HOME"))),
+        ("HOME", own("HOME")),
         ("LANG", own("LANG")),
         ("PLIMSOLL_NODE", Some(name.to_string())),
     ];

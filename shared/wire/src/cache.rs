@@ -7,6 +7,8 @@ use plimsoll_protocol::{Bundle, Command, JobSpec};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
+use crate::{Owner, depot::upload_checksum};
+
 /// The most entries of its cache that a node tells the distributor of.
 pub const MAX_LISTED: usize = 128;
 
@@ -36,9 +38,9 @@ impl ContentId {
         is_hash.then(|| hex[..32].parse().ok())?
     }
 
-    /// Names the bundle that comes of this archive.
-    pub fn with_setup(self, setup: Option<&Command>) -> Self {
-        Self::of(&(self, setup))
+    /// Names the bundle that comes of this archive. Who only claims an owner's name gets another one.
+    pub fn with_setup(self, setup: Option<&Command>, owner: &Owner) -> Self {
+        Self::of(&(self, setup, &owner.name, owner.is_vouched()))
     }
 }
 
@@ -77,9 +79,7 @@ impl SourceId {
     }
 
     fn of(source: &str, setup: Option<&Command>) -> Self {
-        // Each upload of one file has a name of its own, but the same checksum at its end.
-        let upload = source.strip_prefix("in/").and_then(|s| s.split_once('='));
-        let ContentId(hash) = ContentId::of(&(upload.map_or(source, |(_, sum)| sum), setup));
+        let ContentId(hash) = ContentId::of(&(upload_checksum(source).unwrap_or(source), setup));
         Self(u128::from_be_bytes(hash) as u64)
     }
 }

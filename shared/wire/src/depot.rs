@@ -88,6 +88,11 @@ pub fn output_object(id: &JobId, attempt: AttemptId, index: usize) -> String {
     format!("out/{id}/{attempt}/{index}")
 }
 
+/// The checksum in which an upload's name ends. Each upload of one file has a name of its own before it.
+pub fn upload_checksum(object: &str) -> Option<&str> {
+    Some(object.strip_prefix("in/")?.split_once('=')?.1)
+}
+
 pub fn pack(head: &impl Serialize, bytes: &[u8]) -> Vec<u8> {
     let mut message = serde_json::to_vec(head).expect("messages are plain data");
     message.push(b'\n');

@@ -41,7 +41,11 @@ fn tar(files: &[(&str, &str)]) -> Vec<u8> {
     archive.into_inner().unwrap()
 }
 
-async fn bundle(cluster: &Cluster, files: &[(&str, &str)], setup: Option<&str>) -> Value {
+pub(crate) async fn bundle(
+    cluster: &Cluster,
+    files: &[(&str, &str)],
+    setup: Option<&str>,
+) -> Value {
     let object = cluster.client().upload_shared(Cursor::new(tar(files)));
     json!({"object": object.await.unwrap(), "setup": setup})
 }

@@ -1,9 +1,9 @@
 //! Reading one object from the depot.
 
 use std::{
-    fs::File,
+    fs::{File, Permissions},
     io::{self, ErrorKind},
-    os::unix::fs::{FileExt, OpenOptionsExt},
+    os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -26,6 +26,8 @@ const DAMAGED: &str = "it does not match its checksum: was it replaced or remove
 pub(super) enum Failure {
     Refused(Refusal),
     Disk(io::Error),
+    /// The node has no account for the job, and why.
+    Account(String),
 }
 
 impl From<io::Error> for Failure {
@@ -46,6 +48,7 @@ impl Failure {
             Self::Refused(Refusal::Because(why)) => {
                 End::InputFailed(format!("cannot get {what}: {why}"))
             }
+            Self::Account(why) => End::CannotStart(why),
             Self::Disk(cause) if cause.kind() == ErrorKind::StorageFull => End::DiskFull,
             Self::Disk(cause) => End::CannotStart(format!("cannot write {what}: {cause}")),
         }
@@ -65,10 +68,12 @@ pub(super) struct Chunk {
     after: u64,
 }
 
-/// Makes a file that did not exist.
+/// Makes a file that did not exist, with this mode whatever the agent's umask.
 pub(super) fn create(path: &Path, mode: u32) -> io::Result<File> {
     let mut options = File::options();
-    options.write(true).create_new(true).mode(mode).open(path)
+    let file = options.write(true).create_new(true).mode(mode).open(path)?;
+    file.set_permissions(Permissions::from_mode(mode))?;
+    Ok(file)
 }
 
 impl Source<'_> {

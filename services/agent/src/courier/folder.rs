@@ -7,7 +7,7 @@ use std::{
     fs::{File, Metadata},
     io::{self, ErrorKind},
     os::unix::fs::MetadataExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use plimsoll_protocol::{MAX_FILE_NAMES_BYTES, MAX_FILES, check_file_name};
@@ -22,8 +22,8 @@ const MAX_ENTRIES: usize = 16 * MAX_FILES;
 #[derive(Clone)]
 pub(super) struct Folder {
     pub(super) path: PathBuf,
-    /// With `--job-user`, only that user's files may be read, since a hard link could lead to
-    /// anybody's.
+    /// If the job has an account of its own, only that one's files may be read, since a hard link
+    /// could lead to anybody's.
     pub(super) owner: Option<u32>,
 }
 
@@ -39,11 +39,16 @@ impl Folder {
     /// A file or a folder.
     pub(super) fn open(&self, name: &str) -> io::Result<(File, Metadata)> {
         check_file_name(name).map_err(|why| io::Error::other(format!("its name {why}")))?;
+        self.descend(Path::new(name))
+    }
+
+    /// As [`Self::open`], for a path that is known to lead only down.
+    pub(super) fn descend(&self, path: &Path) -> io::Result<(File, Metadata)> {
         // Without NONBLOCK, opening a named pipe would hang.
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let top = openat(CWD, &self.path, flags, Mode::empty());
         let descend = |above, part| openat(above, part, flags, Mode::empty());
-        let file = match top.and_then(|top| name.split('/').try_fold(top, descend)) {
+        let file = match top.and_then(|top| path.iter().try_fold(top, descend)) {
             Err(Errno::LOOP) => Err(io::Error::other("it is, or lies behind, a symbolic link")),
             Err(Errno::NOENT | Errno::NOTDIR) => Err(ErrorKind::NotFound.into()),
             opened => Ok(File::from(opened?)),

@@ -1,4 +1,4 @@
-//! Fills an attempt's folder before it starts.
+//! Finds an attempt's account, and fills its folder, before it starts.
 
 use std::{
     fs::{self, DirBuilder},
@@ -15,9 +15,11 @@ use super::{
     Site, blocking,
     bundles::links::{self, Linked},
     cache::{Hold, Key},
+    checkpoint,
     download::{Chunk, Failure, Source},
 };
 use crate::{
+    accounts::Account,
     folder::PASSABLE,
     logic::{End, Exit},
     user::User,
@@ -28,9 +30,10 @@ use crate::{
 /// something only once the name alone says that.
 const SMALL: u64 = 64 << 10;
 
-/// What an attempt has got from the cache.
+/// What an attempt has got for its start.
 #[derive(Default)]
 pub(super) struct Brought {
+    pub user: Account,
     /// Its own copies of files, which may serve another attempt afterwards.
     pub copies: Vec<(PathBuf, ContentId)>,
     /// To the entries of its bundle.
@@ -59,6 +62,17 @@ pub(super) async fn fetch(
     stop: impl Future,
 ) -> Result<Brought, Box<Exit>> {
     let bundle = (assignment.launch.unpacked).map(|id| site.cache.hold(Key::Bundle(id), None));
+    let mut stop = std::pin::pin!(stop);
+    let user = tokio::select! {
+        user = site.account(assignment) => user.map_err(|why| Exit::of(why.end("an account")))?,
+        _ = &mut stop => return Err(Exit::of(End::Stopped).into()),
+    };
+    if !assignment.launch.fills_folder() {
+        return Ok(Brought {
+            user,
+            ..Brought::default()
+        });
+    }
     let (folder, job) = (places.work(assignment.attempt), assignment.clone());
     let made = blocking(move || Ok((make_folder(&folder, &job.launch, bundle.as_ref())?, bundle)));
     let (made, bundle) = (made.await).map_err(|why: Failure| Exit::of(why.end("the folder")))?;
@@ -68,6 +82,7 @@ pub(super) async fn fetch(
         current: String::new(),
         bytes: 0,
         brought: Brought {
+            user,
             copies: Vec::new(),
             links: made.links,
             _bundle: bundle,
@@ -85,7 +100,16 @@ pub(super) async fn fetch(
     Err(exit.into())
 }
 
-/// With the links to its bundle, and the folders that its inputs go in.
+/// Without those whose place a stored checkpoint takes.
+fn wanted_inputs(launch: &Launch) -> impl Iterator<Item = (&String, &String)> {
+    let restored = launch.restore.as_ref().and(launch.checkpoint.as_ref());
+    launch.inputs.iter().filter(move |(name, _)| {
+        let (name, restored) = (Path::new(name), restored.map(Path::new));
+        !restored.is_some_and(|state| name.starts_with(state) || state.starts_with(name))
+    })
+}
+
+/// With the links to its bundle, and the folders that its inputs and its checkpoint go in.
 fn make_folder(folder: &Path, launch: &Launch, bundle: Option<&Hold>) -> Result<Linked, Failure> {
     if let Some(above) = folder.parent() {
         fs::create_dir_all(above)?;
@@ -95,14 +119,19 @@ fn make_folder(folder: &Path, launch: &Launch, bundle: Option<&Hold>) -> Result<
         }
     }
     DirBuilder::new().mode(0o700).create(folder)?;
-    let own = Vec::from_iter(launch.inputs.keys().chain(&launch.outputs).map(Into::into));
+    let own = launch.inputs.keys().chain(&launch.outputs);
+    let own = Vec::from_iter(own.chain(&launch.checkpoint).map(Into::into));
     let mut made = match bundle {
         // It has just been cleaned away. The job is tried again, as after a full disk.
         Some(bundle) if !bundle.is_there() => Err(ErrorKind::StorageFull.into()),
         Some(bundle) => links::make(&bundle.path(), folder, &own),
         None => Ok(Linked::default()),
     }?;
-    for name in launch.inputs.keys() {
+    let restored = launch
+        .checkpoint
+        .iter()
+        .filter(|_| launch.restore.is_some());
+    for name in wanted_inputs(launch).map(|(name, _)| name).chain(restored) {
         check_file_name(name).map_err(Failure::because)?;
         let path = folder.join(name);
         let within = path
@@ -124,7 +153,7 @@ impl Inputs<'_> {
         launch: &Launch,
         mut made: Vec<PathBuf>,
     ) -> Result<(), Failure> {
-        for (name, source) in &launch.inputs {
+        for (name, source) in wanted_inputs(launch) {
             self.current = format!("the input {name:?}");
             let path = places.work(self.attempt).join(name);
             self.bring(source, path.clone(), 0o644).await?;
@@ -136,7 +165,20 @@ impl Inputs<'_> {
             self.bring(source, places.stdin(self.attempt), 0o600)
                 .await?;
         }
-        if let Some(&User { uid, gid, .. }) = self.site.user.as_ref() {
+        if let Some((name, object)) = launch.checkpoint.as_ref().zip(launch.restore.as_ref()) {
+            self.current = format!("the checkpoint {name:?}");
+            let source = Source {
+                line: &self.site.line,
+                attempt: self.attempt,
+                name: object,
+            };
+            let paths = (
+                places.staging(self.attempt),
+                places.work(self.attempt).join(name),
+            );
+            checkpoint::restore(source, paths, self.brought.user.clone(), &mut self.bytes).await?;
+        }
+        if let Some(&User { uid, gid, .. }) = self.brought.user.as_deref() {
             self.current = "the folder".into();
             let give = move |path| lchown(path, Some(uid), Some(gid));
             blocking(move || made.into_iter().rev().try_for_each(give)).await?;
@@ -181,7 +223,8 @@ impl Inputs<'_> {
     /// Returns the file's size, unless the cache lacks it.
     async fn copy(&mut self, hold: Hold, to: &Path, mode: u32) -> Result<Option<u64>, Failure> {
         let (Key::File(id) | Key::Bundle(id), path) = (hold.key(), to.to_owned());
-        let copied = blocking(move || hold.copy_to(&path, mode)).await?;
+        let user = self.brought.user.as_ref().map(|user| user.uid);
+        let copied = blocking(move || hold.copy_to(&path, mode, user)).await?;
         (self.brought.copies).extend(copied.map(|_| (to.to_owned(), id)));
         Ok(copied)
     }

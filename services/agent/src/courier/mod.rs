@@ -1,21 +1,23 @@
 //! The courier: carries attempts' files and whole output between the node and the depot.
 //!
-//! It stands between the logic and the warden. It delays a start until the inputs are there,
-//! and an exit until the outputs are stored, so the logic knows nothing of either. An attempt with
-//! no files and no more than a moment's output passes straight through. A warm one goes to its
-//! worker in place of the warden.
+//! It stands between the logic and the warden. It delays a start until the account is known and the
+//! inputs are there, and an exit until the outputs and the checkpoint are stored, so the logic knows
+//! nothing of either. An attempt with no files and no more than a moment's output passes straight
+//! through. A warm one goes to its worker in place of the warden.
 
 mod bundles;
 mod cache;
+mod checkpoint;
 mod download;
 mod folder;
 mod inputs;
+mod leavings;
 mod line;
 mod log;
 mod outputs;
 mod workers;
 
-use std::{collections::HashMap, fs, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::HashMap, fs, sync::Arc};
 
 use plimsoll_protocol::api::Stream;
 use plimsoll_wire::{Assignment, AttemptId};
@@ -26,7 +28,7 @@ use tokio::{
 
 use self::{
     bundles::{Bundles, Step},
-    folder::Folder,
+    download::Failure,
     inputs::Brought,
     log::Log,
     workers::{News, Workers},
@@ -34,14 +36,10 @@ use self::{
 pub(crate) use self::{cache::Cache, line::Line};
 use crate::{
     Error, Host,
+    accounts::{Account, Accounts},
     logic::{Command, End, Event, Exit, SetupId, Signal, WorkerId},
-    user::User,
     warden::{self, Notice, Places, Supervisor},
 };
-
-/// How long a failed attempt's output gets to reach the depot. Its result has that output too, but
-/// the result is dropped if another attempt follows.
-const FAILED_OUTPUT_WAIT: Duration = Duration::from_millis(250);
 
 pub(crate) struct Courier {
     warden: Supervisor,
@@ -50,6 +48,8 @@ pub(crate) struct Courier {
     notices: Vec<Notice>,
     site: Arc<Site>,
     loads: HashMap<AttemptId, Load>,
+    /// For each attempt whose checkpoint may be wanted. Dropping one stops the storing.
+    checkpoints: HashMap<AttemptId, oneshot::Sender<()>>,
     transfers: JoinSet<Done>,
 }
 
@@ -57,7 +57,14 @@ pub(crate) struct Courier {
 struct Site {
     line: Arc<Line>,
     cache: Arc<Cache>,
-    user: Option<User>,
+    accounts: Accounts,
+}
+
+impl Site {
+    async fn account(&self, job: &Assignment) -> Result<Account, Failure> {
+        let found = self.accounts.find(&job.launch.owner).await;
+        found.map_err(Failure::Account)
+    }
 }
 
 /// What there is to carry for one attempt, until its processes have ended.
@@ -71,6 +78,10 @@ struct Load {
     brought: Brought,
     /// Stops the fetching of its inputs.
     stop: Option<oneshot::Sender<()>>,
+    /// Whether it has been told to stop, since it started.
+    is_stopped: bool,
+    /// Ends when its checkpoint is not wanted any more.
+    checkpoint: Option<oneshot::Receiver<()>>,
     /// How much of each output has been spooled.
     lengths: [Option<watch::Sender<u64>>; 2],
     logs: JoinSet<()>,
@@ -88,9 +99,18 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
 }
 
 impl Courier {
-    pub(crate) fn new(warden: Supervisor, line: Line, cache: Arc<Cache>) -> Self {
-        let (line, user) = (Arc::new(line), warden.setup().user.clone());
-        let site = Arc::new(Site { line, cache, user });
+    pub(crate) fn new(
+        warden: Supervisor,
+        line: Line,
+        cache: Arc<Cache>,
+        accounts: Accounts,
+    ) -> Self {
+        let line = Arc::new(line);
+        let site = Arc::new(Site {
+            line,
+            cache,
+            accounts,
+        });
         Self {
             workers: Workers::new(warden.setup()),
             bundles: Bundles::new(site.clone()),
@@ -98,6 +118,7 @@ impl Courier {
             notices: Vec::new(),
             site,
             loads: HashMap::new(),
+            checkpoints: HashMap::new(),
             transfers: JoinSet::new(),
         }
     }
@@ -109,8 +130,14 @@ impl Courier {
 
     fn fetch(&mut self, assignment: Arc<Assignment>, worker: Option<WorkerId>) {
         let (id, (stop, stopping)) = (assignment.attempt, oneshot::channel());
+        let checkpoint = assignment.launch.checkpoint.as_ref().map(|_| {
+            let (wanted, checkpoint) = oneshot::channel();
+            self.checkpoints.insert(id, wanted);
+            checkpoint
+        });
         let load = Load {
             assignment: Some(assignment.clone()),
+            checkpoint,
             worker,
             fetching: true,
             stop: Some(stop),
@@ -128,12 +155,13 @@ impl Courier {
         });
     }
 
-    fn start(&mut self, process: Arc<Assignment>) {
+    fn start(&mut self, process: Arc<Assignment>, user: Account) {
         let Some(worker) = WorkerId::of(process.attempt) else {
-            return self.warden.send(Command::Start(process));
+            return self.warden.launch(process, user, None);
         };
-        if let Some(pipes) = self.workers.open(worker, &process) {
-            self.warden.send_with(Command::Start(process), pipes);
+        let uid = user.as_ref().map(|user| user.uid);
+        if let Some(pipes) = self.workers.open(worker, &process, uid) {
+            self.warden.launch(process, user, Some(pipes));
         }
     }
 
@@ -141,6 +169,7 @@ impl Courier {
         match done {
             Done::Fetched(assignment, brought) => match self.loads.get_mut(&assignment.attempt) {
                 Some(load) if load.stop.is_some() => {
+                    let user = brought.user.clone();
                     (load.fetching, load.brought) = (false, brought);
                     match load.worker {
                         Some(worker) => {
@@ -148,13 +177,20 @@ impl Courier {
                             self.warden.send(Command::Serve(worker, assignment.clone()));
                             self.workers.serve(worker, assignment);
                         }
-                        None => self.start(assignment),
+                        None => {
+                            if !assignment.launch.fills_folder() {
+                                // It has waited only for its account.
+                                self.loads.remove(&assignment.attempt);
+                            }
+                            self.start(assignment, user);
+                        }
                     }
                 }
                 _ => self.on_exit(assignment.attempt, Exit::of(End::Stopped), events),
             },
             Done::Exited(id, exit) => {
                 self.loads.remove(&id);
+                self.checkpoints.remove(&id);
                 events.push(Event::Exited(id, *exit));
             }
         }
@@ -181,7 +217,7 @@ impl Courier {
         }
     }
 
-    fn on_exit(&mut self, id: AttemptId, mut exit: Exit, events: &mut Vec<Event>) {
+    fn on_exit(&mut self, id: AttemptId, exit: Exit, events: &mut Vec<Event>) {
         let Some(load) = self.loads.remove(&id) else {
             return events.push(Event::Exited(id, exit));
         };
@@ -191,57 +227,8 @@ impl Courier {
             events.push(Event::Exited(id, exit));
             return clear_later(places, id);
         }
-        let (assignment, mut logs, brought) = (load.assignment, load.logs, load.brought);
-        exit.logged = !logs.is_empty();
-        let folder = Folder {
-            path: places.work(id),
-            owner: site.user.as_ref().map(|user| user.uid),
-        };
-        self.transfers.spawn(async move {
-            let line = &site.line;
-            if exit.stdout.truncated || exit.stderr.truncated {
-                logs.join_all().await;
-            } else if exit.end != End::ByItself || exit.exit_code != Some(0) {
-                let _ = tokio::time::timeout(FAILED_OUTPUT_WAIT, logs.join_all()).await;
-            } else {
-                logs.shutdown().await;
-            }
-            if let Some(assignment) = assignment.as_ref().filter(|_| exit.end == End::ByItself) {
-                outputs::keep(line, &folder, assignment, &mut exit).await;
-            }
-            if id.is_call() && exit.stdout.truncated && exit.end == End::ByItself {
-                outputs::keep_stdout(line, id, places.spool(id, Stream::Stdout), &mut exit).await;
-            }
-            let tidy = move || {
-                let save = |(path, file): &(PathBuf, _)| {
-                    let open = || match path.strip_prefix(&folder.path) {
-                        Ok(name) => Some(folder.open(name.to_str()?).ok()?.0),
-                        // Its stdin, which lies in a folder of the agent's.
-                        Err(_) => fs::File::open(path).ok(),
-                    };
-                    site.cache.save_copy(*file, open)
-                };
-                let saved = Vec::from_iter(brought.copies.iter().filter_map(save));
-                if let Some(assignment) = assignment {
-                    // Inputs, links and stored outputs do not count as discarded files.
-                    let kept = exit.outputs.iter().map(|file| &file.name);
-                    let mut safe: Vec<_> = assignment.launch.inputs.keys().chain(kept).collect();
-                    safe.sort();
-                    safe.dedup();
-                    safe.retain(|name| folder.open(name).is_ok());
-                    let links = brought.links.iter().filter(|link| link.is_symlink());
-                    let safe = safe.len() + links.count();
-                    let removed = warden::remove_scratch(&places.scratch(id));
-                    exit.discarded_files += removed.files.saturating_sub(safe as u64);
-                    exit.used.disk = exit.used.disk.max(removed.bytes);
-                }
-                clear_beside(&places, id);
-                saved.into_iter().for_each(|copy| site.cache.offer(copy));
-                drop(brought);
-                exit
-            };
-            Done::Exited(id, blocking(tidy).await.into())
-        });
+        let collected = leavings::collect(site, places, id, load, exit);
+        (self.transfers).spawn(async move { Done::Exited(id, collected.await.into()) });
     }
 
     fn on_notice(&mut self, notice: Notice, events: &mut Vec<Event>) {
@@ -260,7 +247,7 @@ impl Courier {
             Notice::Event(Event::Exited(id, exit)) => self.on_exit(id, exit, events),
             Notice::Event(Event::Reset) => {
                 // The logic gives up every attempt, and the new warden removes their files.
-                (self.loads, self.transfers) = Default::default();
+                (self.loads, self.checkpoints, self.transfers) = Default::default();
                 self.workers = Workers::new(self.warden.setup());
                 self.bundles = Bundles::new(self.site.clone());
                 events.push(Event::Reset);
@@ -299,20 +286,25 @@ impl Host for Courier {
         match command {
             Command::Find(job) => self.bundles.find(job),
             Command::Prepare(id, bundle, job) => self.bundles.prepare(id, bundle, job),
-            Command::Start(job) if job.launch.fills_folder() => self.fetch(job, None),
-            Command::Start(process) => self.start(process),
+            Command::Start(job) => match self.site.accounts.at_hand(&job.launch.owner) {
+                Some(user) if !job.launch.fills_folder() => self.start(job, user),
+                _ => self.fetch(job, None),
+            },
+            Command::DropCheckpoint(id) => _ = self.checkpoints.remove(&id),
             Command::Serve(worker, job) if job.launch.has_files() => self.fetch(job, Some(worker)),
             Command::Serve(worker, job) => self.workers.serve(worker, job),
             Command::Dismiss(worker) => self.workers.dismiss(worker),
             Command::Signal(id, Signal::Kill) if self.bundles.stop(id) => {}
-            Command::Signal(id, signal) => match self.loads.get_mut(&id) {
-                Some(load) if load.fetching => {
-                    if matches!(signal, Signal::Terminate | Signal::Kill) {
-                        load.stop = None;
+            Command::Signal(id, signal) => {
+                let stops = matches!(signal, Signal::Terminate | Signal::Kill);
+                match self.loads.get_mut(&id) {
+                    Some(load) if load.fetching => _ = load.stop.take_if(|_| stops),
+                    load => {
+                        load.into_iter().for_each(|load| load.is_stopped |= stops);
+                        self.warden.send(command);
                     }
                 }
-                _ => self.warden.send(command),
-            },
+            }
             _ => self.warden.send(command),
         }
     }
@@ -325,7 +317,7 @@ impl Host for Courier {
                 Some(news) = self.workers.news.recv() => self.on_news(news, events),
                 Some(step) = self.bundles.next() => match step {
                     Step::Tell(event) => events.push(event),
-                    Step::Start(setup) => self.start(setup),
+                    Step::Start(setup, user) => self.start(setup, user),
                 },
                 Some(done) = self.transfers.join_next() => {
                     self.on_done(done.expect("a transfer does not panic"), events);

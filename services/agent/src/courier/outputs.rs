@@ -2,8 +2,8 @@
 
 use std::{
     fs::File,
-    io,
-    os::unix::fs::{FileExt, MetadataExt},
+    io::{self, Read},
+    os::unix::fs::MetadataExt,
     path::PathBuf,
     sync::Arc,
 };
@@ -30,7 +30,7 @@ pub(super) async fn keep(line: &Line, folder: &Folder, assignment: &Assignment, 
     for name in found.files {
         let index = exit.outputs.len();
         let (at, path) = (folder.clone(), name.clone());
-        let open = move || at.open(&path).map(|(file, _)| file);
+        let open = move || Contents::of(at.open(&path)?.0);
         match upload(line, assignment.attempt, open, index).await {
             Ok(Ok(bytes)) => exit.outputs.push(KeptFile { name, bytes }),
             Ok(Err(Refusal::Over)) => return exit.end = End::Stopped,
@@ -54,8 +54,8 @@ pub(super) async fn keep(line: &Line, folder: &Folder, assignment: &Assignment, 
 pub(super) async fn keep_stdout(line: &Line, id: AttemptId, spool: PathBuf, exit: &mut Exit) {
     let whole = exit.stdout.bytes;
     exit.stdout = Output::new(Vec::new(), whole);
-    let open = move || match File::open(spool)? {
-        file if file.metadata()?.len() == whole => Ok(file),
+    let open = move || match Contents::of(File::open(&spool)?)? {
+        contents if contents.size == whole => Ok(contents),
         _ => Err(io::Error::other(
             "it is past the distributor's --max-log-size, or the node's disk is full",
         )),
@@ -74,29 +74,54 @@ pub(super) async fn keep_stdout(line: &Line, id: AttemptId, spool: PathBuf, exit
     }
 }
 
-/// Returns the file's size.
-async fn upload(
+/// What is to be stored as one object.
+pub(super) struct Contents {
+    pub size: u64,
+    pub executable: bool,
+    pub bytes: Box<dyn Read + Send>,
+}
+
+impl Contents {
+    fn of(file: File) -> io::Result<Self> {
+        let found = file.metadata()?;
+        Ok(Self {
+            size: found.len(),
+            executable: found.mode() & 0o100 != 0,
+            bytes: Box::new(file),
+        })
+    }
+}
+
+/// Returns the size. It opens the contents anew whenever the depot has lost their start.
+pub(super) async fn upload(
     line: &Line,
     attempt: AttemptId,
-    open: impl FnOnce() -> io::Result<File> + Send + 'static,
+    open: impl Fn() -> io::Result<Contents> + Send + Sync + 'static,
     index: usize,
 ) -> io::Result<Result<u64, Refusal>> {
-    let open = || open().and_then(|file| Ok((file.metadata()?, file)));
-    let (found, source) = blocking(open).await?;
-    let (source, size) = (Arc::new(source), found.len());
+    let open = Arc::new(open);
+    let open = || {
+        let open = open.clone();
+        blocking(move || open())
+    };
+    let mut source = open().await?;
     let (mut digest, mut offset, mut after) = (Digest::default(), 0, 0);
     loop {
         let _turn = line.turn().await;
-        let (source, end) = (source.clone(), size.min(offset + PIECE_BYTES as u64));
+        let (size, end) = (source.size, source.size.min(offset + PIECE_BYTES as u64));
         let read = move || {
             let mut chunk = vec![0; (end - offset) as usize];
-            source.read_exact_at(&mut chunk, offset).map(|()| chunk)
+            source
+                .bytes
+                .read_exact(&mut chunk)
+                .map(|()| (source, chunk))
         };
-        let chunk = blocking(read).await?;
+        let chunk;
+        (source, chunk) = blocking(read).await?;
         digest.update(&chunk);
         let file = FileFacts {
             size,
-            executable: found.mode() & 0o100 != 0,
+            executable: source.executable,
             digest: (end == size).then(|| digest.text()),
         };
         let transfer = Transfer::Output {
@@ -108,7 +133,9 @@ async fn upload(
         match line.ask(attempt, transfer, chunk).await {
             Ok((Receipt::Stored { .. }, _)) if end == size => return Ok(Ok(size)),
             Ok((Receipt::Stored { after: next }, _)) => (offset, after) = (end, next),
-            Ok(_) if offset > 0 => (digest, offset, after) = (Digest::default(), 0, 0),
+            Ok(_) if offset > 0 => {
+                (source, digest, offset, after) = (open().await?, Digest::default(), 0, 0);
+            }
             Ok(_) => return Err(io::Error::other("the store of files is gone")),
             Err(refusal) => return Ok(Err(refusal)),
         }

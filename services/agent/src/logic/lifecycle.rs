@@ -428,7 +428,13 @@ impl Agent {
             killed_leftovers: exit.killed_leftovers,
             worker,
             checkpointed: exit.checkpoint == Some(Ok(())),
-            checkpoint_fault: None,
+            checkpoint_fault: match exit.checkpoint {
+                // A job that saves by renaming has a whole one, and nothing tells it from another.
+                Some(Ok(())) if exit.signal == Some(libc::SIGKILL) => Some(
+                    "its checkpoint was kept, but may be half written, since it was killed".into(),
+                ),
+                kept => kept.and_then(Result::err),
+            },
         });
         if self.workers.is_parting(id) {
             attempt.vanish();

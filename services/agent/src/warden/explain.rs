@@ -25,7 +25,7 @@ pub(super) fn explain(launch: &Launch, step: Step, cause: &io::Error) -> String 
     let program = short(name);
     let why = match (step, cause.raw_os_error().unwrap_or_default()) {
         (Step::Prepare, _) => return format!("cannot set up a process for {program:?}: {cause}"),
-        (Step::User, _) => return format!("cannot change to the agent's --job-user: {cause}"),
+        (Step::User, _) => return format!("cannot change to the job's user: {cause}"),
         (Step::Folder, _) => {
             return match &launch.cwd {
                 Some(cwd) => format!("cannot enter the folder {:?}: {cause}", short(cwd)),

@@ -64,8 +64,8 @@ impl Launcher {
         startup: &Startup,
     ) -> io::Result<()> {
         let launch = &assignment.launch;
-        let user = self.setup.user.as_ref();
-        scratch.create(user)?;
+        let user = scratch.user.as_deref();
+        scratch.create()?;
         if let Some(user) = user {
             // The pipes must be the job user's, or the job could not open `/dev/stdout`.
             for pipe in &outputs {
@@ -78,7 +78,7 @@ impl Launcher {
             None => Some(in_memory(&launch.stdin.0)?),
         };
 
-        let env = variables.of(assignment);
+        let env = variables.of(assignment, user);
         let path = env.get("PATH").map_or("", Cow::as_ref);
         let shell = SHELL.to_string_lossy();
         let (name, argv, required) = match &launch.command {
@@ -128,7 +128,7 @@ impl Launcher {
             let folder = self.setup.folders.jobs.display();
             self.warned_of_tmpdir.call_once(|| {
                 super::warn(format_args!(
-                    "jobs get no TMPDIR, since --job-user cannot reach {folder}: let that user \
+                    "jobs get no TMPDIR, since their user cannot reach {folder}: let that user \
                      through with `chmod o+x`, or choose another --work-dir"
                 ));
             });

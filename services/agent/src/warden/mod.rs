@@ -4,7 +4,7 @@
 //! [`Mark`] says whose it is, and it lives until that job has ended. The job's own processes are
 //! left as a shell would leave them.
 //!
-//! The agent sends [`Command`](crate::logic::Command)s as lines of JSON on a socket, which is the
+//! The agent sends [`Order`]s as lines of JSON on a socket, which is the
 //! warden's stdin, and gets [`Notice`]s back. A worker's pipes come on it too. When the socket closes
 //! the warden kills everything. Its stdout is the node's lock, which it keeps until then.
 
@@ -28,11 +28,11 @@ mod upkeep;
 mod variables;
 mod watch;
 
-use std::{collections::BTreeMap, io, process::ExitCode};
+use std::{collections::BTreeMap, io, process::ExitCode, sync::Arc};
 
 use plimsoll_bus::allocator;
 use plimsoll_protocol::Incarnation;
-use plimsoll_wire::AttemptId;
+use plimsoll_wire::{Assignment, AttemptId};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
@@ -44,10 +44,10 @@ pub(crate) use self::{
     supervisor::Supervisor,
 };
 use crate::{
+    accounts::Account,
     folder::Folders,
-    logic::Event,
+    logic::{Command, Event},
     measure::{Budget, Mark},
-    user::User,
 };
 
 /// The agent starts its own program again, with this and a [`Setup`] as its arguments.
@@ -61,11 +61,17 @@ pub(crate) struct Setup {
     pub(crate) budget: Budget,
     /// What every job's environment starts from.
     pub(crate) env: BTreeMap<String, String>,
-    pub(crate) user: Option<User>,
     /// How many bytes of each output a result keeps.
     pub(crate) kept_output: usize,
     /// The limit that the agent was started with. Jobs get it, and not the raised one.
     pub(crate) open_files: Option<u64>,
+}
+
+/// What an agent tells its warden.
+#[derive(Debug, Serialize, Deserialize)]
+enum Order {
+    Start(Arc<Assignment>, Account),
+    Other(Command),
 }
 
 /// What the warden tells its agent.

@@ -60,6 +60,11 @@ impl Places {
         self.scratch(attempt).join(scratch::WORK)
     }
 
+    /// Where its checkpoint is unpacked, before it is moved to the working folder.
+    pub(crate) fn staging(&self, attempt: AttemptId) -> PathBuf {
+        self.scratch(attempt).join("staging")
+    }
+
     /// The whole of an output, on its way to the depot.
     pub(crate) fn spool(&self, attempt: AttemptId, stream: Stream) -> PathBuf {
         self.root.join(format!("{attempt}.{stream}"))

@@ -16,7 +16,7 @@ use std::{
 use plimsoll_flow::Moment;
 use rustix::fs::{CWD, Mode, OFlags, RawDir, fstat, openat};
 
-use crate::{folder::PASSABLE, measure::Walk, user::User};
+use crate::{accounts::Account, folder::PASSABLE, measure::Walk};
 
 pub(super) const WORK: &str = "work";
 const TMP: &str = "tmp";
@@ -30,6 +30,7 @@ pub(super) struct Scratch {
     pub(super) path: PathBuf,
     /// The agent has made it and its working folder for a job with files, and will remove it.
     pub(super) lent: bool,
+    pub(super) user: Account,
     spare: Option<PathBuf>,
 }
 
@@ -42,7 +43,7 @@ impl Scratch {
         self.path.join(TMP)
     }
 
-    pub(super) fn create(&self, owner: Option<&User>) -> io::Result<()> {
+    pub(super) fn create(&self) -> io::Result<()> {
         let reuse = |spare| fs::rename(spare, &self.path).is_ok();
         if self.spare.as_ref().is_some_and(reuse) {
             return Ok(());
@@ -59,7 +60,7 @@ impl Scratch {
             create(&self.work())?;
         }
         create(&self.tmp())?;
-        if let Some(user) = owner {
+        if let Some(user) = &self.user {
             for folder in [&self.work(), &self.tmp(), &self.path] {
                 lchown(folder, Some(user.uid), Some(user.gid))?;
             }
@@ -95,24 +96,32 @@ fn open_if_as_new(above: impl AsFd, name: &Path, entries: usize) -> Option<Owned
 
 #[derive(Default)]
 pub(super) struct Scratches {
-    spares: Vec<PathBuf>,
+    spares: Vec<Scratch>,
     pub(super) spares_expire: Option<Moment>,
 }
 
 impl Scratches {
-    pub(super) fn assign(&mut self, path: PathBuf, lent: bool) -> Scratch {
-        let spare = self.spares.pop_if(|_| !lent);
-        Scratch { path, lent, spare }
+    pub(super) fn assign(&mut self, path: PathBuf, lent: bool, user: Account) -> Scratch {
+        let ids = |user: &Account| user.as_ref().map(|user| (user.uid, user.gid));
+        let suits = |spare: &Scratch| !lent && ids(&spare.user) == ids(&user);
+        let place = self.spares.iter().rposition(suits);
+        let spare = place.map(|place| self.spares.swap_remove(place).path);
+        Scratch {
+            path,
+            lent,
+            user,
+            spare,
+        }
     }
 
     pub(super) fn keep(&mut self, now: Moment, scratch: Scratch) {
-        self.spares.push(scratch.path);
+        self.spares.push(scratch);
         self.spares_expire = Some(now + SPARE_LIFE);
     }
 
     pub(super) fn take_expired(&mut self, now: Moment) -> Vec<PathBuf> {
         match self.spares_expire.take_if(|at| *at <= now) {
-            Some(_) => std::mem::take(&mut self.spares),
+            Some(_) => self.spares.drain(..).map(|spare| spare.path).collect(),
             None => Vec::new(),
         }
     }

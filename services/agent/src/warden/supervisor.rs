@@ -6,9 +6,11 @@ use std::{
     io,
     os::{fd::OwnedFd, unix::process::CommandExt},
     process::Child,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
+use plimsoll_wire::Assignment;
 use tokio::{
     io::{AsyncReadExt, Interest},
     net::UnixStream,
@@ -16,7 +18,7 @@ use tokio::{
 use tracing::{error, warn};
 
 use super::{
-    Notice, Places, SUBCOMMAND, Setup,
+    Notice, Order, Places, SUBCOMMAND, Setup,
     lines::Lines,
     pipes::{self, Pipes},
     reaper,
@@ -24,6 +26,7 @@ use super::{
 };
 use crate::{
     Error,
+    accounts::Account,
     logic::{Command, Event},
     measure::{Census, Mark, Pid},
 };
@@ -167,15 +170,16 @@ impl Supervisor {
         &self.setup
     }
 
-    /// Sends the start of a worker.
-    pub(crate) fn send_with(&mut self, start: Command, pipes: Pipes) {
-        self.warden.pipes.push_back(pipes);
-        self.send(start);
+    /// A worker comes with its pipes.
+    pub(crate) fn launch(&mut self, process: Arc<Assignment>, user: Account, pipes: Option<Pipes>) {
+        self.warden.pipes.extend(pipes);
+        self.warden.had_jobs = true;
+        self.warden.lines.push(&Order::Start(process, user));
     }
 
+    /// Any command but a start.
     pub(crate) fn send(&mut self, command: Command) {
-        self.warden.had_jobs |= matches!(command, Command::Start(_));
-        self.warden.lines.push(&command);
+        self.warden.lines.push(&Order::Other(command));
     }
 
     /// As [`crate::Host::exchange`].

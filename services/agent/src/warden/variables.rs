@@ -6,7 +6,10 @@ use plimsoll_wire::{Assignment, Resources};
 use rustix::thread::sched_getaffinity;
 
 use super::{Places, Setup};
-use crate::{logic::SetupId, user};
+use crate::{
+    logic::SetupId,
+    user::{self, User},
+};
 
 const BUNDLE: &str = "PLIMSOLL_BUNDLE";
 const CPUS: &str = "PLIMSOLL_CPUS";
@@ -23,8 +26,7 @@ pub(super) struct Variables {
 
 impl Variables {
     pub(super) fn new(setup: &Setup, total: Resources) -> Self {
-        let uid = setup.user.as_ref().map(|user| user.uid);
-        let name = user::name_of(uid.unwrap_or_else(|| rustix::process::geteuid().as_raw()));
+        let name = user::name_of(rustix::process::geteuid().as_raw());
         let mut common = setup.env.clone();
         common.extend(["USER", "LOGNAME"].map(|variable| (variable.into(), name.clone())));
         let (budget, places) = (Default::default(), setup.places.clone());
@@ -59,10 +61,21 @@ impl Variables {
     }
 
     /// All but its `TMPDIR`.
-    pub(super) fn of<'a>(&'a self, assignment: &'a Assignment) -> BTreeMap<&'a str, Cow<'a, str>> {
+    pub(super) fn of<'a>(
+        &'a self,
+        assignment: &'a Assignment,
+        user: Option<&'a User>,
+    ) -> BTreeMap<&'a str, Cow<'a, str>> {
         let borrow = |(name, value): (&'a String, &'a String)| (name.as_str(), value.into());
         let launch = &assignment.launch;
         let mut all: BTreeMap<_, _> = self.common.iter().map(borrow).collect();
+        if let Some(User { name, home, .. }) = user {
+            all.extend([
+                ("USER", name.into()),
+                ("LOGNAME", name.into()),
+                ("HOME", home.into()),
+            ]);
+        }
         if launch.warm.is_some() {
             // Or what one job prints would stay in a buffer, and come out during another.
             all.insert("PYTHONUNBUFFERED", "1".into());

@@ -26,7 +26,7 @@ use rustix::{
 };
 
 use super::{
-    Notice, Setup,
+    Notice, Order, Setup,
     capture::{Capture, kept_stdout},
     job::{Job, SHORT},
     launch::Launcher,
@@ -41,6 +41,7 @@ use super::{
     variables::Variables,
 };
 use crate::{
+    accounts::Account,
     logic::{Command, End, Event, Exit, SetupId, Signal, TreeUse, WorkerId},
     measure::{Census, Cgroups, Disk, Machine, Made, Meter, Pid, Reading, Root},
 };
@@ -247,13 +248,19 @@ impl Watch {
     }
 
     /// Returns the signals to send.
-    fn obey(&mut self, now: Moment, commands: &mut Vec<Command>) -> Vec<(AttemptId, Signal)> {
+    fn obey(&mut self, now: Moment, orders: &mut Vec<Order>) -> Vec<(AttemptId, Signal)> {
         // Expiry is checked before commands are read, so that a late renewal cannot save an
         // attempt.
         let mut signals = self.enforce_lease(now);
-        for command in commands.drain(..) {
+        for order in orders.drain(..) {
+            let command = match order {
+                Order::Start(assignment, user) => {
+                    self.start(now, assignment, user);
+                    continue;
+                }
+                Order::Other(command) => command,
+            };
             match command {
-                Command::Start(assignment) => self.start(now, assignment),
                 Command::Signal(id, signal) => {
                     if signal == Signal::Resume {
                         self.resume(now, id);
@@ -267,7 +274,10 @@ impl Watch {
                 // The agent closes the pipe.
                 Command::Dismiss(_) => {}
                 // The courier sees to these.
-                Command::Find(_) | Command::Prepare(..) | Command::DropCheckpoint(_) => {}
+                Command::Start(_)
+                | Command::Find(_)
+                | Command::Prepare(..)
+                | Command::DropCheckpoint(_) => {}
                 Command::Lease(end) => self.lease = end,
                 Command::Sample => {
                     let roots = self.jobs.values().filter_map(|job| job.to_measure(now));
@@ -279,7 +289,7 @@ impl Watch {
         signals
     }
 
-    fn start(&mut self, now: Moment, assignment: Arc<Assignment>) {
+    fn start(&mut self, now: Moment, assignment: Arc<Assignment>, user: Account) {
         let id = assignment.attempt;
         let pipes = WorkerId::of(id).map(|_| self.pipes.pop_front().unwrap_or_default());
         let mut refuse = |end| (self.lines).push(&Notice::Event(Event::Exited(id, Exit::of(end))));
@@ -299,7 +309,7 @@ impl Watch {
             Err(cause) => return refuse(End::CannotStart(format!("cannot open a pipe: {cause}"))),
         };
         let (launch, places) = (&assignment.launch, &self.launcher.setup.places);
-        let scratch = (self.scratches).assign(places.scratch(id), launch.fills_folder());
+        let scratch = (self.scratches).assign(places.scratch(id), launch.fills_folder(), user);
         let startup = Arc::new(Startup::default());
         // A short job's start and end are told together, which halves the wake-ups all the way
         // to the distributor.

@@ -5,6 +5,7 @@ use std::{
     io::{self, BufRead, BufReader, ErrorKind, Read},
     os::unix::fs::symlink,
     path::{Component, Path, PathBuf},
+    time::{Duration, UNIX_EPOCH},
 };
 
 use plimsoll_protocol::Size;
@@ -13,17 +14,29 @@ use tar::{Archive, Entry, EntryType};
 use crate::courier::download::{Failure, create};
 
 /// Each takes an inode and a block, however little of the archive it takes.
-const MAX_ENTRIES: u64 = 200_000;
+pub(in crate::courier) const MAX_ENTRIES: u64 = 200_000;
 const BLOCK: u64 = 4096;
 /// A long name is read into memory whole.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
 const RECORD: u64 = 512;
 const GZIP: [u8; 2] = [0x1f, 0x8b];
 
+/// When the unpacked files are to have been changed.
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::courier) enum Times {
+    Now,
+    AsPacked,
+}
+
 /// Unpacks into an empty folder that only the agent can write to, and takes at most `limit` of the disk.
 ///
 /// Links are made last, so nothing is ever written through one.
-pub(super) fn unpack(archive: File, into: &Path, limit: u64) -> Result<(), Failure> {
+pub(in crate::courier) fn unpack(
+    archive: File,
+    into: &Path,
+    limit: u64,
+    times: Times,
+) -> Result<(), Failure> {
     let (length, mut end) = (archive.metadata()?.len(), 0);
     let mut reader = BufReader::new(archive);
     if reader.fill_buf()?.starts_with(&GZIP) {
@@ -52,6 +65,7 @@ pub(super) fn unpack(archive: File, into: &Path, limit: u64) -> Result<(), Failu
         entries: 0,
         bytes: 0,
         links: Vec::new(),
+        changed: (times == Times::AsPacked).then(Vec::new),
     };
     for entry in Archive::new(reader).entries().map_err(damaged)? {
         let entry = entry.map_err(damaged)?;
@@ -62,6 +76,12 @@ pub(super) fn unpack(archive: File, into: &Path, limit: u64) -> Result<(), Failu
     }
     for (target, name) in unpacker.links {
         symlink(target, into.join(&name)).map_err(|cause| blame(&name, cause.into()))?;
+    }
+    // Last, since each new entry changes its folder's.
+    for (path, seconds) in unpacker.changed.into_iter().flatten() {
+        if let Some(time) = UNIX_EPOCH.checked_add(Duration::from_secs(seconds)) {
+            File::open(path)?.set_modified(time)?;
+        }
     }
     Ok(())
 }
@@ -101,6 +121,8 @@ struct Unpacker<'a> {
     bytes: u64,
     /// Each one's target and name.
     links: Vec<(PathBuf, PathBuf)>,
+    /// When each file and folder was changed, if that is to be kept.
+    changed: Option<Vec<(PathBuf, u64)>>,
 }
 
 impl Unpacker<'_> {
@@ -112,6 +134,14 @@ impl Unpacker<'_> {
         let implied = path.ancestors().skip(1).take_while(|above| !above.exists());
         self.count(1 + implied.count() as u64, entry.size())?;
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        if let Some(changed) = &mut self.changed
+            && matches!(
+                header.entry_type(),
+                EntryType::Regular | EntryType::Directory
+            )
+        {
+            changed.extend(header.mtime().map(|seconds| (path.clone(), seconds)));
+        }
         match header.entry_type() {
             EntryType::XGlobalHeader => {}
             EntryType::Directory => fs::create_dir_all(path)?,
@@ -183,7 +213,9 @@ mod tests {
         let mut archive = builder.into_inner().unwrap();
         io::Seek::rewind(&mut archive).unwrap();
         fs::create_dir_all(into).unwrap();
-        unpack(archive, into, 10 * BLOCK).err().map(|f| f.end("it"))
+        unpack(archive, into, 10 * BLOCK, Times::AsPacked)
+            .err()
+            .map(|f| f.end("it"))
     }
 
     #[test]

@@ -1,8 +1,8 @@
 //! Finds bundles in the cache, and makes those that it lacks: fetch, unpack, set up, seal.
 
-mod archive;
+pub(super) mod archive;
 pub(super) mod links;
-mod rights;
+pub(super) mod rights;
 
 use std::{
     collections::HashMap,
@@ -16,12 +16,16 @@ use plimsoll_protocol::Bundle;
 use plimsoll_wire::{Assignment, AttemptId, ContentId, SourceId};
 use tokio::{sync::oneshot, task::JoinSet};
 
+use self::archive::Times;
 use super::{
     Site, blocking,
     cache::{Key, Turn},
     download::{Failure, Source},
 };
-use crate::logic::{End, Event, Exit, SetupId};
+use crate::{
+    accounts::Account,
+    logic::{End, Event, Exit, SetupId},
+};
 
 const WHAT: &str = "the bundle";
 
@@ -30,12 +34,18 @@ const WHAT: &str = "the bundle";
 pub(super) enum Step {
     Tell(Event),
     /// Have the warden start this setup, and pass its end to [`Bundles::on_exit`].
-    Start(Arc<Assignment>),
+    Start(Arc<Assignment>, Account),
 }
 
 enum Done {
     Told(AttemptId, Event),
-    Unpacked(Arc<Assignment>, Turn),
+    Unpacked(Arc<Assignment>, Unpacked),
+}
+
+/// A bundle that is yet to be sealed, and the account that it is for.
+struct Unpacked {
+    turn: Turn,
+    user: Account,
 }
 
 pub(super) struct Bundles {
@@ -44,7 +54,7 @@ pub(super) struct Bundles {
     /// For each search and each preparation up to its setup's start. Dropping one stops it.
     stops: HashMap<AttemptId, Option<oneshot::Sender<()>>>,
     /// The bundles whose setups the warden has.
-    setups: HashMap<AttemptId, Turn>,
+    setups: HashMap<AttemptId, Unpacked>,
 }
 
 fn source<'a>(site: &'a Site, job: &'a Assignment) -> (Source<'a>, &'a Bundle) {
@@ -104,23 +114,22 @@ impl Bundles {
     pub(super) fn prepare(&mut self, id: SetupId, bundle: ContentId, job: Arc<Assignment>) {
         let (site, id, stop) = (self.site.clone(), id.tree(), self.stop_for(id.tree()));
         self.tasks.spawn(async move {
-            let turn = match unless(stop, unpack(&site, bundle, &job)).await {
-                Ok(Some(turn)) => turn,
+            let unpacked = match unless(stop, unpack(&site, bundle, &job)).await {
+                Ok(Some(unpacked)) => unpacked,
                 Ok(None) => return exited(id, success()),
                 Err(exit) => return exited(id, exit),
             };
-            match setup_of(id, &job, &turn) {
-                Some(setup) => Done::Unpacked(setup.into(), turn),
-                None => exited(id, conclude(site, turn, success()).await),
+            match setup_of(id, &job, &unpacked.turn) {
+                Some(setup) => Done::Unpacked(setup.into(), unpacked),
+                None => exited(id, conclude(unpacked, success()).await),
             }
         });
     }
 
     /// A setup's processes are gone.
     pub(super) fn on_exit(&mut self, id: AttemptId, exit: Exit) {
-        if let Some(turn) = self.setups.remove(&id) {
-            let site = self.site.clone();
-            (self.tasks).spawn(async move { exited(id, conclude(site, turn, exit).await) });
+        if let Some(unpacked) = self.setups.remove(&id) {
+            (self.tasks).spawn(async move { exited(id, conclude(unpacked, exit).await) });
         }
     }
 
@@ -133,12 +142,13 @@ impl Bundles {
                     self.stops.remove(&id);
                     return Some(Step::Tell(event));
                 }
-                Done::Unpacked(setup, turn) => {
+                Done::Unpacked(setup, unpacked) => {
                     // From here on its folder is measured as the setup's own.
-                    turn.reserve(0);
-                    self.setups.insert(setup.attempt, turn);
+                    unpacked.turn.reserve(0);
+                    let user = unpacked.user.clone();
+                    self.setups.insert(setup.attempt, unpacked);
                     match self.stops.remove(&setup.attempt).flatten() {
-                        Some(_) => return Some(Step::Start(setup)),
+                        Some(_) => return Some(Step::Start(setup, user)),
                         None => self.on_exit(setup.attempt, Exit::of(End::Stopped)),
                     }
                 }
@@ -156,27 +166,30 @@ fn success() -> Exit {
 
 async fn find(site: &Site, job: &Assignment) -> Result<Event, Failure> {
     let (source, bundle) = source(site, job);
+    // So that nothing is fetched for a job that cannot run here.
+    site.account(job).await?;
     let archive = match ContentId::named_by(source.name) {
         Some(named) => named,
         None => (source.content(&source.head(0).await?.file))
             .ok_or_else(|| Failure::because("it was stored without a SHA-256 digest"))?,
     };
-    let id = archive.with_setup(bundle.setup.as_ref());
+    let id = archive.with_setup(bundle.setup.as_ref(), &job.launch.owner);
     let hold = (site.cache).hold(Key::Bundle(id), Some(SourceId::of_bundle(bundle)));
     let is_there = blocking(move || hold.is_there()).await;
     Ok(Event::Found(job.attempt, id, is_there))
 }
 
 /// `None` if there is nothing to do: the bundle is ready, or the job's is another by now.
-async fn unpack(site: &Site, id: ContentId, job: &Assignment) -> Result<Option<Turn>, Failure> {
-    let (source, bundle) = source(site, job);
+async fn unpack(site: &Site, id: ContentId, job: &Assignment) -> Result<Option<Unpacked>, Failure> {
+    let ((source, bundle), user) = (source(site, job), site.account(job).await?);
     let hold = (site.cache).hold(Key::Bundle(id), Some(SourceId::of_bundle(bundle)));
     let turn = hold.turn().await;
     if turn.is_there().await {
         return Ok(None);
     }
     let head = source.head(0).await?;
-    let now = (source.content(&head.file)).map(|tar| tar.with_setup(bundle.setup.as_ref()));
+    let now = (source.content(&head.file))
+        .map(|tar| tar.with_setup(bundle.setup.as_ref(), &job.launch.owner));
     if now != Some(id) {
         return Ok(None);
     }
@@ -185,18 +198,18 @@ async fn unpack(site: &Site, id: ContentId, job: &Assignment) -> Result<Option<T
     // The archive and its files are both on the disk for a moment.
     let draft = turn.draft(2 * size).await?;
     source.save(head, draft.path().into(), 0o400).await?;
-    let user = site.user.clone().filter(|_| bundle.setup.is_some());
+    let maker = user.clone().filter(|_| bundle.setup.is_some());
     blocking(move || {
         let unpacked = (|| {
             turn.clear();
             DirBuilder::new().mode(0o700).create(turn.path())?;
-            archive::unpack(File::open(draft.path())?, &turn.path(), limit)?;
-            Ok(user.map_or(Ok(()), |user| rights::hand_over(&turn.path(), &user))?)
+            archive::unpack(File::open(draft.path())?, &turn.path(), limit, Times::Now)?;
+            Ok(maker.map_or(Ok(()), |user| rights::hand_over(&turn.path(), &user))?)
         })();
         if unpacked.is_err() {
             turn.give_up();
         }
-        unpacked.map(|()| Some(turn))
+        unpacked.map(|()| Some(Unpacked { turn, user }))
     })
     .await
 }
@@ -210,15 +223,15 @@ fn setup_of(id: AttemptId, job: &Assignment, bundle: &Turn) -> Option<Assignment
     Some(Assignment {
         attempt: id,
         // Only the ends of its output are of use.
-        launch: plimsoll_wire::Launch::of(&spec, &Default::default(), None, 0),
+        launch: plimsoll_wire::Launch::of(&spec, &job.launch.owner, None, 0),
         ..job.clone()
     })
 }
 
 /// Keeps a bundle whose setup has succeeded, and removes any other.
-async fn conclude(site: Arc<Site>, turn: Turn, mut exit: Exit) -> Exit {
+async fn conclude(Unpacked { turn, user }: Unpacked, mut exit: Exit) -> Exit {
     blocking(move || {
-        let keep = || turn.keep_bundle(rights::seal(&turn.path(), site.user.as_ref())?);
+        let keep = || turn.keep_bundle(rights::seal(&turn.path(), user.as_deref())?);
         if let Some(Err::<(), io::Error>(cause)) = exit.is_success().then(keep) {
             exit.end = Failure::from(cause).end(WHAT);
         }

@@ -9,8 +9,8 @@ use std::{
 
 use crate::user::User;
 
-/// Gives a bundle that has just been unpacked to the user who is to run its setup, the top last.
-pub(super) fn hand_over(top: &Path, user: &User) -> io::Result<()> {
+/// Gives a folder that has just been unpacked to the user who is to work in it, the top last.
+pub(in crate::courier) fn hand_over(top: &Path, user: &User) -> io::Result<()> {
     let mut all = vec![(top.to_owned(), true)];
     let mut next = 0;
     while let Some((path, is_folder)) = all.get(next).cloned() {

@@ -39,10 +39,19 @@ pub(super) fn save(left: &File, to: &Path) -> io::Result<()> {
     Ok(linkat(CWD, open, CWD, to, AtFlags::SYMLINK_FOLLOW)?)
 }
 
-/// Moves a saved copy to a job, if it equals the original and nobody else can reach it.
-pub(super) fn pass_on(original: &File, saved: &Path, to: &Path, mode: u32) -> io::Result<bool> {
+/// Moves a saved copy to a job, if it equals the original and nobody else can reach it. Its last
+/// user may have kept a way to it, so it goes to no other.
+pub(super) fn pass_on(
+    original: &File,
+    saved: &Path,
+    to: &Path,
+    mode: u32,
+    user: Option<u32>,
+) -> io::Result<bool> {
     let copy = File::open(saved)?;
-    if copy.metadata()?.nlink() != 1 || !is_open_only_here(&copy) || !are_equal(original, &copy)? {
+    let found = copy.metadata()?;
+    let is_shared = found.nlink() != 1 || user.is_some_and(|user| user != found.uid());
+    if is_shared || !is_open_only_here(&copy) || !are_equal(original, &copy)? {
         return Ok(false);
     }
     copy.set_permissions(Permissions::from_mode(mode))?;

@@ -13,7 +13,10 @@ use std::{
     time::Instant,
 };
 
-use plimsoll_wire::{Cached, ContentId, Offer, SourceId, depot::FileFacts};
+use plimsoll_wire::{
+    Cached, ContentId, Offer, SourceId,
+    depot::{FileFacts, upload_checksum},
+};
 use rustix::fs::FsWord;
 use tokio::{sync::OwnedMutexGuard, task::spawn_blocking};
 
@@ -24,6 +27,7 @@ use self::{
 };
 use super::blocking;
 use crate::{
+    accounts::Accounts,
     logic::Sample,
     warden::{Setup, remove},
 };
@@ -58,8 +62,8 @@ struct State {
 }
 
 impl Cache {
-    pub(crate) fn open(setup: &Setup, offer: &Offer) -> Arc<Self> {
-        let shelf = Shelf::new(setup.places.clone(), setup.user.as_ref().map(|u| u.uid));
+    pub(crate) fn open(setup: &Setup, offer: &Offer, accounts: &Accounts) -> Arc<Self> {
+        let shelf = Shelf::new(setup.places.clone(), accounts.policy());
         let ((ready, junk), mut index) = (shelf.survey(), Index::default());
         spawn_blocking(move || remove(&junk));
         for (key, label) in ready {
@@ -109,9 +113,9 @@ impl Cache {
     /// Remembers an upload, whose name ends in its checksum and so is never given to another file.
     /// The depot must be asked once, since that tells it that the upload has been used.
     pub(super) fn note(&self, name: &str, facts: &FileFacts) {
-        let in_name = name.strip_prefix("in/").and_then(|n| n.split_once('='));
         let checksum = facts.digest.as_deref().unwrap_or_default();
-        if in_name.is_some_and(|(_, sum)| sum.get(..22).is_some_and(|sum| checksum.contains(sum)))
+        if upload_checksum(name)
+            .is_some_and(|sum| sum.get(..22).is_some_and(|sum| checksum.contains(sum)))
             && let Some(id) = ContentId::of_checksum(checksum)
         {
             let uploads = &mut self.state().uploads;
@@ -226,7 +230,7 @@ impl Hold {
     /// Whether it is ready, and nothing has cleaned it away since. It may block.
     pub(super) fn is_there(&self) -> bool {
         let is_ready = self.with(|entry| entry.is_ready);
-        if is_ready && !(self.cache.shelf.proof(self.key).exists() && self.path().exists()) {
+        if is_ready && !self.cache.shelf.has(self.key) {
             self.with(|entry| entry.is_ready = false);
             return false;
         }
@@ -242,7 +246,12 @@ impl Hold {
     }
 
     /// Gives a job a copy of the file. Returns its size, unless the cache lacks it. It may block.
-    pub(super) fn copy_to(&self, path: &Path, mode: u32) -> io::Result<Option<u64>> {
+    pub(super) fn copy_to(
+        &self,
+        path: &Path,
+        mode: u32,
+        user: Option<u32>,
+    ) -> io::Result<Option<u64>> {
         let original = match self.is_there().then(|| File::open(self.path())) {
             Some(Err(cause)) if cause.kind() != ErrorKind::NotFound => return Err(cause),
             Some(Ok(original)) => original,
@@ -253,7 +262,7 @@ impl Hold {
             (entry.bytes, entry.copies.pop())
         });
         if let Some(saved) = saved {
-            if copies::pass_on(&original, &saved, path, mode).unwrap_or(false) {
+            if copies::pass_on(&original, &saved, path, mode, user).unwrap_or(false) {
                 return Ok(Some(bytes));
             }
             let _ = fs::remove_file(saved);

@@ -50,9 +50,11 @@ pub(super) struct Shelf {
 
 impl Shelf {
     /// Nothing here is synced, so nothing is trusted after the machine has started anew.
-    pub(super) fn new(places: Places, job_user: Option<u32>) -> Self {
+    pub(super) fn new(places: Places, (job_user, logins): (Option<u32>, bool)) -> Self {
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        let stamp = json!({"v": FORMAT, "boot": boot.trim(), "job_user": job_user}).to_string();
+        let stamp =
+            json!({"v": FORMAT, "boot": boot.trim(), "job_user": job_user, "logins": logins});
+        let stamp = stamp.to_string();
         Self { places, stamp }
     }
 
@@ -64,11 +66,15 @@ impl Shelf {
     }
 
     /// What exists once an entry is ready.
-    pub(super) fn proof(&self, key: Key) -> PathBuf {
+    fn proof(&self, key: Key) -> PathBuf {
         match key {
             Key::File(_) => self.path(key),
             Key::Bundle(_) => self.path(key).with_extension("json"),
         }
+    }
+
+    pub(super) fn has(&self, key: Key) -> bool {
+        self.path(key).exists() && (matches!(key, Key::File(_)) || self.proof(key).exists())
     }
 
     pub(super) fn temporary(&self) -> PathBuf {

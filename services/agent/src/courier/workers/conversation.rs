@@ -47,6 +47,8 @@ pub(super) struct Conversation {
     pipes: Pipes,
     /// Where a relative `stdout_file` is, unless its job has a folder.
     folder: PathBuf,
+    /// Whose that file must be, unless the worker runs as the agent does.
+    owner: Option<u32>,
     /// The request, and how much of it has been written.
     request: (Vec<u8>, usize),
     /// The line that is being read, and how much of it is known to have no end.
@@ -116,13 +118,20 @@ async fn read_if_small(path: PathBuf) -> Option<Data> {
 }
 
 impl Conversation {
-    pub(super) fn new(id: WorkerId, site: Arc<Site>, pipes: Pipes, folder: PathBuf) -> Self {
+    pub(super) fn new(
+        id: WorkerId,
+        site: Arc<Site>,
+        pipes: Pipes,
+        folder: PathBuf,
+        owner: Option<u32>,
+    ) -> Self {
         Self {
             greeting: Some(Kept::new(site.kept_output)),
             id,
             site,
             pipes,
             folder,
+            owner,
             request: Default::default(),
             line: Default::default(),
             printed: Vec::new(),
@@ -325,7 +334,7 @@ impl Conversation {
             let dir = launch.has_files().then(|| site.places.work(id));
             let from = dir.as_ref().unwrap_or(&self.folder).join(&path);
             let spool = site.places.spool(id, Stream::Stdout);
-            if let Err(cause) = stdout.copy(from, site.owner, &spool).await {
+            if let Err(cause) = stdout.copy(from, self.owner, &spool).await {
                 let why = format!("cannot read its worker's `stdout_file` {path:?}: {cause}");
                 exit.end = End::OutputFailed(why);
             }

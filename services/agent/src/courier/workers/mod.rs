@@ -47,7 +47,6 @@ pub(super) enum News {
 struct Site {
     news: mpsc::UnboundedSender<News>,
     places: Places,
-    owner: Option<u32>,
     kept_output: usize,
 }
 
@@ -83,7 +82,6 @@ impl Workers {
         let site = Site {
             news: sender,
             places: setup.places.clone(),
-            owner: setup.user.as_ref().map(|user| user.uid),
             kept_output: setup.kept_output,
         };
         Self {
@@ -95,8 +93,13 @@ impl Workers {
     }
 
     /// Returns the ends of the pipes that the worker gets: for its prints, and its descriptors 3 and 4.
-    pub(super) fn open(&mut self, id: WorkerId, process: &Assignment) -> Option<[OwnedFd; 3]> {
-        let (ours, theirs) = match pipes(self.site.owner) {
+    pub(super) fn open(
+        &mut self,
+        id: WorkerId,
+        process: &Assignment,
+        owner: Option<u32>,
+    ) -> Option<[OwnedFd; 3]> {
+        let (ours, theirs) = match pipes(owner) {
             Ok(ends) => ends,
             Err(cause) => {
                 self.end(
@@ -110,7 +113,7 @@ impl Workers {
         let folder = process.launch.cwd.as_ref().map_or_else(scratch, Into::into);
         let (sender, words) = mpsc::unbounded_channel();
         while self.conversations.try_join_next().is_some() {}
-        let conversation = Conversation::new(id, self.site.clone(), ours, folder);
+        let conversation = Conversation::new(id, self.site.clone(), ours, folder, owner);
         self.conversations.spawn(conversation.run(words));
         self.words.insert(id, sender);
         Some(theirs)
