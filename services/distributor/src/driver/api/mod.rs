@@ -61,6 +61,8 @@ struct Api {
     reading: Semaphore,
     /// A setting is checked and made in one turn, so that two cannot both take the last free place.
     storing: Mutex<()>,
+    /// `usage` is added up for one query at a time, since each may hold every kind's totals.
+    summing: Mutex<()>,
     buffer: Mutex<buffer::Buffer>,
     history: Mutex<Option<history::Reader>>,
     snapshots: Mutex<list::Snapshots>,
@@ -78,6 +80,7 @@ pub(super) async fn answer(
         visitor,
         reading: Semaphore::new(MAX_READING),
         storing: Mutex::default(),
+        summing: Mutex::default(),
         buffer: Mutex::default(),
         history: Mutex::default(),
         snapshots: Mutex::default(),

@@ -1,6 +1,6 @@
 //! The queries about owners and their usage.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use plimsoll_bus::{Store, clock};
 use plimsoll_protocol::{
@@ -75,6 +75,7 @@ impl Api {
         let first = request
             .since
             .map_or(Day(0), |since| Day::before(clock::wall(), since.0));
+        let _turn = self.summing.lock().await;
         let mut sums: BTreeMap<String, Totals> = BTreeMap::new();
         let mut add = |page: UsagePage| {
             for (owner, kind, totals) in page.rows.into_iter().filter(|_| page.id.day >= first) {
@@ -90,7 +91,7 @@ impl Api {
         };
         let own = self.visit(|core| views::usage_pages(&core.logic)).await?;
         // A page that is written meanwhile would come twice.
-        let mut seen: std::collections::BTreeSet<_> = own.iter().map(|page| page.id).collect();
+        let mut seen: BTreeSet<_> = own.iter().map(|page| page.id).collect();
         own.into_iter().for_each(&mut add);
         let (all, mut from) = (Store::State.key(self.bus.namespace(), keys::ALL_USAGE), 1);
         while let Some(found) = self

@@ -19,7 +19,7 @@ use super::{
 
 const DAYS_KEPT: u64 = 400;
 /// A page is written whole, and must fit the smallest message even if JSON escapes all its names.
-const PAGE_BYTES: u64 = 16 << 10;
+const PAGE_BYTES: u64 = 12 << 10;
 /// In a day, further kinds of one owner or of all count as [`OTHER`]; and then further owners do.
 const MAX_KINDS_OF_AN_OWNER: usize = 100;
 const MAX_KINDS: usize = 1000;

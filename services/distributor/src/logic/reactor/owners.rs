@@ -6,6 +6,7 @@ use plimsoll_wire::{Measured, Owner, Proof, Seq};
 use crate::logic::{
     Action, Distributor, MAX_GROUPS,
     model::{Consumption, Day, Totals},
+    scheduler::Occupancy,
 };
 
 const GIB: f64 = (1u64 << 30) as f64;
@@ -28,32 +29,22 @@ pub(super) fn admit(
     if let Some(most) = limits.max_priority.or(is_user.then_some(0)) {
         job.priority = job.priority.min(most);
     }
-    let is_over = |own: u64, all: u64, limit: u64| {
-        is_user && own > 0 && 2 * own >= limit.saturating_sub(all.saturating_sub(own))
+    let all = shares.total_occupancy();
+    let takes_half = |of: fn(Occupancy) -> u64, more: u64, limit: u64| {
+        let left = limit.saturating_sub(of(all) - of(own));
+        is_user && own.jobs > 0 && 2 * (of(own) + more) > left
     };
-    let groups = d.scheduler.queue().classes() + d.jobs.batches().len();
+    let part = |what| format!("{what}, its part of the queue");
     let why = match limits.max_queued {
         Some(most) if own.jobs >= most.into() => format!("its limit of {most} unfinished jobs"),
-        None if is_over(own.jobs, d.jobs.len() as u64, d.settings.max_queued as u64) => {
-            format!("{} unfinished jobs, its part of the queue", own.jobs)
+        None if takes_half(|o| o.jobs, 1, d.settings.max_queued as u64) => {
+            part(format!("{} unfinished jobs", own.jobs))
         }
-        _ if own.jobs > 0
-            && is_over(
-                own.bytes + u64::from(bytes),
-                d.jobs.bytes() + u64::from(bytes),
-                d.settings.max_queued_bytes,
-            ) =>
-        {
-            format!(
-                "{} of unfinished jobs, its part of the queue",
-                Size(own.bytes)
-            )
+        _ if takes_half(|o| o.bytes, bytes.into(), d.settings.max_queued_bytes) => {
+            part(format!("{} of unfinished jobs", Size(own.bytes)))
         }
-        _ if is_over(own.groups, groups as u64, MAX_GROUPS as u64) => {
-            format!(
-                "{} batches and sorts of job, its part of the queue",
-                own.groups
-            )
+        _ if takes_half(|o| o.groups, 1, MAX_GROUPS as u64) => {
+            part(format!("{} batches and sorts of job", own.groups))
         }
         _ => return Ok(()),
     };

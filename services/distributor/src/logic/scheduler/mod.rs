@@ -51,6 +51,7 @@ use pass::Pass;
 use pools::Pools;
 use queue::Queue;
 use reservations::Reservations;
+pub(crate) use shares::Occupancy;
 use shares::{Shares, Stake};
 use waiting::Waiting;
 

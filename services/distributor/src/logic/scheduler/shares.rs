@@ -57,6 +57,20 @@ pub(crate) struct Occupancy {
     pub groups: u64,
 }
 
+impl Occupancy {
+    fn add(&mut self, job: Member) {
+        self.jobs += 1;
+        self.bytes += u64::from(job.bytes);
+        self.groups += u64::from(job.founds_group);
+    }
+
+    fn remove(&mut self, job: Member) {
+        self.jobs -= 1;
+        self.bytes -= u64::from(job.bytes);
+        self.groups -= u64::from(job.founds_group);
+    }
+}
+
 #[derive(Debug, Default)]
 struct Account {
     name: OwnerName,
@@ -102,6 +116,7 @@ pub(crate) struct Shares {
     ids: BTreeMap<OwnerName, OwnerId>,
     last_id: u32,
     members: SeqMap<Member>,
+    total: Occupancy,
     stakes: BTreeMap<Seq, Stake>,
     /// All that the nodes have.
     cluster: Consumption,
@@ -140,6 +155,10 @@ impl Shares {
 
     pub(crate) fn occupancy(&self, name: &OwnerName) -> Occupancy {
         self.find(name).map(|one| one.occupancy).unwrap_or_default()
+    }
+
+    pub(crate) fn total_occupancy(&self) -> Occupancy {
+        self.total
     }
 
     fn open(&mut self, name: &OwnerName) -> OwnerId {
@@ -188,21 +207,15 @@ impl Shares {
             founds_group,
         };
         self.members.insert(seq, member);
-        self.change(owner, |Account { occupancy, .. }| {
-            occupancy.jobs += 1;
-            occupancy.bytes += u64::from(bytes);
-            occupancy.groups += u64::from(founds_group);
-        });
+        self.change(owner, |account| account.occupancy.add(member));
+        self.total.add(member);
     }
 
     pub(super) fn leave(&mut self, seq: Seq) {
         self.set_stake(seq, None);
         if let Some(member) = self.members.remove(seq) {
-            self.change(member.owner, |Account { occupancy, .. }| {
-                occupancy.jobs -= 1;
-                occupancy.bytes -= u64::from(member.bytes);
-                occupancy.groups -= u64::from(member.founds_group);
-            });
+            self.change(member.owner, |account| account.occupancy.remove(member));
+            self.total.remove(member);
         }
     }
 
