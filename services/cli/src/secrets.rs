@@ -2,8 +2,8 @@
 
 use std::{
     fs::{DirBuilder, File},
-    io::{Read, Write},
-    os::unix::fs::DirBuilderExt,
+    io::{self, Read, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::Path,
 };
 
@@ -27,8 +27,13 @@ pub(crate) fn create_folder(folder: &Path) -> Result<()> {
 /// Waits until no other process is changing the folder's files, and keeps others out until dropped.
 pub(crate) fn lock(folder: &Path) -> Result<File> {
     let path = folder.join("logins.lock");
-    let locked = File::create(&path).and_then(|file| file.lock().map(|()| file));
+    let locked = open_lock(&path).and_then(|file| file.lock().map(|()| file));
     locked.with_context(|| format!("cannot lock {}", path.display()))
+}
+
+/// Whoever could open a lock's file could hold the lock.
+pub(crate) fn open_lock(path: &Path) -> io::Result<File> {
+    (File::options().create(true).append(true).mode(0o600)).open(path)
 }
 
 /// Whole or not at all, also through a power cut, and readable by its owner alone.

@@ -56,4 +56,17 @@ async fn a_server_two_invitations_an_agent_and_a_job() {
     .await;
     assert!(began.elapsed() < PROMPTLY, "{:?}", began.elapsed());
     assert!(site.log("worker").contains("revoked"));
+    site.signal("head", "TERM").await;
+    until("the server to stop", async || {
+        !site.is_running("head").await
+    })
+    .await;
+    let alone = plimsoll(&site, "laptop", &["nodes", "--join", user.trim()]).await;
+    assert!(
+        !alone
+            .code(1)
+            .says("`plimsoll server`")
+            .stderr
+            .contains("lookup")
+    );
 }

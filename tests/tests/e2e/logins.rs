@@ -3,7 +3,8 @@
 use async_nats::{Client, ConnectOptions, Event, HeaderMap};
 use base64::{Engine, engine::general_purpose::URL_SAFE};
 use futures_util::StreamExt;
-use plimsoll_protocol::{JobId, OWNER_HEADER};
+use plimsoll_client::{ErrorKind, Options};
+use plimsoll_protocol::{JobId, JobSpec, OWNER_HEADER};
 use plimsoll_tests::{Cluster, Process, until, within};
 use serde_json::{Value, json};
 
@@ -388,4 +389,23 @@ async fn no_login_reaches_the_subjects_of_another_or_of_the_services() {
         let arrived = arrivals.next().await;
         assert!(arrived.is_none(), "{subject}: {arrived:?}");
     }
+}
+
+#[tokio::test]
+async fn the_owners_header_counts_against_the_largest_message() {
+    const MOST: usize = 128 << 10;
+    let cluster = Cluster::builder().nats_conf(format!("max_payload: {MOST}"));
+    let cluster = cluster.start().await;
+    let options = Options::new(cluster.url()).owner("ann".parse().unwrap());
+    let client = plimsoll_client::Client::connect(options).await.unwrap();
+    let job = |bytes: usize| {
+        let with = |stdin| json!({"command": "true", "stdin": stdin}).to_string();
+        let frame = serde_json::to_vec(&JobSpec::parse(with("x".into()).as_bytes()).unwrap());
+        let stdin = "x".repeat(bytes + 1 - frame.unwrap().len());
+        JobSpec::parse(with(stdin).as_bytes()).unwrap()
+    };
+    let header = format!("NATS/1.0\r\n{OWNER_HEADER}: ann\r\n\r\n").len();
+    let refused = client.submit(&job(MOST - header + 1)).await.unwrap_err();
+    assert_eq!(refused.kind(), ErrorKind::Invalid, "{refused}");
+    client.submit(&job(MOST - header)).await.unwrap();
 }

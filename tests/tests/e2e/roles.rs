@@ -269,3 +269,28 @@ async fn running_it_again_keeps_the_logins_and_can_revoke_one() {
     let file = fs::metadata(site.folder.path().join("node-n3.env")).unwrap();
     assert_eq!(file.permissions().mode() & 0o777, 0o600);
 }
+
+#[tokio::test]
+async fn new_logins_get_the_address_and_the_authority_that_were_last_given() {
+    let folder = tempfile::tempdir().unwrap();
+    let read = |name: &str| fs::read_to_string(folder.path().join(name));
+    let first = ["--server=tls://head:1", "--tlsca=/my ca.pem", "--users=ann"];
+    configure(&folder, &first).await.code(0);
+    let second = ["--nodes=n1", "--admins=ann", "--revoke-users=ann"];
+    configure(&folder, &second).await.code(0);
+    let third = ["--server=tls://moved:2", "--users=bob"];
+    configure(&folder, &third).await.code(0);
+    configure(&folder, &["--users=eve"]).await.code(0);
+    for (login, host) in [
+        ("node-n1", "head:1"),
+        ("admin-ann", "head:1"),
+        ("user-eve", "moved:2"),
+    ] {
+        let text = read(&format!("{login}.env")).unwrap();
+        assert!(text.contains(&format!("NATS_URL=tls://{host}\n")), "{text}");
+        assert!(text.contains("NATS_CA='/my ca.pem'\n"), "{text}");
+    }
+    assert!(read("user-ann.env").is_err() && !read("accounts.conf").unwrap().contains("user-ann"));
+    let unknown = configure(&folder, &["--revoke-admins=bob"]).await;
+    unknown.code(1).says("the admin bob");
+}

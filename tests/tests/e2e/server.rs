@@ -131,9 +131,7 @@ async fn logins_come_and_go_while_jobs_run() {
         .await;
     overview.is(200).says("n1");
     for entry in fs::read_dir(head.data()).unwrap().flatten() {
-        let is_empty = entry.metadata().unwrap().len() == 0;
-        let mode = entry.metadata().unwrap().mode();
-        assert!(is_empty || mode & 0o077 == 0, "{entry:?}");
+        assert_eq!(entry.metadata().unwrap().mode() & 0o077, 0, "{entry:?}");
     }
 
     // An outage is no revocation.
@@ -187,10 +185,12 @@ async fn a_token_outlasts_certificates_restarts_and_a_change_of_name() {
     );
     let late = head.invite("user", "ann").await;
     assert_eq!(url(&late), format!("tls://127.0.0.1:{}", head.port));
+    let mut roundabout: Token = late.parse().unwrap();
+    roundabout.url = format!("tls://127.0.0.1:{},{}", Port::free(), roundabout.url);
     // Each renewal waits for a third of the life, so the first certificate has expired by then.
     let renewals = || server.stderr().matches("certificate is renewed").count();
     until("four renewals", async || renewals() >= 4).await;
-    for token in [&early, &offline, &late] {
+    for token in [&early, &offline, &late, &roundabout.encode()] {
         assert_works(token).await;
     }
     assert!(!server.stderr().contains("lost the connection"));

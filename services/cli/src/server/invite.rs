@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    io::{self, IsTerminal},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::Duration,
@@ -74,12 +75,18 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     };
     // Also if nothing changed, so that running this again completes a run that was cut short.
     state.save(&folder)?;
-    put_into_effect(&state, &folder).await?;
+    put_into_effect(&state, &folder, holder.person().is_some() && !args.revoke).await?;
     let who = holder.title();
     ensure!(is_known, "{} has no login for {who}", folder.display());
     match args.revoke {
         true => show::remark(format!("the login of {who} is revoked")),
         false => show::line(state.token(&holder).encode())?,
+    }
+    if !args.revoke && io::stdout().is_terminal() {
+        let command = holder.person().map_or("agent --join", |_| "login");
+        show::remark(format!(
+            "keep it secret; {who} runs `plimsoll {command} TOKEN`"
+        ));
     }
     Ok(())
 }
@@ -118,10 +125,10 @@ fn act_as_owner_of(file: &Path) -> Result<()> {
     Ok(())
 }
 
-async fn put_into_effect(state: &State, folder: &Path) -> Result<()> {
+async fn put_into_effect(state: &State, folder: &Path, has_new_account: bool) -> Result<()> {
     let began = Instant::now();
     while state::claim(folder)?.is_none() {
-        match state.reload_nats().await {
+        match state.reload_nats(has_new_account).await {
             Err(_) if began.elapsed() < RESTART => sleep(10 * POLL).await,
             outcome => {
                 let advice = "this is saved, but the server has not taken it up: run this again";

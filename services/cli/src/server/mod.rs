@@ -8,7 +8,7 @@ mod state;
 use std::{
     env,
     fs::File,
-    net::{SocketAddr, TcpListener},
+    net::{SocketAddr, TcpListener, ToSocketAddrs},
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -129,13 +129,17 @@ fn prepare(folder: &Path, namespace: Namespace, args: &Args) -> Result<State> {
     let advertise = args.advertise.clone().or(state.advertise);
     state.advertise = advertise.filter(|address| !address.is_everywhere());
     let listen = state.listen.to_string();
-    let bound = TcpListener::bind(&listen).and_then(|listener| listener.local_addr());
-    let bound = bound.with_context(|| format!("cannot listen on {listen}: change --listen"))?;
-    if bound.ip().is_loopback() && state.advertise.is_none() {
-        show::remark(format!("only this machine can reach {bound}: see --listen"));
-    }
+    TcpListener::bind(&listen)
+        .with_context(|| format!("cannot listen on {listen}: change --listen"))?;
     let before = state.public.clone();
     state.locate();
+    let first = state.public[0].to_string();
+    if (first.to_socket_addrs()).is_ok_and(|mut all| all.all(|one| one.ip().is_loopback())) {
+        show::remark(format!(
+            "tokens will name {first}, which here is a loopback address: for other machines, see \
+             --listen and --advertise"
+        ));
+    }
     if !before.is_empty() && !before.iter().any(|old| state.public.contains(old)) {
         show::remark(format!(
             "earlier tokens name {}, and work only while that leads here. To replace one, invite \
@@ -229,7 +233,7 @@ async fn keep_certified(state: &State, folder: &Path, life: Duration) {
         }
         let renew = async {
             state.certify(folder, life)?;
-            state.reload_nats().await
+            state.reload_nats(false).await
         };
         match renew.await {
             Ok(()) => {

@@ -161,12 +161,14 @@ impl State {
     }
 
     /// Returns once NATS has taken up its configuration and its certificate as they are now.
-    pub(super) async fn reload_nats(&self) -> Result<()> {
+    ///
+    /// The imports of a new account begin to work at its second reload. None is done without need,
+    /// since a subscription that arrives in the middle of one can crash NATS.
+    pub(super) async fn reload_nats(&self, has_new_account: bool) -> Result<()> {
         let settings = Settings::join(self.local_token(&RELOADER))?;
         let bus = Bus::connect(&settings, Role::Client).await?;
         let subject = reload_subject(&bus.client().server_info().server_id);
-        // The imports of a new account begin to work at its second reload.
-        for _ in 0..2 {
+        for _ in 0..=u8::from(has_new_account) {
             let reply = bus.client().request(subject.clone(), "".into()).await?;
             let reply: Value = serde_json::from_slice(&reply.payload)?;
             if let Some(error) = reply.get("error") {
@@ -185,7 +187,7 @@ fn reload_subject(server: &str) -> String {
 pub(super) fn claim(folder: &Path) -> Result<Option<File>> {
     let path = folder.join(RUNNING);
     let cannot = || format!("cannot lock {}", path.display());
-    let file = File::create(&path).with_context(cannot)?;
+    let file = secrets::open_lock(&path).with_context(cannot)?;
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
         Err(fs::TryLockError::WouldBlock) => Ok(None),

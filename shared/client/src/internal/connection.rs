@@ -91,7 +91,7 @@ impl Connection {
         let mut tries = 1;
         loop {
             match Self::open_once(settings, role.clone(), troubles.clone()).await {
-                Err(Error::Revoked { .. }) if tries < REFUSALS => tries += 1,
+                Err(error) if tries < REFUSALS && may_be_a_reload(&error, settings) => tries += 1,
                 settled => return settled,
             }
             tokio::time::sleep(retry_delay(tries)).await;
@@ -132,7 +132,18 @@ impl Connection {
             })
             .connect(servers)
             .await;
-        let client = connected.map_err(|error| explain(&error, settings))?;
+        let client = match (connected, address.split_once(',')) {
+            // Only the last failure is reported, and a token's last address is a mere fallback.
+            (Err(error), Some((first, _)))
+                if error.kind() == ConnectErrorKind::Dns && settings.joined.is_some() =>
+            {
+                let mut settings = settings.clone();
+                settings.server = Some(first.into());
+                let (role, troubles) = (notices.role.clone(), notices.troubles.clone());
+                return Box::pin(Self::open_once(&settings, role, troubles)).await;
+            }
+            (connected, _) => connected.map_err(|error| explain(&error, settings))?,
+        };
         let (major, minor, patch) = OLDEST_SERVER;
         if !client.is_server_compatible(major, minor, patch) {
             let version = client.server_info().version;
@@ -250,6 +261,17 @@ fn retry_delay(tries: usize) -> Duration {
     longest
         .min(LONGEST_RETRY)
         .mul_f64(0.5 + fastrand::f64() / 2.0)
+}
+
+/// When NATS takes up an invitation, it refuses and drops everyone who is just logging in.
+fn may_be_a_reload(error: &Error, settings: &Settings) -> bool {
+    const DROPPED: [&str; 2] = ["broken pipe", "reset by peer"];
+    match error {
+        Error::Unreachable { cause, .. } if settings.joined.is_some() => {
+            (DROPPED.iter()).any(|words| cause.to_lowercase().contains(words))
+        }
+        _ => matches!(error, Error::Revoked { .. }),
+    }
 }
 
 fn explain(error: &async_nats::ConnectError, settings: &Settings) -> Error {
