@@ -43,6 +43,8 @@ const MAX_REQUEST_BYTES: usize = 4096;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 /// How often a reader that waits looks whether the job has moved on.
 const LOOK: Duration = Duration::from_millis(200);
+/// With more than these, one user's readers look less often, since each look costs the logic time.
+const LOOKS_PER_USER: usize = 32;
 /// `job.get` may wait a second for the distributor to catch up.
 const JOB_GET: Duration = Duration::from_secs(2);
 
@@ -67,6 +69,15 @@ struct Reader {
 }
 
 impl Reader {
+    fn queries(self: &Arc<Self>) -> usize {
+        Arc::strong_count(self) - 1
+    }
+
+    async fn pause(self: &Arc<Self>) {
+        let rounds = self.login.as_ref().map(|_| self.queries() / LOOKS_PER_USER);
+        sleep(LOOK * (1 + rounds.unwrap_or(0) as u32)).await;
+    }
+
     async fn turn(&self) -> [Option<SemaphorePermit<'_>>; 2] {
         let own = self.own_turns.acquire().await;
         [own.ok(), self.all_turns.acquire().await.ok()]
@@ -93,7 +104,7 @@ pub(super) async fn serve(depot: Arc<Depot>, mut requests: Queries) {
                 all_turns: turns.clone(),
             })
         });
-        let (own, all) = (Arc::strong_count(reader) - 1, tasks.len());
+        let (own, all) = (reader.queries(), tasks.len());
         let request = match MAX_READERS - all {
             0 => Err(unavailable(format!("{MAX_READERS} logs are being read"))),
             left if is_user && own >= left => Err(unavailable(format!(
@@ -170,7 +181,11 @@ impl Depot {
         Ok(after)
     }
 
-    async fn next_piece(&self, asked: &LogRequest, reader: &Reader) -> Result<LogPiece, ApiError> {
+    async fn next_piece(
+        &self,
+        asked: &LogRequest,
+        reader: &Arc<Reader>,
+    ) -> Result<LogPiece, ApiError> {
         let until = Instant::now() + asked.timeout.unwrap_or_default().0.min(LONGEST_WAIT);
         // Most of a long log is read here, without a look at its job.
         if let Some(attempt) = asked.log.as_deref().and_then(attempt_of)
@@ -182,7 +197,7 @@ impl Depot {
             }
         }
         let look = async || {
-            let id = asked.id.clone();
+            let (id, _turn) = (asked.id.clone(), reader.own_turns.acquire().await);
             self.consult(move |logic| views::progress(logic, &id)).await
         };
         loop {
@@ -204,9 +219,9 @@ impl Depot {
                 return Ok(found);
             }
             let moved_on = async {
-                sleep(LOOK).await;
+                reader.pause().await;
                 while progress.is_some() && look().await.is_ok_and(|now| now == progress) {
-                    sleep(LOOK).await;
+                    reader.pause().await;
                 }
             };
             let news = async {

@@ -33,12 +33,12 @@ impl Depot {
             }
             None => self.store_copy(user, offered, after).await,
         };
-        let seq = stored.map_err(Failure::without_conflict)?;
-        if self.chunks_for(user, offered).await.is_ok() {
+        let is_over = stored.as_ref().err().is_none_or(Failure::is_for_room);
+        if is_over && self.chunks_for(user, offered).await.is_ok() {
             // Should this fail, they expire by themselves.
             let _ = self.purge(&self.bus.chunks_of(&offered.nuid)).await;
         }
-        Ok(seq)
+        stored.map_err(Failure::without_conflict)
     }
 
     async fn store_copy(

@@ -22,13 +22,12 @@ const OUTPUTS: &str = "out/";
 const CHUNK_HEADERS: [&str; 2] = ["Nats-Expected-Last-Subject-Sequence", "Plimsoll-Offset"];
 /// What the depot's headers may add to a message.
 const HEADER_BYTES: usize = 512;
-/// The fields of a description that are stored. Readers differ on others, such as `NUID`.
-const FIELDS: [&str; 11] = [
+/// The fields of a description that are stored. Some readers would take a `NUID`, or follow a link.
+const FIELDS: [&str; 10] = [
     "name",
     "description",
     "headers",
     "metadata",
-    "options",
     "bucket",
     "nuid",
     "size",
@@ -160,7 +159,7 @@ impl Depot {
         let held = self.own_chunks(user, &subject).await?;
         match held.amount.messages >= object.chunks && held.amount.bytes >= object.size {
             true => Ok(held),
-            false => forbid("some of its chunks are missing: store it again"),
+            false => forbid("some of its chunks were not stored, perhaps for a full share"),
         }
     }
 
