@@ -15,6 +15,7 @@ pub(crate) mod list;
 pub(crate) mod logs;
 mod many;
 pub(crate) mod outcome;
+mod over_limit;
 mod progress;
 mod relay;
 pub(crate) mod resubmit;

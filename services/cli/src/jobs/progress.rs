@@ -55,12 +55,18 @@ impl Progress {
 
     /// Counts a job, which failed if there is a complaint.
     pub(super) fn ended(&mut self, complaint: Option<String>) {
+        let Some(complaint) = complaint else {
+            return self.bar.inc(1);
+        };
+        self.failed_likewise();
+        self.bar.suspend(|| show::remark(complaint));
+    }
+
+    /// Counts a job that failed for a reason which has been told.
+    pub(super) fn failed_likewise(&mut self) {
         self.bar.inc(1);
-        if let Some(complaint) = complaint {
-            self.failed += 1;
-            self.bar.set_message(format!(", {} failed", self.failed));
-            self.bar.suspend(|| show::remark(complaint));
-        }
+        self.failed += 1;
+        self.bar.set_message(format!(", {} failed", self.failed));
     }
 
     /// Writes to stdout, above the bar.

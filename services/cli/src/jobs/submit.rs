@@ -24,6 +24,7 @@ use super::{
     identity::{Repeats, Work},
     input,
     many::{self, List},
+    over_limit::OverLimit,
     results::{Format, Results},
     upload, wait, warnings,
 };
@@ -39,7 +40,7 @@ is told on stderr. `{}` also stands for the line or number in --id, --work, --af
 --env NAME={}. With --warm the command stays as it is, and the line or number is the job's stdin, or \
 takes the place of `{}` in --stdin.
 
-With --wait or --print it exits 1 unless every job succeeded, and with --print also if some stdout has \
+It exits 1 if jobs are rejected because their owner has too many. With --wait or --print it exits 1 unless every job succeeded, and with --print also if some stdout has \
 expired.
 
 Examples:
@@ -254,6 +255,7 @@ pub(super) async fn send(
         false => None,
     };
     let (mut repeats, mut works) = (Repeats::listen(client).await?, HashMap::new());
+    let mut over_limit = OverLimit::listen(client).await?;
     // Each job has one outcome, in the same order.
     let (sender, unanswered) = std::sync::mpsc::channel();
     let jobs = jobs.inspect(move |job| _ = sender.send(Work::of(job)));
@@ -265,6 +267,7 @@ pub(super) async fn send(
         let outcome = tokio::select! {
             biased;
             never = repeats.hear() => match never {},
+            never = over_limit.hear() => match never {},
             // The ids of the jobs that are already on their way must still be printed.
             number = &mut stop, if signal.is_none() => {
                 signal = Some(number);
@@ -299,6 +302,7 @@ pub(super) async fn send(
                 }
                 order.iter_mut().for_each(|order| order.push(id.clone()));
                 repeats.sent(&id, work);
+                over_limit.sent(&id);
                 if let Some(waiter) = &mut waiter {
                     works.entry(id.clone()).or_insert(work);
                     waiter.add_new(id);
@@ -319,8 +323,11 @@ pub(super) async fn send(
     }
     ids.failure.map_or(Ok(()), Err)?;
     let Some(waiter) = waiter else {
-        return repeats.check(client).await.map(|()| ExitCode::SUCCESS);
+        let (repeats, over_limit) = tokio::join!(repeats.check(client), over_limit.check(client));
+        return repeats.and(over_limit).map(|()| ExitCode::SUCCESS);
     };
+    // The wait tells of each job.
+    drop(over_limit);
     // Or this would wait for another job, only to say that it is another.
     if total == 1 {
         repeats.check(client).await?;

@@ -14,7 +14,7 @@ use super::{
     batch,
     delay::Delays,
     identity::Work,
-    input, outcome,
+    input, outcome, over_limit,
     progress::Progress,
     results::{Format, Results},
 };
@@ -111,7 +111,7 @@ pub(super) async fn follow(
         progress.ended((state != State::Succeeded).then(complaint));
     }
     let (mut stop, mut discarded) = (pin!(stop), 0);
-    let mut with_leftovers = 0;
+    let (mut with_leftovers, mut past_limit) = (0, 0);
     // A batch in which something can be run again.
     let mut batch = None;
     let (mut news, mut delays) = (Instant::now(), known.delays);
@@ -153,7 +153,13 @@ pub(super) async fn follow(
             )),
             Err(error) => Some(format!("{id}: {}", show::plain(&error.to_string()))),
         };
-        progress.ended(complaint);
+        let state = reply.as_ref().map(|job| &job.state);
+        let is_past_limit = matches!(state, Ok(JobState::Rejected(r)) if over_limit::is_cause(r));
+        past_limit += u64::from(is_past_limit);
+        match is_past_limit && past_limit > 1 {
+            true => progress.failed_likewise(),
+            false => progress.ended(complaint),
+        }
         if let Ok(JobState::Finished(done)) = reply.as_ref().map(|job| &job.state) {
             discarded += done.discarded_files;
             if batch.is_none() && (done.job.is_some() || done.spec.is_some()) {
@@ -169,6 +175,11 @@ pub(super) async fn follow(
         }
     }
     let failed = progress.finish();
+    if past_limit > 1 {
+        show::remark(format!(
+            "in all, {past_limit} jobs were rejected for their owner's limit"
+        ));
+    }
     if with_leftovers > NAMED_LEFTOVERS {
         show::remark(format!(
             "in all, {with_leftovers} jobs left processes running, which were killed"
