@@ -31,12 +31,18 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.02, 0.5
 # NATS's default `max_payload`, which Plimsoll's sizes are chosen for.
 _USUAL_PAYLOAD = 1 << 20
 _NO_MESSAGE = 10037
+# While a server takes up an invitation, it refuses whoever is just logging in.
+_RELOAD = 2.0
 # How the distributor refuses a user's change to the file store.
 FORBIDDEN, OVER_SHARE = 403, 507
 
 
 class BusyError(UnavailableError):
     """A refusal that asking again at once does not mend."""
+
+
+class _RefusedError(Error):
+    """NATS did not take the login."""
 
 
 class Connection:
@@ -55,7 +61,16 @@ class Connection:
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def open(self) -> None:
-        """Tries each server once."""
+        end = time.monotonic() + (_RELOAD if self.settings.is_invited else 0)
+        while True:
+            try:
+                return await self._try_each_server()
+            except _RefusedError:
+                if time.monotonic() >= end:
+                    raise
+            await asyncio.sleep(LONGEST_PAUSE)
+
+    async def _try_each_server(self) -> None:
         self.nats, self._failed_tries = Nats(), 0
         try:
             await self.nats.connect(
@@ -206,11 +221,10 @@ class Connection:
         where = f"NATS at {self.address}"
         # A server closes the connection as it refuses, and the reset may overtake its reason.
         if _is_refusal(error) or isinstance(error, ConnectionResetError | BrokenPipeError):
-            advice = (
-                "check `user` and `password`, `token`, `nkey` or `creds`, or their variables. "
-                "An invitation may have been revoked"
-            )
-            return Error(f"{where} refused the login ({error}): {advice}")
+            advice = "check `user` and `password`, `token`, `nkey` or `creds`, or their variables"
+            if self.settings.is_invited:
+                advice = "the token has been revoked or replaced, so ask for a new one"
+            return _RefusedError(f"{where} refused the login ({error}): {advice}")
         if isinstance(error, ssl.SSLError | nats.errors.SecureConnWantedError):
             return Error(f"TLS with {where} failed: {error}: check `tlsca`, `tlscert` and `tlskey`")
         if isinstance(error, asyncio.TimeoutError):

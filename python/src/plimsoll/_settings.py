@@ -81,6 +81,7 @@ class Settings:
     patience: float
     owner: str
     """Whose its jobs are, unless they or its login say otherwise."""
+    is_invited: bool
     login: dict[str, Any] = field(repr=False)
     """Keywords for nats-py's `connect`."""
 
@@ -113,7 +114,7 @@ def resolve(options: Mapping[str, Any]) -> Settings:
     login = _login(in_url | given) | (_trust(invitation.ca) if invitation else _tls(given))
     login["inbox_prefix"] = given.get("inbox_prefix", "_INBOX")
     patience, owner = given.get("patience", _PATIENCE), _owner(login.get("user", ""))
-    return Settings(servers, namespace, api_prefix, patience, owner, login)
+    return Settings(servers, namespace, api_prefix, patience, owner, bool(invitation), login)
 
 
 def _configuration(name: str) -> Path:
