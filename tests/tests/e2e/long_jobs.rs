@@ -177,3 +177,21 @@ async fn a_job_that_is_not_movable_outlasts_the_distributors_absence_frozen() {
     let done = cluster.finished(pinned).await;
     assert_eq!((done.state, woke.exists()), (FinalState::Succeeded, false));
 }
+
+#[tokio::test]
+async fn a_grace_ends_when_the_node_is_full_though_the_first_process_has_gone() {
+    let cluster = Cluster::builder().nodes(1).flags("n1", &["--disk=20MiB"]);
+    let cluster = cluster.start().await;
+    let child = format!(
+        "trap 'head -c 30000000 /dev/zero >big' TERM; {}; while :; do sleep 0.1; done",
+        announce(&cluster)
+    );
+    let command = ["sh", "-c", r#"sh -c "$0"; true"#, &child];
+    let id = cluster
+        .submit(json!({"command": command, "grace": 3600}))
+        .await;
+    let child = process_of(&cluster, &id, 1).await;
+    cluster.query("job.cancel", json!({"id": id})).await;
+    until_gone(&[child]).await;
+    assert_eq!(cluster.finished(&id).await.state, FinalState::Cancelled);
+}

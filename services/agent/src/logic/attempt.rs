@@ -280,10 +280,13 @@ impl Attempt {
     }
 
     /// Called when a sample lacks this attempt. Whatever it has not freed yet then counts as
-    /// foreign load.
+    /// foreign load. But its folder is still its own while its checkpoint is stored, or another
+    /// attempt would be evicted for it.
     pub(super) fn vanish(&mut self) {
+        let is_storing = self.has_checkpoint && !matches!(self.state, State::Parting(_));
         if let Some(seen) = &mut self.seen {
-            (seen.latest.memory, seen.latest.disk) = (0, 0);
+            seen.latest.memory = 0;
+            seen.latest.disk = if is_storing { seen.latest.disk } else { 0 };
         }
     }
 

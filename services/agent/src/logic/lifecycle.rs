@@ -437,8 +437,8 @@ impl Agent {
             },
         });
         if self.workers.is_parting(id) {
-            attempt.vanish();
             attempt.enter(now, State::Parting(ended));
+            attempt.vanish();
             self.running.insert(id, attempt);
         } else {
             self.report_end(now, &attempt, ended);

@@ -83,7 +83,10 @@ impl Agent {
             let before = attempt.cpu_seconds();
             match trees.get(id) {
                 Some(tree) => attempt.observe(now, *tree),
-                None => attempt.vanish(),
+                None => {
+                    attempt.vanish();
+                    self.foreign.disk = self.foreign.disk.saturating_sub(attempt.used().disk);
+                }
             }
             let ran = (attempt.cpu_seconds() - before).max(0.0);
             self.giving_way.note_cpu(attempt.urgent, ran);

@@ -129,7 +129,9 @@ impl Job {
         let began = self.began();
         let born = self.startup.succeeded();
         let due = now.since(began) >= if born { SAMPLE_FROM } else { HANGING };
-        (due && self.exit.is_none()).then(|| Root {
+        // A shell dies of SIGTERM at once, while its child takes the whole grace.
+        let is_in_grace = self.stopped && !self.is_killed(now);
+        (due && (self.exit.is_none() || is_in_grace)).then(|| Root {
             attempt: self.assignment.attempt,
             pid: self.startup.pid().filter(|_| born),
             began,

@@ -70,6 +70,26 @@ fn an_eviction_for_memory_waits_only_while_the_node_can() {
 }
 
 #[test]
+fn no_other_job_is_evicted_for_the_disk_of_a_checkpoint_that_is_being_stored() {
+    let mut rig = Rig::new();
+    for number in 1..=3 {
+        let mut job = job(number);
+        job.launch.checkpoint = Some("state".into());
+        rig.start(job);
+        rig.tree(number).disk = 32 * UNIT;
+    }
+    rig.wait(3000);
+    assert_eq!(rig.signals.last(), Some(&(3, Signal::Terminate)));
+    rig.foreign.disk = rig.jobs.remove(&3).unwrap().0.disk;
+    rig.wait(10_000);
+    assert!(
+        rig.signals
+            .iter()
+            .all(|(job, signal)| *job == 3 || *signal == Signal::Freeze)
+    );
+}
+
+#[test]
 fn a_large_movable_job_goes_before_a_small_one_that_is_not() {
     let mut rig = Rig::new();
     rig.start(job(1));
