@@ -96,6 +96,10 @@ impl Joined {
             // Unless it is given a file, async-nats reads the system's certificates too, and fails
             // if one of them is unreadable.
             Some((_, path)) => options.add_root_certificates(path.clone()),
+            #[allow(
+                deprecated,
+                reason = "ring is the provider that async-nats is built with"
+            )]
             None => {
                 let config = ClientConfig::builder_with_provider(ring::default_provider().into())
                     .with_safe_default_protocol_versions()
