@@ -76,6 +76,7 @@ enum Order {
 
 /// What the warden tells its agent.
 #[derive(Debug, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "nearly all are events")]
 pub(crate) enum Notice {
     Event(Event),
     /// How much of an attempt's stdout and stderr is in its spool files.

@@ -37,6 +37,7 @@ pub(super) enum Step {
     Start(Arc<Assignment>, Account),
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly all are events")]
 enum Done {
     Told(AttemptId, Event),
     Unpacked(Arc<Assignment>, Unpacked),
