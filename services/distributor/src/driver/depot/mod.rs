@@ -38,6 +38,9 @@ const BELLS: usize = 256;
 /// The depot's thread and connection, which outlast times in office.
 pub(crate) struct Site {
     bus: Bus,
+    /// Only receives users' writes, so that no node's request and no answer of the store's waits
+    /// behind a burst of them.
+    from_users: Bus,
     thread: runtime::Handle,
     /// Dropping it ends the thread.
     _alive: oneshot::Sender<()>,
@@ -76,6 +79,18 @@ fn start_thread() -> io::Result<(runtime::Handle, oneshot::Sender<()>)> {
     Ok((handle, alive))
 }
 
+async fn connect_again(first: &Bus) -> Result<Bus, Error> {
+    loop {
+        match first.second().await {
+            Err(error @ Error::Unreachable { .. }) => first
+                .troubles()
+                .failed("cannot connect a second time", error),
+            settled => return settled,
+        }
+        tokio::time::sleep(RETRY_AFTER).await;
+    }
+}
+
 impl Site {
     pub(crate) async fn connect(first: &Bus) -> Result<Self, Error> {
         allocator::return_large_buffers();
@@ -84,19 +99,22 @@ impl Site {
         // A replay of records that hold output can take ten megabytes, for a moment.
         thread.spawn(allocator::return_free_pages());
         let first = first.clone();
-        let bus = thread.spawn(async move {
-            loop {
-                match first.second().await {
-                    Err(error @ Error::Unreachable { .. }) => first
-                        .troubles()
-                        .failed("cannot connect a second time", error),
-                    settled => return settled,
-                }
-                tokio::time::sleep(RETRY_AFTER).await;
-            }
+        let connections = thread.spawn(async move {
+            let bus = connect_again(&first).await?;
+            // Users have passwords. Managed servers, which count connections, challenge a key.
+            let server = bus.client().server_info();
+            let from_users = match server.auth_required && server.nonce.is_empty() {
+                true => connect_again(&bus).await?,
+                false => bus.clone(),
+            };
+            Ok::<_, Error>((bus, from_users))
         });
+        let (bus, from_users) = connections
+            .await
+            .map_err(|cause| no_thread(cause.into()))??;
         Ok(Self {
-            bus: bus.await.map_err(|cause| no_thread(cause.into()))??,
+            bus,
+            from_users,
             thread,
             _alive: alive,
         })
@@ -116,7 +134,7 @@ impl Site {
             .await?;
         let readers = self.bus.subscribe_to_query("job.logs").await?;
         let writes = Login::any_subject(namespace, "files.>");
-        let writes = self.bus.client().subscribe(writes).await?;
+        let writes = self.from_users.client().subscribe(writes).await?;
         let depot = Arc::new(Depot {
             bus: self.bus.clone(),
             visitor,
