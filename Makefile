@@ -70,7 +70,7 @@ bench: $(PEERS)/installed $(MODEL)/$(MODEL_REVISION)
 	PLIMSOLL_BIN="$(TARGET)/release/plimsoll" PEERS_PYTHON="$(PEERS)/bin/python" PEERS_MODEL="$(MODEL)" \
 		"$(TARGET)/release/bench" $(BENCH)
 
-# Breaks three invariants, each in a copy of the source, and expects `sim faults` to notice.
+# Breaks four invariants, each in a copy of the source, and expects `sim faults` to notice.
 sabotage:
 	tests/sabotage/run.sh
 

@@ -187,7 +187,7 @@ fields! {
         reason: RequeueReason,
     }
     added {
-        /// For people: why its checkpoint was not kept.
+        /// For people: why its checkpoint was not kept, or may be half written.
         message: Option<String>,
     }
 }

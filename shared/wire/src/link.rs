@@ -369,7 +369,7 @@ pub struct Ended {
     /// Its checkpoint is in the store by now, as the output [`crate::depot::CHECKPOINT`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub checkpointed: bool,
-    /// Why it is not, if it should be.
+    /// Why it is not, if it should be; or why it may be half written.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checkpoint_fault: Option<String>,
     /// With [`Cause::Lost`]: its lease ran out.

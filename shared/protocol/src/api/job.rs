@@ -175,7 +175,7 @@ fields! {
         requeued: Option<RequeueReason>,
     }
     added {
-        /// For people: why its checkpoint was not kept.
+        /// For people: why its checkpoint was not kept, or may be half written.
         message: Option<String>,
     }
 }

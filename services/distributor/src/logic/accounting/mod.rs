@@ -28,6 +28,9 @@ const OTHER: &str = "(other)";
 const OTHER_OWNERS: &str = "_other";
 /// Short attempts share a write for this long. A longer one is written at once, beside its job's record.
 const SHARED_WRITE: Duration = Duration::from_millis(50);
+/// A write that failed may still land on top of a later one. So its page is written again at so many
+/// reviews.
+const REWRITES: u32 = 30;
 
 #[derive(Debug)]
 pub(super) struct Accounting {
@@ -41,6 +44,8 @@ pub(super) struct Accounting {
     row_count: usize,
     unsaved: BTreeSet<PageId>,
     saving: BTreeSet<PageId>,
+    /// How many of its [`REWRITES`] each page has left.
+    doubted: BTreeMap<PageId, u32>,
     due: Option<Moment>,
     /// Of every leader's pages.
     bytes: BTreeMap<Day, u64>,
@@ -57,6 +62,7 @@ impl Accounting {
             row_count: 0,
             unsaved: BTreeSet::new(),
             saving: BTreeSet::new(),
+            doubted: BTreeMap::new(),
             due: None,
             bytes: BTreeMap::new(),
             max_bytes,
@@ -156,12 +162,18 @@ impl Accounting {
         self.saving.remove(&id);
         if result.is_err() && self.pages.contains_key(&id) {
             self.unsaved.insert(id);
+            self.doubted.insert(id, REWRITES);
             self.due.get_or_insert(now);
         }
     }
 
-    /// Has the days removed that are too old, or for which there is no room.
-    pub(super) fn review(&mut self, today: Day, out: &mut Actions) {
+    /// Has the doubted pages written again, and the days removed that are too old or take too much room.
+    pub(super) fn review(&mut self, (now, today): (Moment, Day), out: &mut Actions) {
+        self.doubted.retain(|id, left| {
+            self.unsaved.insert(*id);
+            (self.due, *left) = (Some(now), *left - 1);
+            *left > 0
+        });
         let is_needed = |id: &PageId| {
             id.day == self.day || self.unsaved.contains(id) || self.saving.contains(id)
         };

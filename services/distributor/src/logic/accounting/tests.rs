@@ -42,6 +42,10 @@ fn short_attempts_share_a_write_a_long_one_waits_for_none_and_a_failed_write_is_
     assert_eq!(written(&mut accounting, 50)[0].rows[0].2.jobs, 2);
     accounting.on_saved(at(50), id, Err(Failed));
     assert_eq!(written(&mut accounting, 50)[0].rows[0].2.jobs, 2);
+    accounting.on_saved(at(50), id, Ok(()));
+    // The write that failed may have landed after all.
+    accounting.review((at(50), TODAY), &mut Actions::new());
+    assert_eq!(written(&mut accounting, 50)[0].rows[0].2.jobs, 2);
 }
 
 #[test]
@@ -65,7 +69,7 @@ fn a_day_is_kept_for_400_days_or_while_there_is_room() {
         for age in [401, 400, 1, 0] {
             add(&mut accounting, Day(TODAY.0 - age), "ada", "x", 1.0);
         }
-        accounting.review(TODAY, &mut out);
+        accounting.review((at(0), TODAY), &mut out);
         let age = |action| match action {
             Action::ForgetUsage(day) => TODAY.0 - day.0,
             other => panic!("{other:?}"),

@@ -91,7 +91,8 @@ pub(super) fn count_finished(d: &mut Distributor, seq: Seq) {
 pub(crate) fn review(d: &mut Distributor, seconds: f64) {
     let (scheduler, facts) = d.scheduling();
     scheduler.review_shares(&facts, seconds);
-    d.accounting.review(Day::of(d.wall()), &mut d.actions);
+    d.accounting
+        .review((d.now, Day::of(d.wall())), &mut d.actions);
 }
 
 pub(crate) fn save_shares(d: &mut Distributor) {

@@ -299,6 +299,10 @@ impl Queue {
         self.parties.get(&owner).map(|party| party.standing)
     }
 
+    pub(super) fn others_wait(&self, owner: OwnerId) -> bool {
+        self.parties.keys().any(|other| *other != owner)
+    }
+
     /// Whether an owner has urgent jobs here while another waits too.
     pub(super) fn is_pressing(&self, owner: OwnerId) -> bool {
         self.parties.len() > 1

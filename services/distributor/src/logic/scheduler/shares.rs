@@ -6,6 +6,7 @@ use std::{
     ops::Bound::{Excluded, Unbounded},
 };
 
+use plimsoll_flow::Moment;
 use plimsoll_protocol::{
     OwnerName, Timestamp,
     api::{self, Limits},
@@ -19,6 +20,10 @@ const TURNS_PER_SECOND: f64 = 1e9;
 /// An owner keeps its slots until it is this many seconds of the whole cluster ahead of one who
 /// waits. Each change of hands costs short jobs a round trip.
 const SLICE: f64 = 0.05;
+/// While others wait, an owner's urgent work may get this many seconds of the whole cluster ahead of
+/// its due. It makes up for no more than the second figure.
+const BURST: f64 = 0.5;
+const MOST_EXCESS: f64 = 3600.0;
 /// An owner without jobs or limits is forgotten below this many seconds of the whole cluster, or
 /// when so many others have used more.
 const NEGLIGIBLE: f64 = 1e-9;
@@ -42,7 +47,7 @@ pub(super) struct Standing {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Gate {
     Open,
-    /// It runs more than its share while others wait, so its urgent jobs are ordinary.
+    /// It has, or has had, more than its due while others wait, so its urgent jobs are ordinary.
     Ordinary,
     /// It is at its `max_running`.
     Shut,
@@ -78,13 +83,26 @@ struct Account {
     occupancy: Occupancy,
     /// Of the attempts that have ended.
     past: Consumption,
-    /// These three are sums over its stakes.
+    /// These four are sums over its stakes.
     placed: u32,
+    urgent: u32,
     staked: Consumption,
     rate: Consumption,
+    /// The seconds of the whole cluster that it has had beyond its due by being urgent, as of `timed`.
+    excess: f64,
+    timed: Moment,
+    /// The most of the cluster that it has had since then, while it had an urgent job.
+    peak: f64,
 }
 
 impl Account {
+    fn urgent_share(&self, cluster: Consumption) -> f64 {
+        match self.urgent {
+            0 => 0.0,
+            _ => self.rate.share_of(cluster),
+        }
+    }
+
     fn is_idle(&self) -> bool {
         self.occupancy.jobs == 0 && self.limits == Limits::default()
     }
@@ -108,6 +126,7 @@ pub(super) struct Stake {
     pub seconds: f64,
     /// A job in a backlog takes nothing yet.
     pub has_slot: bool,
+    pub is_urgent: bool,
 }
 
 #[derive(Debug, Default)]
@@ -245,9 +264,12 @@ impl Shares {
             let sums = stake.map(|stake| (1, stake.rate.lasting(stake.seconds), rate(stake)));
             sums.unwrap_or_default()
         };
-        let (less, more) = (sums(before), sums(stake));
+        let (less, more, cluster) = (sums(before), sums(stake), self.cluster);
+        let urgent = |stake: Option<Stake>| u32::from(stake.is_some_and(|stake| stake.is_urgent));
         self.change(id, |account| {
+            account.peak = account.peak.max(account.urgent_share(cluster));
             account.placed = account.placed + more.0 - less.0;
+            account.urgent = account.urgent + urgent(stake) - urgent(before);
             (account.staked, account.rate) = match account.placed {
                 // Rounding must not add up.
                 0 => Default::default(),
@@ -308,13 +330,30 @@ impl Shares {
         }
     }
 
+    /// Adds up what an owner has had by being urgent. Where its jobs take turns with others' at one GPU,
+    /// say, it has nothing at the very moment that the next is chosen.
+    pub(super) fn keep_time(&mut self, now: Moment, id: OwnerId, others_wait: bool) {
+        let due = self.due(&self.accounts[&id]);
+        let account = self.accounts.get_mut(&id).expect("it has just been found");
+        let had = mem::take(&mut account.peak).max(account.urgent_share(self.cluster));
+        let seconds = now
+            .since(mem::replace(&mut account.timed, now))
+            .as_secs_f64();
+        account.excess = match others_wait {
+            true => (account.excess + (had - due) * seconds).clamp(0.0, MOST_EXCESS),
+            false => 0.0,
+        };
+    }
+
     /// `is_pressing` says that it has urgent jobs in the queue, where others wait too.
     pub(super) fn standing(&self, id: OwnerId, is_pressing: bool) -> Standing {
         let account = &self.accounts[&id];
         let turns = |seconds: f64| (seconds / account.limits.weight * TURNS_PER_SECOND) as u64;
         let gate = if (account.limits.max_running).is_some_and(|most| account.placed >= most) {
             Gate::Shut
-        } else if is_pressing && account.rate.share_of(self.cluster) >= self.due(account) {
+        } else if is_pressing
+            && (account.excess > BURST || account.rate.share_of(self.cluster) >= self.due(account))
+        {
             Gate::Ordinary
         } else {
             Gate::Open

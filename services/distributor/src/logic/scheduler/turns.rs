@@ -31,6 +31,7 @@ pub(super) fn rank_of(
 /// Between passes, ranks anew the owners whose standing has changed.
 pub(super) fn catch_up(Scheduler { shares, queue, .. }: &mut Scheduler, now: Moment) {
     for owner in shares.take_changed() {
+        shares.keep_time(now, owner, queue.others_wait(owner));
         if queue.standing(owner).is_some() {
             let standing = standing(shares, queue, owner);
             // Nothing marks an owner when the others stop waiting.
@@ -73,6 +74,7 @@ pub(super) fn stake(key: &ClassKey, job: &Forecast, has_slot: bool) -> Stake {
         rate: Consumption::of_job(job.demand.cpus(), memory, key.constraints.gpus()),
         seconds: job.seconds.unwrap_or(UNKNOWN_SECONDS),
         has_slot,
+        is_urgent: key.urgent,
     }
 }
 

@@ -8,7 +8,7 @@ use plimsoll_protocol::{GPU, JobSpec};
 use plimsoll_wire::{AttemptId, depot};
 
 use super::{
-    COUNTED, Checker, ONE_HOLDER, RESTORED, Verdict, WITHIN_LIMITS, require,
+    Checker, ONE_HOLDER, RESTORED, Verdict, WITHIN_LIMITS, require,
     story::{Progress, Run, Story},
 };
 use crate::faults::owners::{CAPPED, LICENCE};
@@ -111,11 +111,11 @@ impl Checker {
         Ok(())
     }
 
-    /// Once a run is over, in which one leader saw every job to its end.
-    pub(in crate::faults) fn counted<'a>(
+    /// What is wrong with the stored usage, where one leader has seen every job to its end.
+    pub(in crate::faults) fn miscounted<'a>(
         &self,
         pages: impl Iterator<Item = &'a UsagePage>,
-    ) -> Verdict {
+    ) -> Option<String> {
         let rows = pages.flat_map(|page| &page.rows);
         let counted: u64 = rows.map(|(.., totals)| totals.jobs).sum();
         let finished = self
@@ -123,11 +123,8 @@ impl Checker {
             .values()
             .filter(|story| story.state().is_some());
         let finished = finished.count() as u64 + self.finished_calls;
-        require!(
-            counted == finished || self.blind || self.has_forgotten || self.losses > 0,
-            COUNTED,
-            "usage has {counted} jobs, and {finished} have finished"
-        );
-        Ok(())
+        let is_excused = self.blind || self.has_forgotten || self.losses > 0;
+        (counted != finished && !is_excused)
+            .then(|| format!("usage has {counted} jobs, and {finished} have finished"))
     }
 }

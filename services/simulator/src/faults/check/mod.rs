@@ -49,7 +49,6 @@ const THAWED: &str = "nothing stays frozen";
 const ONE_HOLDER: &str = "a unit has one holder at a time";
 const WITHIN_LIMITS: &str = "no pool or owner goes past its limit";
 const RESTORED: &str = "a checkpoint that is restored was stored";
-const COUNTED: &str = "usage counts each job once";
 const LOCAL: &str = "trouble stays local";
 
 #[derive(Debug, Clone, PartialEq, Eq)]

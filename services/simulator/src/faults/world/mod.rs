@@ -38,6 +38,7 @@ const IDLE_HOUR: Duration = Duration::from_secs(3600);
 const MAX_STEPS: u64 = 5_000_000;
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly all are arrivals")]
 enum Happening {
     Step(Step),
     /// With a life, only that one gets it.
@@ -129,9 +130,6 @@ impl<'a> World<'a> {
                 continue;
             }
             match self.leftovers() {
-                None if was_clean && self.jetstream.epochs.len() == 1 => {
-                    return self.checker.counted(self.jetstream.state.usage.values());
-                }
                 None if was_clean => return Ok(()),
                 None => was_clean = true,
                 Some(left) if self.now > longest => {
@@ -196,6 +194,10 @@ impl<'a> World<'a> {
                 .next()
                 .map(|seq| format!("the bucket still has the record of job {seq}"))
         };
+        let miscounted = || {
+            (self.jetstream.epochs.len() == 1).then_some(())?;
+            self.checker.miscounted(self.jetstream.state.usage.values())
+        };
         let is_closed = !self.jetstream.jobs.takes_submits(self.now);
         let closed = is_closed.then(|| "the jobs stream takes no submits".into());
         let caller = (self.callers.first()).map(|number| format!("caller {number} has no answer"));
@@ -203,6 +205,7 @@ impl<'a> World<'a> {
         open.or_else(unread)
             .or_else(record)
             .or_else(|| self.parts().find_map(leftover))
+            .or_else(miscounted)
     }
 
     fn parts(&self) -> impl Iterator<Item = Part> {

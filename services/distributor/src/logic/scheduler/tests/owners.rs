@@ -107,3 +107,26 @@ fn urgent_jobs_past_their_owners_share_are_ordinary_while_others_wait() {
     f.end(6);
     assert_eq!(f.place(), "10@a", "nobody else waits");
 }
+
+#[test]
+fn urgent_jobs_that_each_take_the_only_room_get_half_of_the_time_however_long_they_are() {
+    for millis in [100, 20_000] {
+        let mut f = Fixture::with_nodes(&[("a", 1)]);
+        f.node("a").offer.max_jobs = Some(1);
+        let mut urgent = job("x", 1);
+        urgent.urgent = true;
+        f.charge("flood", 1e6);
+        f.submit_as("flood", 1000, urgent);
+        f.submit_as("other", 1000, job("x", 1));
+        let mut had = [0.0; 2];
+        while had[0] + had[1] < 78_000.0 {
+            f.place();
+            let seq = *f.placed.keys().next().unwrap();
+            let length = if seq <= 1000 { millis } else { 100 };
+            had[usize::from(seq > 1000)] += length as f64;
+            f.wait(length);
+            f.end(seq);
+        }
+        assert!((0.8..1.25).contains(&(had[0] / had[1])), "{had:?}");
+    }
+}
