@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Counts, Finished, Incarnation, JobId, Labels, Namespace, NodeName, PROTOCOL_VERSION, Size,
-    Timestamp,
+    Counts, Finished, Incarnation, JobId, Labels, Namespace, NodeName, OwnerName, PROTOCOL_VERSION,
+    Size, Timestamp, Work,
     extensible::{fields, words},
 };
 
@@ -193,11 +193,20 @@ fields! {
 }
 
 fields! {
-    /// A message was no valid job. Its id stays free.
+    /// A message was no valid job, or was past its owner's limit. Its id stays free.
     Rejected {
         seq: u64,
         /// Names the field and the cause.
         message: String,
+    }
+    added {
+        /// These are set only for a job of an owner who has a limit, as they are in `finished`.
+        owner: Option<OwnerName>,
+        /// The job counts as a failure of this batch.
+        batch: Option<String>,
+        work: Option<Work>,
+        /// The job, if it is in a batch and is not large.
+        spec: Option<Value>,
     }
 }
 

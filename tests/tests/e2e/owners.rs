@@ -129,6 +129,51 @@ async fn an_owners_limits_hold_across_a_failover_and_a_rejected_job_is_no_succes
 }
 
 #[tokio::test]
+async fn a_batch_fails_by_the_jobs_that_were_turned_away_and_only_their_owner_can_mend_it() {
+    let people = ["user-ann", "user-bob", "admin-eve"];
+    let cluster = Cluster::builder().nodes(1).logins(&people).start().await;
+    let cli = async |login: usize, line: &str| {
+        (cluster.cli_as(people[login], &Vec::from_iter(line.split(' ')))).await
+    };
+    let (ann, bob, eve) = (0, 1, 2);
+    cli(eve, "owners ann --max-queued 0").await.code(0);
+    cli(ann, "submit --wait --batch b --array 1-2 -- echo {}")
+        .await
+        .code(1);
+    // So is a job that waits for one of those.
+    let dependant = json!({"command": "true", "batch": "c", "after": ["j1"]});
+    let as_ann = cluster.client_as(people[ann]).await;
+    let dependant = as_ann
+        .submit(&serde_json::from_value(dependant).unwrap())
+        .await;
+    rejection(&cluster, &dependant.unwrap()).await;
+    cli(eve, "owners ann --max-queued none").await.code(0);
+    cli(ann, "submit --wait --batch b -- echo 3").await.code(0);
+    cluster.terminate("distributor").await;
+    cluster.restart("distributor");
+
+    cli(ann, "wait --batch b").await.code(1).says("1 of 3");
+    cli(ann, "run --after-batch b -- true")
+        .await
+        .says("in which j1 failed");
+    cli(ann, "wait --batch c").await.code(1);
+    cli(bob, "resubmit b")
+        .await
+        .code(1)
+        .says("j1, which is ann's");
+    cli(bob, "submit --wait --batch b -- echo 1").await.code(0);
+    cli(ann, "wait --batch b").await.code(1).says("2 of 4");
+
+    cli(eve, "resubmit b --wait").await.code(0);
+    cli(ann, "resubmit c --wait").await.code(0);
+    assert_eq!(
+        cli(ann, "wait --batch b --print").await.code(0).stdout,
+        "1\n2\n3\n1\n"
+    );
+    assert_eq!(cli(ann, "job redo-1 --json").await.json()["owner"], "ann");
+}
+
+#[tokio::test]
 async fn the_header_names_the_owner_unless_the_job_does_and_a_bad_one_is_rejected() {
     let cluster = Cluster::start(1).await;
     let submit = async |header: &str, job: Value| {
@@ -170,7 +215,7 @@ fn assert_near(what: &str, hours: f64, seconds: f64) {
 #[tokio::test]
 async fn usage_agrees_with_the_jobs_own_figures_through_a_kill_of_the_leader() {
     const EVICTED_SECONDS: f64 = 1.0;
-    let cluster = one_node(&[MANY_CPUS, "--memory=256MiB", "--resource=gpu=a,b"]).await;
+    let cluster = one_node(&[MANY_CPUS, "--memory=256MiB", "--resource=gpu=0,1"]).await;
     let tiny = json!({"needs": {"cpus": 0.01, "memory": "1MiB"}});
 
     // Only its first attempt computes, and is then evicted.

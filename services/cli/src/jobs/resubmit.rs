@@ -8,7 +8,7 @@ use plimsoll_bus::Settings;
 use plimsoll_client::{Client, ErrorKind};
 use plimsoll_protocol::{
     FinalState, Finished, JobId, JobSpec, Seconds, Size,
-    api::{JobState, State},
+    api::{JobState, JobSummary, State},
     output_named_by,
 };
 
@@ -18,15 +18,16 @@ use super::{
     submit::{self, Following},
     upload,
 };
-use crate::{connect, show};
+use crate::{connect, nats_config::Holder, show};
 
 const READS_AT_ONCE: usize = 32;
 const MARK: &str = "redo-";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Jobs that failed, timed out or were cancelled are submitted again under new ids, and take their \
-old places in the batch.
+Jobs that failed, timed out, were cancelled or were past their owner's limit are submitted again \
+under new ids, and take their old places in the batch. They start without a checkpoint. A user's \
+login takes only its own, and an admin's leaves each its owner.
 
 Examples:
   plimsoll resubmit photos --wait
@@ -57,8 +58,24 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCode> {
+    let login = Holder::of(&connect);
+    let person = login.as_ref().and_then(Holder::person);
+    let user = person.and_then(|login| login.confined_to());
     let client = connect::client(connect).await?;
-    let batch = batch::members(&client, &args.batch).await?;
+    let mut batch = batch::members(&client, &args.batch).await?;
+    let is_anothers = |job: &mut JobSummary| {
+        !job.forgotten && user.is_some_and(|user| job.about.owner.as_ref() != Some(user))
+    };
+    let others: Vec<_> = batch.extract_if(.., is_anothers).collect();
+    let left = others
+        .iter()
+        .find(|job| job.state.has_ended() && job.state != State::Succeeded);
+    if let Some(JobSummary { id, about, .. }) = left {
+        let owner = about.owner.clone().unwrap_or_default();
+        show::remark(format!(
+            "others' jobs are left as they are, such as {id}, which is {owner}'s"
+        ));
+    }
     let failed = batch
         .iter()
         .filter(|job| job.state.has_ended() && job.state != State::Succeeded);
@@ -72,10 +89,14 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
         known: HashMap::new(),
     };
     while let Some(old) = failed.next().await.transpose()? {
-        let JobState::Finished(done) = old.state else {
+        let Some(done) = ending(old.state) else {
             continue;
         };
         let mut job = job_of(&old.id, &done)?;
+        // An admin runs another's job again on their behalf.
+        if person.is_some_and(|login| done.owner.as_ref() != Some(login.name())) {
+            job.owner = Some(done.owner.clone().unwrap_or_default());
+        }
         job.work = Some(job.work_name());
         let mut after = Vec::new();
         for id in &job.after {
@@ -126,7 +147,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
             first.id
         ));
     }
-    let partial = (!forgotten.is_empty()).then_some(ExitCode::FAILURE);
+    let partial = (!forgotten.is_empty() || left.is_some()).then_some(ExitCode::FAILURE);
     if jobs.is_empty() {
         return Ok(partial.unwrap_or(ExitCode::SUCCESS));
     }
@@ -137,6 +158,19 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
     Ok(partial
         .filter(|_| code == ExitCode::SUCCESS)
         .unwrap_or(code))
+}
+
+/// How a job has ended. One that was rejected from its batch has failed.
+fn ending(state: JobState) -> Option<Finished> {
+    match state {
+        JobState::Finished(done) => Some(*done),
+        JobState::Rejected(rejected) => {
+            let mut done = Finished::new(rejected.seq, String::new(), FinalState::Failed);
+            (done.owner, done.spec) = (rejected.owner, rejected.spec);
+            Some(done)
+        }
+        _ => None,
+    }
 }
 
 /// A job with unknown fields is refused and not passed on as it is: those fields may name jobs or
@@ -183,11 +217,11 @@ impl LatestRuns<'_> {
             if let Some(run) = self.known.get(&id) {
                 break run.clone();
             }
-            match self.client.job(&id).await.map(|job| job.state) {
-                Ok(JobState::Finished(done)) if done.state == FinalState::Succeeded => {
+            match self.client.job(&id).await.map(|job| ending(job.state)) {
+                Ok(Some(done)) if done.state == FinalState::Succeeded => {
                     break Run::Succeeded(id);
                 }
-                Ok(JobState::Finished(done)) => id = next_id(&id, done.seq),
+                Ok(Some(done)) => id = next_id(&id, done.seq),
                 Ok(_) => break Run::Open(id),
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
                 Err(_) if id == *first => break Run::Forgotten,

@@ -68,7 +68,8 @@ pub(super) fn add(seed: u64, setup: &mut Setup, steps: &mut Vec<(Duration, Step)
         // The checker works out what a job waits for when it is submitted, so none may name one that
         // could be rejected.
         job.after.retain(|id| !has_rejections || id.seq().is_none());
-        let is_plain = has_rejections && job.id.is_none() && job.batch.is_none();
+        let is_plain =
+            has_rejections && job.id.is_none() && (job.batch.is_none() || job.after.is_empty());
         let owners = &[CAPPED, CHANGING, "other", LIMITED, USER][..if is_plain { 5 } else { 3 }];
         job.owner = rng.chance(owned).then(|| name(rng.pick(owners)));
         for (resource, most) in [(GPU, least_gpus), (LICENCE, licences)] {

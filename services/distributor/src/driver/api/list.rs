@@ -3,7 +3,10 @@
 use std::{collections::VecDeque, time::Duration};
 
 use futures_util::{StreamExt, stream};
-use plimsoll_protocol::api::{ApiError, JobState, JobSummary, Jobs, ListRequest};
+use plimsoll_protocol::{
+    FinalState,
+    api::{ApiError, JobState, JobSummary, Jobs, ListRequest},
+};
 use plimsoll_wire::Seq;
 use tokio::time::{Instant, sleep};
 
@@ -90,6 +93,10 @@ impl Api {
         let Some((seq, state)) = listed.ended else {
             return Ok(job.and_then(JobSummary::of));
         };
+        let job = match (job, state) {
+            (None, FinalState::Failed) => self.ended(&listed.id, "rejected").await?,
+            (job, _) => job,
+        };
         Ok(match job.as_ref().map(|job| &job.state) {
             Some(JobState::Finished(done)) if done.seq == seq => {
                 let is_of =
@@ -98,6 +105,13 @@ impl Api {
                 job.filter(|_| is_wanted).and_then(JobSummary::of)
             }
             _ if request.kind.is_some() => None,
+            Some(JobState::Rejected(rejected)) if rejected.seq == seq => {
+                let batch = rejected.batch.clone().unwrap_or_default();
+                let mut row = JobSummary::forgotten(listed.id, state, batch);
+                (row.forgotten, row.about.owner) = (false, rejected.owner.clone());
+                row.message = Some(format!("rejected: {}", rejected.message));
+                Some(row)
+            }
             _ => {
                 (request.batch.clone()).map(|batch| JobSummary::forgotten(listed.id, state, batch))
             }

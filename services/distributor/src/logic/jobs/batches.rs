@@ -4,10 +4,10 @@
 
 use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc};
 
-use plimsoll_protocol::{FinalState, Finished, JobChange, JobSpec, Work};
+use plimsoll_protocol::{FinalState, Finished, JobSpec, Work};
 use plimsoll_wire::{Seq, attach_job};
 
-use crate::logic::model::{Record, SeqMap, read_digest};
+use crate::logic::model::{BatchEntry, Record, SeqMap};
 
 /// Stands for a batch's name in each of its jobs.
 pub(super) type BatchKey = NonZeroU32;
@@ -113,22 +113,19 @@ impl Batches {
 
 /// The batch that a stored job is in, and the job's digest.
 pub(super) fn membership(record: &Record) -> Option<(&str, u64)> {
-    match (record.spec(), record.outcome().map(|event| &event.change)) {
-        (Some(job), _) => Some((job.batch.as_ref()?, job.digest())),
-        (_, Some(JobChange::Finished(done))) => Some((done.batch.as_ref()?, read_digest(done)?)),
-        _ => None,
+    match record.spec() {
+        Some(job) => Some((job.batch.as_ref()?, job.digest())),
+        None => BatchEntry::of(record.outcome()?).map(|(name, entry)| (name, entry.digest)),
     }
 }
 
 /// Adds to an outcome what its batch needs once the job's record is gone.
-///
-/// `last_seq` is the last message that has been read.
-pub(super) fn annotate(finished: &mut Finished, job: &JobSpec, last_seq: Seq) {
+pub(super) fn annotate(finished: &mut Finished, job: &JobSpec, work: impl FnOnce() -> Work) {
     finished.batch.clone_from(&job.batch);
     if finished.batch.is_none() {
         return;
     }
-    finished.work = Some(Work::new(format!("{:016x}", job.digest()), last_seq));
+    finished.work = Some(work());
     if finished.state != FinalState::Succeeded {
         attach_job(finished, job);
     }

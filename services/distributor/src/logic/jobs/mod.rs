@@ -18,12 +18,16 @@ mod tests;
 use std::{collections::BTreeSet, ops::Range, sync::Arc};
 
 use plimsoll_flow::Moment;
-use plimsoll_protocol::{Finished, Incarnation, JobEvent, JobId, JobSpec, NodeName, Timestamp};
+use plimsoll_protocol::{
+    Finished, Incarnation, JobEvent, JobId, JobSpec, NodeName, Timestamp, Work,
+};
 use plimsoll_wire::{AttemptId, ClassId, Epoch, FIRST_CALL, FIRST_LEVEL, LEVEL, Seq, WARM_LEVEL};
 
 use super::{
     Actions, Failed, HistoryInput,
-    model::{Assignee, BatchPage, Body, Checked, Ending, Entry, Halt, Record, Stage, ensure},
+    model::{
+        Assignee, BatchEntry, BatchPage, Body, Checked, Ending, Entry, Halt, Record, Stage, ensure,
+    },
 };
 use batches::Batches;
 pub(crate) use bundles::NamedBundles;
@@ -236,7 +240,9 @@ impl Jobs {
     /// is undecided until it is acknowledged.
     pub(crate) fn turn_away(&mut self, seq: Seq, event: Arc<JobEvent>) {
         let id = format!("j{seq}-rejected").parse().expect("it is an id");
-        let job = Job::new(seq, Some(&id), WARM_LEVEL, State::Settled(event));
+        let mut job = Job::new(seq, Some(&id), WARM_LEVEL, State::Settled(event.clone()));
+        job.batch = BatchEntry::of(&event)
+            .map(|(name, entry)| self.batches.join(seq, name, entry.digest, WARM_LEVEL));
         self.table.insert(seq, job);
         self.intake.keep_undecided(seq);
     }
@@ -447,11 +453,21 @@ impl Jobs {
         let job = self.get(seq).expect("only an open job finishes");
         let mut finished = outcome::finished(seq, job, outcome, report);
         if let Some(body) = job.open().filter(|body| body.call.is_none()) {
-            let newest = self.range(0..FIRST_CALL).next_back();
-            let newest = newest.map_or(0, |(seq, _)| seq);
-            batches::annotate(&mut finished, &body.job, newest.max(self.intake.latest()));
+            batches::annotate(&mut finished, &body.job, || self.work_of(&body.job));
         }
         finished
+    }
+
+    /// What tells a second run of a job that ends now from an identical job that is in its batch already.
+    pub(crate) fn work_of(&self, job: &JobSpec) -> Work {
+        let newest = self
+            .range(0..FIRST_CALL)
+            .next_back()
+            .map_or(0, |(seq, _)| seq);
+        Work::new(
+            format!("{:016x}", job.digest()),
+            newest.max(self.intake.latest()),
+        )
     }
 
     /// Any open state → `Settled`.

@@ -1,6 +1,6 @@
 //! A batch's log: how each of its jobs ended, in a few bytes that outlast the job's events.
 
-use plimsoll_protocol::{FinalState, Finished, JobChange, JobEvent, JobId, Timestamp};
+use plimsoll_protocol::{FinalState, JobChange, JobEvent, JobId, Timestamp};
 use plimsoll_wire::Seq;
 use serde::{Deserialize, Serialize};
 
@@ -39,20 +39,22 @@ pub struct BatchPage {
 }
 
 impl BatchEntry {
-    /// With its batch's name, for the `finished` of a job in a batch.
+    /// With its batch's name, for the event that ends a job in a batch. A rejection is a failure.
     pub(crate) fn of(event: &JobEvent) -> Option<(&str, Self)> {
-        let JobChange::Finished(done) = &event.change else {
-            return None;
+        let (seq, state, batch, work) = match &event.change {
+            JobChange::Finished(done) => (done.seq, done.state, &done.batch, &done.work),
+            JobChange::Rejected(no) => (no.seq, FinalState::Failed, &no.batch, &no.work),
+            _ => return None,
         };
-        let last_seq = done.work.as_ref()?.last_seq;
+        let work = work.as_ref()?;
         let entry = Self {
-            seq: done.seq,
-            id: (event.id.seq() != Some(done.seq)).then(|| event.id.clone()),
-            digest: read_digest(done)?,
+            seq,
+            id: (event.id.seq() != Some(seq)).then(|| event.id.clone()),
+            digest: u64::from_str_radix(&work.digest, 16).ok()?,
             time: event.time,
-            failure: (done.state != FinalState::Succeeded).then_some((done.state, last_seq)),
+            failure: (state != FinalState::Succeeded).then_some((state, work.last_seq)),
         };
-        Some((done.batch.as_ref()?, entry))
+        Some((batch.as_ref()?, entry))
     }
 
     pub(crate) fn id(&self) -> JobId {
@@ -63,10 +65,6 @@ impl BatchEntry {
         self.failure
             .map_or(FinalState::Succeeded, |(state, _)| state)
     }
-}
-
-pub(crate) fn read_digest(finished: &Finished) -> Option<u64> {
-    u64::from_str_radix(&finished.work.as_ref()?.digest, 16).ok()
 }
 
 impl BatchPage {

@@ -18,8 +18,8 @@ mod setting;
 mod trial;
 mod usage;
 
+pub(crate) use batch_log::Count;
 pub use batch_log::{BatchEntry, BatchPage};
-pub(crate) use batch_log::{Count, read_digest};
 pub(crate) use call::{Call, call_id, call_number, default_id};
 pub use checkpoint::Checkpoint;
 pub(crate) use checkpoint::{Mark, Shift};

@@ -36,7 +36,8 @@ fn admit(
     let bad = |why| ApiError::new(ErrorCode::BadRequest, format!("bad request: {why}"));
     let mut job = parse_call(payload, d.settings.max_job_bytes).map_err(bad)?;
     let owner = sender.owner(job.owner.as_ref()).map_err(bad)?;
-    owners::admit(d, &owner, &mut job, payload.len() as u32)
+    owners::confine(d, &owner, &mut job);
+    owners::admit(d, &owner, payload.len() as u32)
         .map_err(|_| busy("its owner has too many unfinished jobs"))?;
     let caller = Caller::Client(ticket, job.id.take());
     let Some(seq) = open(d, caller, job, owner, payload.len() as u32) else {

@@ -17,9 +17,7 @@ pub(super) mod shedding;
 
 use std::sync::Arc;
 
-use plimsoll_protocol::{
-    FinalState, Incarnation, JobChange, JobEvent, LeaveReason, Left, NodeName, Rejected,
-};
+use plimsoll_protocol::{FinalState, Incarnation, JobEvent, LeaveReason, Left, NodeName, Rejected};
 use plimsoll_wire::{Ended, Levels, Offer, Order, Seq, Session, StopReason};
 
 use super::{
@@ -65,10 +63,9 @@ fn job_submitted(d: &mut Distributor, decision: Decision) {
             },
             awaited,
         ) => {
-            let is_admitted = owners::admit(d, &owner, &mut job, bytes);
-            if let (Err(why), None) = (is_admitted, halt) {
-                let change = JobChange::Rejected(Rejected::new(seq, why));
-                return turn_away(d, seq, JobEvent::new(d.wall(), id, change, job.meta));
+            owners::confine(d, &owner, &mut job);
+            if let (Err(why), None) = (owners::admit(d, &owner, bytes), halt) {
+                return owners::turn_away(d, id, Rejected::new(seq, why), (job, owner), bytes);
             }
             let kind = d.estimator.name(&job);
             let level = Levels::of(&job).job;
@@ -93,6 +90,22 @@ fn job_submitted(d: &mut Distributor, decision: Decision) {
                 endings::halt(d, seq, halt, None);
             }
         }
+        // What it waits for may have been turned away, so it must not go missing from its batch.
+        Decision::Dangling(arrival, why)
+            if owners::may_turn_away(d, &arrival.owner) && arrival.job.batch.is_some() =>
+        {
+            let Arrival {
+                seq,
+                id,
+                bytes,
+                mut job,
+                owner,
+                ..
+            } = arrival;
+            owners::confine(d, &owner, &mut job);
+            owners::turn_away(d, id, Rejected::new(seq, why), (job, owner), bytes);
+        }
+        Decision::Dangling(arrival, why) => job_submitted(d, arrival.refusal(why)),
         Decision::Refuse {
             seq,
             id,
@@ -106,19 +119,6 @@ fn job_submitted(d: &mut Distributor, decision: Decision) {
         }
         Decision::Repeat(seq) if d.journal.is_unwritten(seq) => {}
         Decision::Repeat(seq) => records::carry_out(d, Effect::Ack(seq)),
-    }
-}
-
-/// Rejects a job for its owner's limit. Another leader might decide otherwise about the same message, so
-/// this takes a record, which only one of them can create.
-fn turn_away(d: &mut Distributor, seq: Seq, event: JobEvent) {
-    let event = Arc::new(event);
-    d.jobs.turn_away(seq, event.clone());
-    d.journal.create(seq, Prerequisites::default());
-    let publish = d.journal.settle(seq, event, false);
-    let ack = d.journal.once_published(seq, Effect::Ack(seq));
-    for effect in publish.into_iter().chain(ack) {
-        records::carry_out(d, effect);
     }
 }
 

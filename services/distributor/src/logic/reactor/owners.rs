@@ -1,34 +1,88 @@
 //! What an owner may add to the queue, and what it is charged.
 
-use plimsoll_protocol::{GPU, JobSpec, Size};
+use std::sync::Arc;
+
+use plimsoll_protocol::{GPU, JobChange, JobEvent, JobId, JobSpec, OwnerName, Rejected, Size};
 use plimsoll_wire::{Measured, Owner, Proof, Seq};
 
+use super::records;
 use crate::logic::{
     Action, Distributor, MAX_GROUPS,
-    model::{Consumption, Day, Totals},
+    model::{Consumption, Day, Effect, Prerequisites, Totals},
     scheduler::Occupancy,
 };
 
 const GIB: f64 = (1u64 << 30) as f64;
+/// A larger job is left out of its `rejected`, whose record counts against no limit.
+const MAX_KEPT_BYTES: u32 = 8 << 10;
 
-/// Lowers a new job's priority to what its owner may have. The error says why it is not admitted.
-///
-/// A user may take half of what the others leave, so there is always room for one more.
-pub(super) fn admit(
-    d: &Distributor,
-    owner: &Owner,
-    job: &mut JobSpec,
+/// Lowers a new job's priority to what its owner may have. And names a user's work as that user's, so
+/// that it takes the place of nobody else's failed job in a batch.
+pub(super) fn confine(d: &Distributor, owner: &Owner, job: &mut JobSpec) {
+    let (limits, is_user) = (
+        d.scheduler.shares().limits(&owner.name),
+        owner.proof == Proof::User,
+    );
+    if let Some(most) = limits.max_priority.or(is_user.then_some(0)) {
+        job.priority = job.priority.min(most);
+    }
+    if is_user && job.batch.is_some() {
+        let prefix = format!("{}/", owner.name);
+        if !job.work.iter().any(|work| work.starts_with(&prefix)) {
+            job.work = Some(format!("{prefix}{:016x}", job.digest()));
+        }
+    }
+}
+
+pub(super) fn may_turn_away(d: &Distributor, owner: &Owner) -> bool {
+    owner.proof == Proof::User
+        || d.scheduler
+            .shares()
+            .limits(&owner.name)
+            .max_queued
+            .is_some()
+}
+
+/// Rejects a valid job, which counts as a failure of its batch. Another leader might decide otherwise
+/// about the same message, so this takes a record, which only one of them can create.
+pub(super) fn turn_away(
+    d: &mut Distributor,
+    id: JobId,
+    mut rejected: Rejected,
+    (job, owner): (JobSpec, Owner),
     bytes: u32,
-) -> Result<(), String> {
+) {
+    let seq = rejected.seq;
+    rejected.owner = Some(owner.name).filter(|name| *name != OwnerName::default());
+    if job.batch.is_some() {
+        rejected.work = Some(d.jobs.work_of(&job));
+        rejected.spec = (bytes <= MAX_KEPT_BYTES).then(|| serde_json::json!(job));
+    }
+    rejected.batch = job.batch;
+    let event = Arc::new(JobEvent::new(
+        d.wall(),
+        id,
+        JobChange::Rejected(rejected),
+        job.meta,
+    ));
+    d.jobs.turn_away(seq, event.clone());
+    d.journal.create(seq, Prerequisites::default());
+    let publish = d.journal.settle(seq, event, false);
+    let ack = d.journal.once_published(seq, Effect::Ack(seq));
+    for effect in publish.into_iter().chain(ack) {
+        records::carry_out(d, effect);
+    }
+}
+
+/// The error says why an owner may not have one more job. A user may take half of what the others
+/// leave, so there is always room for one more user.
+pub(super) fn admit(d: &Distributor, owner: &Owner, bytes: u32) -> Result<(), String> {
     let (shares, name, is_user) = (
         d.scheduler.shares(),
         &owner.name,
         owner.proof == Proof::User,
     );
     let (limits, own) = (shares.limits(name), shares.occupancy(name));
-    if let Some(most) = limits.max_priority.or(is_user.then_some(0)) {
-        job.priority = job.priority.min(most);
-    }
     let all = shares.total_occupancy();
     let takes_half = |of: fn(Occupancy) -> u64, more: u64, limit: u64| {
         let left = limit.saturating_sub(of(all) - of(own));
@@ -48,6 +102,7 @@ pub(super) fn admit(
         }
         _ => return Ok(()),
     };
+    // `plimsoll submit` knows such a message by its first words.
     Err(format!(
         "the owner {name} has {why}: submit it again when some have ended"
     ))

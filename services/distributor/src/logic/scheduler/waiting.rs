@@ -20,6 +20,7 @@ pub(crate) enum Waiting {
     OwnerCapped(OwnerName, u32),
     /// A pool's resource, its size, and how many of it are held.
     Pool(String, u32, u64),
+    PoolTooSmall(String, u32),
     NoNodes,
     NoLabels(Labels),
     NoResources(Counts),
@@ -47,13 +48,15 @@ pub(super) fn explain(
     if let Some((owner, most)) = scheduler.shares.limit_reached(seq) {
         return Waiting::OwnerCapped(owner, most);
     }
-    if let Some(LineKey::Pool(name) | LineKey::LargerPool(name)) = scheduler.limit_on(class, facts)
-    {
-        return Waiting::Pool(
-            name.to_string(),
-            facts.pools()[&*name],
-            scheduler.holders.held(&name),
-        );
+    match scheduler.limit_on(class, facts) {
+        Some(LineKey::Pool(name)) => {
+            let (total, held) = (facts.pools()[&*name], scheduler.holders.held(&name));
+            return Waiting::Pool(name.to_string(), total, held);
+        }
+        Some(LineKey::LargerPool(name)) => {
+            return Waiting::PoolTooSmall(name.to_string(), facts.pools()[&*name]);
+        }
+        _ => {}
     }
     let constraints = &scheduler
         .queue
@@ -92,6 +95,7 @@ impl Waiting {
     pub(crate) fn reason(&self) -> WaitReason {
         match self {
             Self::Capped(..) | Self::OwnerCapped(..) | Self::Pool(..) => WaitReason::Capped,
+            Self::PoolTooSmall(..) => WaitReason::NoneSuits,
             Self::NoNodes => WaitReason::NoNodes,
             Self::NoLabels(_) => WaitReason::NoLabels,
             Self::NoResources(_)
@@ -118,6 +122,10 @@ impl fmt::Display for Waiting {
             Self::OwnerCapped(owner, most) => write!(
                 f,
                 "its owner {owner} is at its limit of {most} running: see `plimsoll owners`"
+            ),
+            Self::PoolTooSmall(name, total) => write!(
+                f,
+                "it asks for more than the whole pool `{name}`, which has {total}: see `plimsoll cap`"
             ),
             Self::Pool(name, total, held) => write!(
                 f,

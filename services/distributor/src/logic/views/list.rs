@@ -1,14 +1,14 @@
 //! Picking jobs out for a list or a cancellation, a bounded number at a time.
 
 use plimsoll_protocol::{
-    FinalState, JobId, OwnerName,
+    FinalState, JobChange, JobEvent, JobId, OwnerName,
     api::{ListRequest, State},
 };
 use plimsoll_wire::Seq;
 
 use super::job::running;
 use crate::logic::{
-    Distributor,
+    BatchEntry, Distributor,
     jobs::{self, Job, Past, Place},
 };
 
@@ -50,12 +50,19 @@ fn is_of(d: &Distributor, job: &Job, kind: &str) -> bool {
     class.is_some_and(|class| class.kind.is(kind))
 }
 
+/// Set while a job that was turned away has its record.
+fn rejection(job: &Job) -> Option<&JobEvent> {
+    let event = job.outcome()?;
+    matches!(event.change, JobChange::Rejected(_)).then_some(event)
+}
+
 fn pick_open(d: &Distributor, request: &ListRequest, seq: Seq, job: &Job) -> Option<Listed> {
     let state = || match running(d, job) {
         Some(_) => State::Running,
         None => State::Queued,
     };
-    let wanted = request.state.is_none_or(|wanted| wanted == state())
+    let wanted = rejection(job).is_none()
+        && request.state.is_none_or(|wanted| wanted == state())
         && request.kind.iter().all(|kind| {
             is_of(d, job, kind)
                 || job.finished().is_some_and(|done| {
@@ -142,7 +149,8 @@ pub(crate) fn list_batch(
     let runs = d.jobs.latest_runs(name, log).into_iter();
     let jobs = runs.filter_map(|run| {
         let place = Place(run.first, 0);
-        let Some(entry) = log.entries.get(run.seq) else {
+        let rejected = || Some(BatchEntry::of(rejection(d.jobs.get(run.seq)?)?)?.1);
+        let Some(entry) = log.entries.get(run.seq).cloned().or_else(rejected) else {
             let listed = pick_open(d, request, run.seq, d.jobs.get(run.seq)?)?;
             return Some(Listed { place, ..listed });
         };

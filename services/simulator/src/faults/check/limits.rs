@@ -118,10 +118,12 @@ impl Checker {
     ) -> Option<String> {
         let rows = pages.flat_map(|page| &page.rows);
         let counted: u64 = rows.map(|(.., totals)| totals.jobs).sum();
-        let finished = self
-            .stories
-            .values()
-            .filter(|story| story.state().is_some());
+        let finished = self.stories.values().filter(|story| {
+            story
+                .answer
+                .iter()
+                .any(|event| event.event_type() == "finished")
+        });
         let finished = finished.count() as u64 + self.finished_calls;
         let is_excused = self.blind || self.has_forgotten || self.losses > 0;
         (counted != finished && !is_excused)

@@ -80,6 +80,7 @@ impl Story {
     pub(super) fn state(&self) -> Option<FinalState> {
         match &self.answer.as_ref()?.change {
             JobChange::Finished(finished) => Some(finished.state),
+            JobChange::Rejected(rejected) if rejected.batch.is_some() => Some(FinalState::Failed),
             _ => None,
         }
     }

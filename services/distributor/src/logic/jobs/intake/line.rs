@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use plimsoll_protocol::{Duplicate, FinalState, JobChange, JobId, Rejected};
+use plimsoll_protocol::{Duplicate, FinalState, JobChange, JobId};
 use plimsoll_wire::Seq;
 
 use super::{Arrival, Decision, FEW_IDS, Message};
@@ -223,13 +223,8 @@ impl Line {
         Some(first.map(|arrival| match verdict {
             Verdict::Admit(awaited) => Decision::Admit(arrival, awaited),
             Verdict::Repeat => Decision::Repeat(arrival.seq),
-            Verdict::Refuse(change) => Decision::Refuse {
-                seq: arrival.seq,
-                id: arrival.id,
-                change,
-                meta: arrival.job.meta,
-                may_repeat: arrival.again,
-            },
+            Verdict::Duplicate(duplicate) => arrival.refused_by(JobChange::Duplicate(duplicate)),
+            Verdict::Dangling(why) => Decision::Dangling(arrival, why),
         }))
     }
 
@@ -287,12 +282,12 @@ impl Line {
         Ok(match (taken, unknown) {
             // The id's owner need not be durable yet. If this leader dies, the owner's message is
             // delivered again.
-            (Some(_), _) => Verdict::Refuse(JobChange::Duplicate(duplicate(arrival))),
+            (Some(_), _) => Verdict::Duplicate(duplicate(arrival)),
             (None, Some(id)) => {
                 let why = format!(
                     "`after`: no earlier job has the id {id}, or it is no longer remembered"
                 );
-                Verdict::Refuse(JobChange::Rejected(Rejected::new(seq, why)))
+                Verdict::Dangling(why)
             }
             (None, None) => Verdict::Admit(awaited),
         })
@@ -307,7 +302,8 @@ fn duplicate(arrival: &Arrival) -> Duplicate {
 
 enum Verdict {
     Admit(Awaited),
-    Refuse(JobChange),
+    Duplicate(Duplicate),
+    Dangling(String),
     Repeat,
 }
 

@@ -68,9 +68,10 @@ pub(crate) struct Arrival {
 
 /// What becomes of a message.
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "it is only ever returned")]
 pub(crate) enum Decision {
     Admit(Arrival, Awaited),
+    /// Its `after` names an unknown job, as the text says.
+    Dangling(Arrival, String),
     /// It makes no job. Once this event is stored, it can be acknowledged.
     Refuse {
         seq: Seq,
@@ -103,6 +104,21 @@ pub(crate) struct Intake {
 }
 
 impl Arrival {
+    pub(crate) fn refusal(self, why: String) -> Decision {
+        let change = JobChange::Rejected(Rejected::new(self.seq, why));
+        self.refused_by(change)
+    }
+
+    fn refused_by(self, change: JobChange) -> Decision {
+        Decision::Refuse {
+            seq: self.seq,
+            id: self.id,
+            change,
+            meta: self.job.meta,
+            may_repeat: self.again,
+        }
+    }
+
     /// Whether its id may belong to a job that has finished.
     fn may_be_known(&self) -> bool {
         self.job.id.is_some() || self.again
@@ -256,7 +272,9 @@ impl Intake {
             Decision::Admit(Arrival { seq, .. }, _) | Decision::Repeat(seq) => {
                 self.undecided.remove(&seq)
             }
-            Decision::Refuse { seq, .. } => self.undecided.insert(seq),
+            Decision::Refuse { seq, .. } | Decision::Dangling(Arrival { seq, .. }, _) => {
+                self.undecided.insert(seq)
+            }
         };
         decision
     }

@@ -110,6 +110,7 @@ impl Fixture {
                 JobChange::Duplicate(_) => (seq, "duplicate"),
                 _ => (seq, "rejected"),
             },
+            Decision::Dangling(new, _) => (new.seq, "rejected"),
             Decision::Repeat(seq) => (seq, "repeat"),
         };
         self.decisions.push(format!("{seq} {what}"));

@@ -65,6 +65,7 @@ fn kinds_share_a_pool_in_their_order_and_one_that_can_never_fit_holds_up_none() 
     f.submit(1, holding("licence", 1, job("z", 1)));
     assert_eq!(f.place(), "", "it would keep the larger job waiting");
     assert_eq!(f.why(3), Waiting::Pool("licence".into(), 3, 2));
+    assert_eq!(f.why(2), Waiting::PoolTooSmall("licence".into(), 3));
     f.end(1);
     assert_eq!(f.place(), "3@a");
     f.end(3);
