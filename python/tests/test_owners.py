@@ -6,7 +6,7 @@ import subprocess
 from datetime import timedelta
 
 import pytest
-from harness import PLIMSOLL, until
+from harness import PLIMSOLL, unfinished, until
 
 import plimsoll
 
@@ -76,7 +76,7 @@ def invite(tmp_path):
             process.wait()
 
 
-def test_users_of_a_server_join_by_token(invite, cluster, tmp_path, monkeypatch):
+def test_users_of_a_server_join_by_token(invite, cluster, tmp_path, monkeypatch, caplog):
     ann, bob = invite("user", "ann"), invite("user", "bob")
     (tmp_path / "src").mkdir()
     (tmp_path / "src/note").write_text("shared")
@@ -114,6 +114,20 @@ def test_users_of_a_server_join_by_token(invite, cluster, tmp_path, monkeypatch)
         with pytest.raises(plimsoll.Error, match="is ann's, and not bob's"):
             client.remove(anns)
         assert client.read(anns) == b"x"
-    invite("user", "bob", "--revoke")
-    with pytest.raises(plimsoll.Error, match="revoked"):
-        until(lambda: plimsoll.Client().close())
+
+    limit = [PLIMSOLL, "owners", "bob", "--max-queued=2", f"--join={invite('admin', 'root')}"]
+    subprocess.run(limit, check=True, capture_output=True)
+    never = {"resources": {"gpu": 1}}
+    with plimsoll.Client() as client, plimsoll.Executor(**never) as pool:
+        job, future = client.submit("true", **never), pool.submit(int)
+        until(lambda: len(unfinished(client)) == 2)
+        with pytest.raises(plimsoll.JobError, match="was rejected"):
+            client.submit("true", batch="late").result()
+        with plimsoll.Executor() as other, pytest.raises(plimsoll.JobError, match="was rejected"):
+            list(other.map(abs, range(9)))
+
+        invite("user", "bob", "--revoke")
+        for wait in (job.result, future.result, lambda: client.submit("true"), plimsoll.Client):
+            with pytest.raises(plimsoll.Error, match="revoked"):
+                wait()
+    assert "eof_received" not in caplog.text

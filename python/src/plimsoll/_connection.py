@@ -33,6 +33,8 @@ _USUAL_PAYLOAD = 1 << 20
 _NO_MESSAGE = 10037
 # While a server takes up an invitation, it refuses whoever is just logging in.
 _RELOAD = 2.0
+# So many refusals of a reconnect take longer than that, and mean that the token is revoked.
+_REFUSALS = 10
 # How the distributor refuses a user's change to the file store.
 FORBIDDEN, OVER_SHARE = 403, 507
 
@@ -56,11 +58,15 @@ class Connection:
         self.nats = Nats()
         self.gaps = 0
         """Rises whenever messages may have been missed."""
+        self.revocation: Error | None = None
+        """Set once the server no longer knows the token, which ends the connection."""
         self._failed_tries: int | None = 0
+        self._refusals = 0
         self._denial = ""
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def open(self) -> None:
+        logging.getLogger("asyncio").addFilter(_is_worth_logging)
         end = time.monotonic() + (_RELOAD if self.settings.is_invited else 0)
         while True:
             try:
@@ -128,6 +134,8 @@ class Connection:
     def check_open(self) -> None:
         if self._failed_tries is not None:
             raise Error("the client is not connected: use `async with`, or await its `connect()`")
+        if self.revocation:
+            raise Error(str(self.revocation))
         if self.nats.is_closed:
             cause = f": {self.nats.last_error}" if self.nats.last_error else ""
             raise Error(f"the connection to NATS at {self.address} is closed{cause}")
@@ -203,6 +211,7 @@ class Connection:
         return await self.persist(attempt)
 
     async def _on_gap(self) -> None:
+        self._refusals = 0
         self.gaps += 1
 
     async def _on_error(self, error: Exception) -> None:
@@ -216,6 +225,11 @@ class Connection:
             self.gaps += 1
         elif "permissions violation" in str(error):
             self._denial = f"this login may not be a client's ({error})"
+        elif self.settings.is_invited and _is_refusal(error):
+            self._refusals += 1
+            if self._refusals == _REFUSALS:
+                self.revocation = self._explain(error)
+                self.spawn(self.nats.close())
 
     def _explain(self, error: Exception) -> Error:
         where = f"NATS at {self.address}"
@@ -232,6 +246,11 @@ class Connection:
             return UnavailableError(f"{where} did not answer: {advice}")
         advice = "set NATS_URL or `server`, or start a cluster with `plimsoll dev`"
         return UnavailableError(f"cannot reach {where} ({error}): {advice}")
+
+
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """nats-py starts TLS in a way that has asyncio warn, needlessly, as each connection ends."""
+    return not str(record.msg).startswith("returning true from eof_received()")
 
 
 def _is_refusal(error: Exception) -> bool:

@@ -119,6 +119,8 @@ class Submitter:
             self._now += 1
             if not (self._sent or self._unsent):
                 self._heard = self._now
+            elif connection.revocation:
+                self.give_up(connection.revocation)
             elif (self._now - self._heard) * _TICK > connection.settings.patience:
                 self.give_up(connection.silence("the jobs stream"))
             for reply, submission in list(self._sent.items()):
