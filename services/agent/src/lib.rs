@@ -48,7 +48,8 @@ pub enum Error {
     #[error("the connection to NATS was closed for good")]
     Disconnected,
     #[error(
-        "the name {0} is taken: another agent is already running with it; choose another with --name"
+        "the name {0} is taken: another agent is already running with it; choose another with \
+         --name, or give this node a token of its own from `plimsoll invite node NAME`"
     )]
     NameTaken(NodeName),
     #[error(

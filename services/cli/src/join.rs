@@ -83,7 +83,15 @@ impl Flags {
                     )
                 })?
             }
-            _ => return context.complete(flags),
+            _ => {
+                let is_ours = |token: &Secret| token.expose().trim().starts_with("plimsoll1_");
+                ensure!(
+                    !flags.token.as_ref().is_some_and(is_ours),
+                    "a token of `plimsoll invite` goes in --join or PLIMSOLL_JOIN, not in --token \
+                     or NATS_TOKEN"
+                );
+                return context.complete(flags);
+            }
         };
         let (own, given) = (&joined.namespace, &flags.namespace);
         ensure!(
@@ -136,11 +144,22 @@ pub(crate) async fn login(flags: &Flags, args: Args) -> Result<()> {
         }
         return Ok(());
     }
-    let token: Token = match args.token.as_ref().map(Secret::expose).or(flags.given()) {
-        Some(text) => text.parse()?,
-        None => read_stdin().context("cannot read stdin")?.parse()?,
+    let text = match args.token.as_ref().map(Secret::expose).or(flags.given()) {
+        Some(text) => text.into(),
+        None => read_stdin().context("cannot read stdin")?,
     };
+    ensure!(
+        !text.trim().is_empty(),
+        "no token was given: give one of `plimsoll invite`, as an argument or on stdin"
+    );
+    let token: Token = text.parse()?;
     let settings = Settings::join(token.clone())?;
+    if let Some(Holder::Node(node)) = Holder::of(&settings) {
+        bail!(
+            "the token is for the node {node}, so only for `plimsoll agent --join`: a person needs \
+             one of `plimsoll invite user NAME`"
+        );
+    }
     // A token that is known not to work must not replace one that does.
     match Bus::connect(&settings, Role::Client).await {
         Ok(_) => {}

@@ -80,6 +80,19 @@ async fn each_view_has_what_is_held_and_what_each_gpu_does() {
         .await
         .code(0);
     assert_eq!(words(&["cap"]).await, "POOL HELD RESOURCE 3 0 licence");
+    for (name, is_remarked) in [("slots", true), ("gpu", false), ("seat", false)] {
+        let said = cluster.cli(&["cap", "--resource", name, "9"]).await.code(0);
+        assert_eq!(said.stderr.contains("do not offer"), is_remarked, "{name}");
+        words(&["cap", "--resource", name, "--undo"]).await;
+    }
+    for (name, is_remarked) in [("lab", false), ("lba", true)] {
+        let said = cluster.cli(&["owners", name, "--weight=2"]).await.code(0);
+        assert_eq!(said.stderr.contains("no jobs"), is_remarked, "{name}");
+    }
+    for weight in ["--weight=nan", "--weight=inf"] {
+        let refused = cluster.cli(&["owners", "lab", weight]).await;
+        refused.code(2).says("give a number");
+    }
     cluster
         .cli(&["cap", "--resource", "licence", "--undo"])
         .await

@@ -151,6 +151,8 @@ async fn a_user_cancels_only_its_own_jobs_and_calls() {
             1
         );
     }
+    let again = cluster.cli_as(ANN, &["cancel", "--batch=b"]).await;
+    again.code(0).says("none of your");
     queue(&ann, "own").await;
     cluster.cli_as(ANN, &["cancel", "own"]).await.code(0);
     // Nor does a job or a call of the same id take the place of another's.
@@ -297,7 +299,8 @@ async fn a_user_changes_and_removes_only_its_own_files() {
     assert_refused(SUBMIT, &erase, json!({"command": "true"})).await;
     let into = format!("--into={}", cluster.path("fetched").display());
     let fetch = ["fetch", "out", "--remove", &into];
-    cluster.cli_as(ANN, &fetch).await.code(1);
+    let fetched = cluster.cli_as(ANN, &fetch).await.code(1);
+    fetched.says("but not removed").says("fetched 1 file");
 
     for name in [&input, output] {
         let mut download = ann.download(name).await.unwrap();

@@ -100,7 +100,7 @@ async fn logins_come_and_go_while_jobs_run() {
         as_ann(&["run", "--here", "--id=held", "--", "sh", "-c", script]),
     );
     until("the job", async || waiting.stdout() == "begun\n").await;
-    let people = [("user", "b.c@d"), ("user", "Ann"), ("admin", "ann")];
+    let people = [("user", "b.c@d"), ("user", "Ann"), ("admin", "cy")];
     for token in join_all(people.map(|(role, name)| head.invite(role, name))).await {
         assert_works(&token).await;
     }
@@ -121,6 +121,15 @@ async fn logins_come_and_go_while_jobs_run() {
     refused(&["nodes", "--join", &ann[..300]], "cut off").await;
     refused(&["invite", "user", "a b"], "owner").await;
     refused(&["invite", "user", "n1", "--revoke"], "no login for").await;
+    refused(&["invite", "admin", "ann"], "invite user ann --revoke").await;
+    refused(&["invite", "user", "cy"], "invite admin cy --revoke").await;
+    refused(&["invite", "user", "default"], "is kept for").await;
+    refused(&["invite", "admin", "_other"], "is kept for").await;
+    refused(&["login", &node], "agent --join").await;
+    refused(&["login"], "no token was given").await;
+    refused(&["nodes", "--token", &ann], "goes in --join").await;
+    let twin = ["agent", "--join", &node, "--work-dir=twin"];
+    refused(&twin, "a token of its own").await;
     refused(&["server"], "another `plimsoll server`").await;
 
     web.get("/ui/api/overview").await.is(401);
@@ -145,7 +154,8 @@ async fn logins_come_and_go_while_jobs_run() {
     server.until_it_says("nats ended").await;
     head.cli(&["invite", "user", "ann", "--revoke"])
         .await
-        .code(0);
+        .code(0)
+        .says("their jobs stay");
     events.wait().await.code(1).says("revoked");
     refused(&["nodes", "--join", &ann], "revoked").await;
     assert_ne!(head.invite("user", "ann").await, ann);

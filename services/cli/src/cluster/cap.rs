@@ -3,7 +3,8 @@
 use plimsoll_bus::Settings;
 use plimsoll_client::{Client, ErrorKind};
 use plimsoll_protocol::{
-    api::{Cap, Kind, QueuedKind},
+    GPU,
+    api::{Cap, Kind, Node, QueuedKind},
     check_resource_name,
 };
 use serde_json::json;
@@ -44,6 +45,12 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<()> {
     if let Some(name) = args.kind.as_ref().filter(|_| args.resource) {
         check_resource_name(name)?;
         let pool = client.cap_resource(name, args.max_running).await?;
+        let offers = |node: &Node| node.resources.contains_key(name);
+        if pool.total.is_some() && name != GPU && client.nodes().await?.iter().any(offers) {
+            show::remark(format!(
+                "jobs that hold {name} may now also run on nodes that do not offer it"
+            ));
+        }
         return Ok(match (args.json, pool.total) {
             (true, _) => show::json(&pool),
             (_, Some(total)) => show::line(format!("{name}: a pool of {total}")),

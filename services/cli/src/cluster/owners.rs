@@ -24,7 +24,7 @@ pub(crate) struct Args {
     /// The owner to show or to change
     name: Option<OwnerName>,
     /// Owners who all have work get the cluster in proportion to this [at first: 1]
-    #[arg(long, value_name = "W", requires = "name")]
+    #[arg(long, value_name = "W", requires = "name", value_parser = finite)]
     weight: Option<f64>,
     /// How many of its jobs may run at once
     #[arg(long, value_name = "N", requires = "name")]
@@ -43,6 +43,12 @@ pub(crate) struct Args {
     /// Print them as JSON
     #[arg(long)]
     json: bool,
+}
+
+/// JSON has no other numbers, so the distributor would see no weight at all.
+fn finite(text: &str) -> Result<f64, &'static str> {
+    let number = text.parse().ok().filter(|number: &f64| number.is_finite());
+    number.ok_or("give a number, such as 2 or 0.5")
 }
 
 /// A number, or `none`.
@@ -68,7 +74,14 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<()> {
             change.max_running = args.max_running.map(|limit| limit.0);
             change.max_queued = args.max_queued.map(|limit| limit.0);
             change.max_priority = args.max_priority.map(|limit| limit.0);
-            vec![client.set_owner(&change).await?]
+            let owner = client.set_owner(&change).await?;
+            let is_change = change != OwnerChange::new(name.clone());
+            if is_change && owner.running + owner.queued == 0 && owner.share == 0.0 {
+                show::remark(format!(
+                    "{name} has no jobs and no recent use: check the name in `plimsoll usage`"
+                ));
+            }
+            vec![owner]
         }
     };
     if args.json {

@@ -9,9 +9,10 @@ use plimsoll_protocol::{
     FinalState, JobId,
     api::{Cancelled, JobState},
 };
+use plimsoll_wire::Login;
 
 use super::{input, outcome};
-use crate::{connect, show};
+use crate::{connect, nats_config::Holder, show};
 
 /// Each waits for a durable write, and those go best many at a time.
 const IN_FLIGHT: usize = 64;
@@ -43,6 +44,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCode> {
     let ids = input::ids(args.ids)?;
+    let is_user = matches!(Holder::of(&connect), Some(Holder::Person(Login::User(_))));
     let client = connect::client(connect).await?;
     let count = match (&args.batch, &args.kind) {
         (Some(batch), _) => Some(client.cancel_batch(batch).await?),
@@ -55,7 +57,10 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
             false => show::line(format!("cancelled {}", show::count(count, "job")))?,
         }
         if count == 0 {
-            show::remark("no unfinished job matches: see `plimsoll jobs`");
+            show::remark(match is_user {
+                true => "none of your unfinished jobs matches, and a user cancels only its own",
+                false => "no unfinished job matches: see `plimsoll jobs`",
+            });
         }
         return Ok(ExitCode::SUCCESS);
     }

@@ -24,7 +24,7 @@ const AT_ONCE: usize = 8;
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Each file keeps its path within the job's folder, and takes the place of a file that has it here. Of a \
-batch, only the jobs that succeeded are fetched. The exit code is 1 if anything is left out.
+batch, only the jobs that succeeded are fetched. The exit code is 1 if anything is left out, or cannot be removed.
 
 Examples:
   plimsoll fetch j42
@@ -67,18 +67,23 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
 
     let one = async |(id, file, path): &(JobId, OutputFile, PathBuf)| {
         save(&client, file, path, args.remove).await?;
-        if args.remove {
-            client.remove_file(&file.object).await?;
-        }
-        Ok::<_, anyhow::Error>(
-            json!({"id": id, "path": path.to_string_lossy(), "bytes": file.bytes}),
-        )
+        let removal = match args.remove {
+            true => client.remove_file(&file.object).await,
+            false => Ok(()),
+        };
+        let saved = json!({"id": id, "path": path.to_string_lossy(), "bytes": file.bytes});
+        Ok::<_, anyhow::Error>((saved, removal))
     };
     let mut saving = stream::iter(&files).map(one).buffered(AT_ONCE);
     let (mut count, mut bytes, mut printed) = (0, 0, Ok(()));
     for (_, file, path) in &files {
         match saving.next().await.expect("an outcome for each file") {
-            Ok(saved) => {
+            Ok((saved, removal)) => {
+                if let Err(error) = removal {
+                    let name = &file.name;
+                    show::remark(format!("{name:?} is fetched, but not removed: {error}"));
+                    complete = false;
+                }
                 (count, bytes) = (count + 1, bytes + file.bytes.0);
                 // `| head` must not decide how many files are fetched.
                 printed = printed.and_then(|()| match args.json {

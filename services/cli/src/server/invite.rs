@@ -22,6 +22,8 @@ use super::{
 };
 use crate::{nats_config::Holder, parts::POLL, secrets, show};
 
+/// The owners of jobs that name none, and of the usage that has no row of its own.
+const NOBODYS_NAMES: [&str; 2] = ["default", "_other"];
 /// Where the systemd unit keeps its server.
 const UNITS_FOLDER: &str = "/var/lib/plimsoll-server";
 /// A script may invite just after it has started a server, which has yet to make its folder.
@@ -31,7 +33,7 @@ const RESTART: Duration = Duration::from_secs(30);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-Inviting a name again prints the same login. To change its password, revoke it first.
+Inviting a name again prints the same login. To change its password or a person's role, revoke it first.
 
 Examples:
   plimsoll invite node n1       # there: plimsoll agent --join TOKEN
@@ -69,6 +71,9 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     act_as_owner_of(&folder.join(STATE))?;
     let _lock = secrets::lock(&folder)?;
     let mut state = State::load(&folder)?.context("the server's folder was removed")?;
+    if let (Some(login), false) = (holder.person(), args.revoke) {
+        check_name(&state, login)?;
+    }
     let is_known = match args.revoke {
         true => state.revoke(&holder),
         false => state.admit(&holder).map(|()| true)?,
@@ -82,12 +87,34 @@ pub(crate) async fn run(args: Args) -> Result<()> {
         true => show::remark(format!("the login of {who} is revoked")),
         false => show::line(state.token(&holder).encode())?,
     }
+    if args.revoke && holder.person().is_some() {
+        show::remark("their jobs stay until an admin cancels them: see `plimsoll jobs`");
+    }
     if !args.revoke && io::stdout().is_terminal() {
         let command = holder.person().map_or("agent --join", |_| "login");
         show::remark(format!(
             "keep it secret; {who} runs `plimsoll {command} TOKEN`"
         ));
     }
+    Ok(())
+}
+
+/// A person has one login, so that revoking it shuts them out.
+fn check_name(state: &State, login: &Login) -> Result<()> {
+    let name = login.name();
+    ensure!(
+        !NOBODYS_NAMES.contains(&name.as_str()),
+        "the name {name} is kept for jobs of no particular owner: choose another"
+    );
+    let (role, other) = match login {
+        Login::User(_) => ("admin", Login::Admin(name.clone())),
+        Login::Admin(_) => ("user", Login::User(name.clone())),
+    };
+    ensure!(
+        !state.knows(&Holder::Person(other)),
+        "{name} already has a login as {role}: to change the role, first run \
+         `plimsoll invite {role} {name} --revoke`"
+    );
     Ok(())
 }
 

@@ -114,6 +114,10 @@ impl State {
         Ok(())
     }
 
+    pub(super) fn knows(&self, holder: &Holder) -> bool {
+        self.passwords.contains_key(&holder.to_string())
+    }
+
     /// Says whether there was such a login.
     pub(super) fn revoke(&mut self, holder: &Holder) -> bool {
         self.passwords.remove(&holder.to_string()).is_some()
