@@ -123,6 +123,7 @@ def test_users_of_a_server_join_by_token(invite, cluster, tmp_path, monkeypatch,
         until(lambda: len(unfinished(client)) == 2)
         with pytest.raises(plimsoll.JobError, match="was rejected"):
             client.submit("true", batch="late").result()
+        assert [it.state for it in client.wait_batch("late")] == ["failed"]
         with plimsoll.Executor() as other, pytest.raises(plimsoll.JobError, match="was rejected"):
             list(other.map(abs, range(9)))
 
