@@ -154,7 +154,8 @@ impl Room {
     pub(super) fn fit_beside_urgent(&self, job: &Demand) -> Result<(), Resource> {
         let mut job = *job;
         job[Resource::Cpu].mean += self.urgent.cpus();
-        self.shortage(&job).map_or(Ok(()), Err)
+        let short = self.shortage(&job).filter(|_| self.jobs > 0);
+        short.map_or(Ok(()), Err)
     }
 
     /// By how much an urgent job would overfill memory or disk. No guess counts.
