@@ -6,7 +6,7 @@ use plimsoll_protocol::{FinalState, JobId};
 use plimsoll_tests::{Cluster, until, until_some};
 use serde_json::{Value, json};
 
-async fn state(cluster: &Cluster, store: Store) -> State {
+pub(crate) async fn state(cluster: &Cluster, store: Store) -> State {
     let jetstream = async_nats::jetstream::new(cluster.nats().clone());
     let name = store.stream(&cluster.namespace());
     let stream = until_some(&name, async || jetstream.get_stream(&name).await.ok()).await;
@@ -144,10 +144,11 @@ async fn the_streams_and_buckets_stay_small_while_jobs_pass_one_that_never_runs(
         cluster.submit(job).await;
     }
     until("the finished jobs to be swept away", async || {
-        // The stuck job and the leader's epoch; the kinds, the two leases and the checkpoint.
+        // The stuck job and the leader's epoch; the kinds, the two leases, the checkpoint, the
+        // owners' shares, and a page of usage for each day that this test touches.
         state(&cluster, Store::Jobs).await.messages == 0
             && state(&cluster, Store::Queue).await.messages == 2
-            && state(&cluster, Store::State).await.messages <= 8 + 3
+            && state(&cluster, Store::State).await.messages <= 8 + 4 + 2
     })
     .await;
     let events = state(&cluster, Store::JobEvents).await;

@@ -2,9 +2,12 @@
 
 use std::fs;
 
+use plimsoll_bus::Store;
 use plimsoll_protocol::FinishReason;
 use plimsoll_tests::{Cluster, Process, until};
 use serde_json::json;
+
+use crate::capacity::state;
 
 /// The batch `b` has this job, and then others that push its events out of the stream.
 async fn crowded_out(first: &str) -> Cluster {
@@ -20,6 +23,11 @@ async fn crowded_out(first: &str) -> Cluster {
         .cli(&["job", "j1"])
         .await
         .says("no longer remembered");
+    // A successor would publish the outcome anew from a record that had not been swept away yet.
+    until("only the leader's epoch to be left", async || {
+        state(&cluster, Store::Queue).await.messages == 1
+    })
+    .await;
     cluster
 }
 
