@@ -32,7 +32,7 @@ pub trait Host {
 /// NATS tells an account's `max_payload` only after the handshake, so it takes a round trip to know.
 pub(crate) async fn learn_limits(bus: &Bus, name: &NodeName) {
     // `drive` is refused too, and says so.
-    let _unreported = bus.denial();
+    bus.denial();
     let any_answer = bus
         .client()
         .request(Channel::Depot.of(bus.namespace(), name), "".into());

@@ -24,8 +24,8 @@ pub(super) struct Notices {
     pub(super) connection: OnceLock<Weak<Shared>>,
     /// Set while a client is about to leave its server, and sends nothing new.
     pub(super) is_leaving: AtomicBool,
-    /// The server's latest complaint about this login's permissions.
-    pub(super) denial: watch::Sender<Option<String>>,
+    /// The server's latest complaint about this login's permissions, once someone has asked for them.
+    pub(super) denial: OnceLock<watch::Sender<Option<String>>>,
     pub(super) joined: Option<Arc<Joined>>,
 }
 
@@ -63,12 +63,9 @@ impl Notices {
     fn on_error(&self, text: &str) {
         let text = text.trim_start_matches("nats: ");
         let has = |word| text.to_lowercase().contains(word);
-        if has("permissions violation") {
-            self.denial.send_replace(Some(text.into()));
-            // The agent says more than this could.
-            if matches!(self.role, Role::Node(_)) && self.denial.receiver_count() > 0 {
-                return;
-            }
+        if let Some(denial) = self.denial.get().filter(|_| has("permissions violation")) {
+            denial.send_replace(Some(text.into()));
+            return;
         }
         if has("subscription") {
             let cure = "change that in NATS, and restart this process";
@@ -104,8 +101,10 @@ impl Connection {
         notices.is_leaving.store(false, Relaxed);
     }
 
-    /// Changes whenever NATS refuses this login a subject. A node that watches it says so itself.
+    /// Changes whenever NATS refuses this login a subject. From the first call on, saying so is left to
+    /// the caller, also after it has stopped watching: more refusals may be on their way.
     pub fn denial(&self) -> watch::Receiver<Option<String>> {
-        self.notices().denial.subscribe()
+        let denial = self.notices().denial.get_or_init(Default::default);
+        denial.subscribe()
     }
 }
