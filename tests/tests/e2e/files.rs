@@ -2,7 +2,7 @@
 
 use plimsoll_protocol::{FinalState, FinishReason, Finished, OutputFile};
 use plimsoll_tests::{Cluster, until};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 
 use crate::logs::noise;
@@ -151,6 +151,19 @@ async fn files_wait_for_a_successor_and_a_job_can_be_cancelled_meanwhile() {
     until("the folder to be removed", async || folders() == 0).await;
 }
 
+/// Asks as a node does, for a job's first attempt.
+async fn ask_depot(cluster: &Cluster, node: &str, seq: u64, transfer: &Value) -> String {
+    let message = json!({"v": 1, "attempt": [seq, 1], "errand": transfer});
+    let inbox = format!("_INBOX_plimsoll.node.{node}.{}", fastrand::u64(..));
+    let request = async_nats::Request::new()
+        .inbox(inbox)
+        .payload(format!("{message}\nx").into());
+    let reply = cluster
+        .nats()
+        .send_request(format!("plimsoll.nodes.{node}.depot"), request);
+    String::from_utf8(reply.await.unwrap().payload.into()).unwrap()
+}
+
 #[tokio::test]
 async fn a_node_is_served_only_for_the_attempts_that_it_has() {
     let cluster = Cluster::start(1).await;
@@ -160,20 +173,7 @@ async fn a_node_is_served_only_for_the_attempts_that_it_has() {
     let job = json!({"command": latch.command(), "inputs": {"a": own}});
     let seq = cluster.submit(job).await.seq().unwrap();
     latch.reached(1).await;
-    let ask = async |node: &str, seq: u64, transfer: &serde_json::Value| {
-        let message = format!(
-            "{}\nx",
-            json!({"v": 1, "attempt": [seq, 1], "errand": transfer})
-        );
-        let inbox = format!("_INBOX_plimsoll.node.{node}.{}", fastrand::u64(..));
-        let request = async_nats::Request::new()
-            .inbox(inbox)
-            .payload(message.into());
-        let reply = cluster
-            .nats()
-            .send_request(format!("plimsoll.nodes.{node}.depot"), request);
-        String::from_utf8(reply.await.unwrap().payload.into()).unwrap()
-    };
+    let ask = async |node, seq, transfer: &Value| ask_depot(&cluster, node, seq, transfer).await;
     let input = |source| json!({"input": {"source": source, "after": 0}});
     let log = json!({"log": {"stream": "stdout", "offset": 0, "after": 0}});
     let file = json!({"size": 1, "executable": false});
@@ -189,4 +189,33 @@ async fn a_node_is_served_only_for_the_attempts_that_it_has() {
     let stored = ask("n1", seq, &log).await;
     assert!(stored.contains("stored"), "{stored}");
     assert_eq!(ask("n1", seq, &log).await, stored);
+}
+
+#[tokio::test]
+async fn an_input_waits_while_a_new_leader_has_not_read_its_jobs_record() {
+    let cluster = Cluster::start(1).await;
+    let latch = cluster.latch("latch");
+    let source = cluster.client().upload(&b"own"[..]).await.unwrap();
+    let job = json!({"command": latch.command(), "inputs": {"a": source}});
+    let id = cluster.submit(job).await;
+    latch.reached(1).await;
+    cluster.terminate("distributor").await;
+    // A record of a later release keeps that moment from passing.
+    let seq = id.seq().unwrap();
+    let record = json!({"v": 200, "id": id}).to_string();
+    let key = format!("$KV.PLIMSOLL_QUEUE.0.{seq}");
+    cluster.nats().request(key, record.into()).await.unwrap();
+    cluster.restart("distributor");
+    cluster
+        .finished(&cluster.submit(json!({"command": ["true"]})).await)
+        .await;
+
+    let log = json!({"log": {"stream": "stdout", "offset": 0, "after": 0}});
+    assert!(
+        ask_depot(&cluster, "n1", seq, &log)
+            .await
+            .contains("stored")
+    );
+    let input = json!({"input": {"source": source, "after": 0}});
+    assert_eq!(ask_depot(&cluster, "n1", seq, &input).await, "\"later\"\n");
 }

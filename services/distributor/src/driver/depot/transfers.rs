@@ -128,7 +128,8 @@ impl Depot {
                 after,
                 up_to,
             } => {
-                let spec = spec.ok_or(Declined(Receipt::Over))?;
+                // A new leader may still be reading the record. A job that is over soon is `NoJob`.
+                let spec = spec.ok_or(Declined(Receipt::Later))?;
                 let is_checkpoint = spec.checkpoint.is_some()
                     && source.starts_with(&format!("out/{id}/"))
                     && source.ends_with(&format!("/{CHECKPOINT}"));

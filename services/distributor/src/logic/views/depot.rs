@@ -13,7 +13,7 @@ use crate::logic::{
 /// Whether a node may read and write for an attempt.
 #[derive(Debug)]
 pub(crate) enum Access {
-    /// With the job's fields, if they are in memory. Those of a job that is assigned always are.
+    /// With the job's fields, if they are in memory and it has no outcome yet.
     Granted(JobId, Option<Grant>),
     Denied,
     /// The job has ended, or never was.
