@@ -1,4 +1,4 @@
-.PHONY: build demo test test-python lint bench sabotage
+.PHONY: build demo test test-lane-docker test-lane-local test-python lint bench sabotage
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 LINTERS := $(TARGET)/linters
@@ -7,6 +7,9 @@ PEERS := $(TARGET)/peers
 MODEL_REVISION := 751bff37182d3f1213fa05d7196b954e230abad9
 MODEL := $(PEERS)/minilm
 CONTAINERS = $(shell docker info >/dev/null 2>&1 && echo --features plimsoll-tests/containers)
+SUITES := $(basename $(notdir $(wildcard services/*/tests/* shared/*/tests/* tests/tests/*)))
+# Cargo would take the two lanes for a limit on its own jobs.
+CARGO_TEST = MAKEFLAGS= PLIMSOLL_BIN="$(TARGET)/debug/plimsoll" cargo test --workspace --locked --no-fail-fast $(CONTAINERS)
 PYTEST = server=$$("$(TARGET)/debug/examples/locate") && \
 	PLIMSOLL_BIN="$(TARGET)/debug/plimsoll" PLIMSOLL_NATS_SERVER="$$server" \
 	"$(PYTESTS)/bin/pytest" --quiet python $(PYTEST_FLAGS)
@@ -19,17 +22,24 @@ demo:
 	cargo build --release --locked --bin plimsoll --bin demo
 	PLIMSOLL_BIN="$(TARGET)/release/plimsoll" "$(TARGET)/release/demo"
 
-# Rust's end-to-end tests come last, so that the end of the output tells why one failed.
-# They mostly wait, so two run on each core.
+# Tests mostly wait, so two run on each core, and those in containers run beside the others. Rust's
+# end-to-end tests come last, so that the end of the output tells why one failed.
 test: export RUST_TEST_THREADS ?= $(shell echo $$((2 * $$(nproc))))
 test: $(PYTESTS)/installed
 	cargo build --workspace --all-targets --locked $(CONTAINERS)
-	cargo test --workspace --doc --locked $(CONTAINERS)
-	$(PYTEST)
-	PLIMSOLL_BIN="$(TARGET)/debug/plimsoll" cargo test --workspace --tests --locked --no-fail-fast $(CONTAINERS)
+	$(CARGO_TEST) --doc
+	$(MAKE) --no-print-directory --jobs=2 $(if $(CONTAINERS),test-lane-docker) test-lane-local
+	$(CARGO_TEST) --test e2e
 	@$(if $(CONTAINERS),:,echo "Skipped the container tests: Docker is not available.")
 	@for commit in $$(cat tests/releases/commits); do git cat-file -e $$commit 2>/dev/null || \
 		echo "Skipped the tests against the release $$commit: the git history lacks it."; done
+
+test-lane-docker:
+	$(CARGO_TEST) --test containers
+
+test-lane-local:
+	$(PYTEST)
+	$(CARGO_TEST) --lib --bins $(addprefix --test ,$(filter-out containers e2e,$(SUITES)))
 
 # Only the Python package's tests, or some: make test-python PYTEST_FLAGS="-k map"
 test-python: $(PYTESTS)/installed
