@@ -114,6 +114,8 @@ enum Command {
 
 /// What a shell reports for any program whose reader has gone: 128 plus SIGPIPE.
 const CLOSED_PIPE: u8 = 141;
+/// `EX_NOPERM`. Starting an agent again with the same token is of no use, and its unit does not.
+const REVOKED: u8 = 77;
 
 fn main() -> ExitCode {
     if let Some(code) = plimsoll_agent::warden::run_if_asked() {
@@ -133,6 +135,7 @@ fn main() -> ExitCode {
         Command::Run(_) => jobs::outcome::OTHER_FAILURE,
         _ => 1,
     };
+    let is_agent = matches!(cli.command, Command::Agent(_));
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();
@@ -148,8 +151,19 @@ fn main() -> ExitCode {
             return ExitCode::from(CLOSED_PIPE);
         }
         show::remark(format_args!("{error:#}"));
-        ExitCode::from(failure)
+        ExitCode::from(match is_agent && is_revocation(&error) {
+            true => REVOKED,
+            false => failure,
+        })
     })
+}
+
+fn is_revocation(error: &anyhow::Error) -> bool {
+    let cause = match error.downcast_ref() {
+        Some(plimsoll_agent::Error::Bus(cause)) => Some(cause),
+        _ => error.downcast_ref(),
+    };
+    matches!(cause, Some(plimsoll_bus::Error::Revoked { .. }))
 }
 
 impl Command {

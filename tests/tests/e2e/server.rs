@@ -164,8 +164,9 @@ async fn logins_come_and_go_while_jobs_run() {
     head.cli(&["invite", "node", "n1", "--revoke"])
         .await
         .code(0);
-    agent.wait().await.code(1).says("revoked");
+    agent.wait().await.code(77).says("revoked");
     until("its job to end", async || !is_alive(job)).await;
+    head.cli(&twin).await.code(77).says("revoked");
 
     let parts = descendants(server.pid());
     server.signal(Signal::TERM);
