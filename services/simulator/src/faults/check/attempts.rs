@@ -38,11 +38,7 @@ impl Checker {
                 }
                 let stored = self.is_excused(attempt.job())
                     || self.run(attempt).is_some_and(|run| run.node == node);
-                Self::restores(
-                    self.story(attempt.job()),
-                    attempt,
-                    assignment.launch.restore.as_deref(),
-                )?;
+                self.restores(attempt, assignment.launch.restore.as_deref())?;
                 require!(
                     stored,
                     WRITE_THEN_ACT,
@@ -153,8 +149,10 @@ impl Checker {
             Event::Exited(attempt, exit) => {
                 self.nodes[node].broken |=
                     matches!(exit.end, End::CannotStart(_) | End::WorkerFailed(_));
+                if exit.checkpoint == Some(Ok(())) {
+                    self.checkpoints.insert(*attempt);
+                }
                 if let Some(run) = self.run(*attempt) {
-                    run.has_checkpoint = exit.checkpoint == Some(Ok(()));
                     run.progress = match (&exit.end, exit.exit_code) {
                         (End::ByItself, Some(0)) => Progress::Succeeded,
                         (End::ByItself, _) => Progress::Failed,

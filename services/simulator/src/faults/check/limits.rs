@@ -45,10 +45,8 @@ impl Gpus {
     }
 
     pub(super) fn happened(&mut self, event: &Event) {
-        match event {
-            Event::Exited(tree, _) => self.0.retain(|_, holder| holder != tree),
-            Event::Reset => self.0.clear(),
-            _ => {}
+        if let Event::Exited(tree, _) = event {
+            self.0.retain(|_, holder| holder != tree);
         }
     }
 }
@@ -97,14 +95,13 @@ impl Checker {
     }
 
     /// An attempt goes on from the last checkpoint of which a distributor has taken note.
-    pub(super) fn restores(story: &Story, attempt: AttemptId, object: Option<&str>) -> Verdict {
-        let is_of = |assignment: u32| {
-            let earlier = AttemptId(attempt.job(), assignment);
+    pub(super) fn restores(&self, attempt: AttemptId, object: Option<&str>) -> Verdict {
+        let is_of = |earlier: &AttemptId| {
             object.is_some_and(|name| name.ends_with(&format!("/{earlier}/{}", depot::CHECKPOINT)))
         };
-        let mut stored = story.runs.iter().filter(|(_, run)| run.has_checkpoint);
+        let mut stored = (self.checkpoints).range(AttemptId(attempt.job(), 0)..attempt);
         require!(
-            object.is_none() || stored.any(|(assignment, _)| is_of(*assignment)),
+            object.is_none() || stored.any(is_of),
             RESTORED,
             "{attempt} restores {object:?}, which no attempt stored"
         );

@@ -17,7 +17,7 @@ use std::{
 
 use plimsoll_distributor::logic::{Repair, Setting};
 use plimsoll_protocol::JobId;
-use plimsoll_wire::{Seq, is_call};
+use plimsoll_wire::{AttemptId, Seq, is_call};
 
 use self::{
     calls::{Calls, is_about_a_call},
@@ -91,6 +91,8 @@ pub(super) struct Checker {
     cancels: Vec<JobId>,
     calls: Calls,
     finished_calls: u64,
+    /// The attempts that have stored a checkpoint.
+    checkpoints: BTreeSet<AttemptId>,
     /// The settings that hold throughout.
     stored: Vec<Setting>,
     nodes: Vec<Node>,
@@ -117,6 +119,7 @@ impl Checker {
             cancels: Vec::new(),
             calls: Calls::default(),
             finished_calls: 0,
+            checkpoints: BTreeSet::new(),
             stored: setup.stored.clone(),
             nodes: setup.nodes.iter().map(Node::new).collect(),
             leaders: [None, None],
@@ -133,6 +136,11 @@ impl Checker {
         }
         match message {
             Message::Command(command) => self.commanded(now, part.1, command),
+            // Whatever was asked of a dead warden has not been done.
+            Message::WardenStarts => {
+                self.nodes[part.1].gpus = Default::default();
+                Ok(())
+            }
             Message::Orders(orders) => self.ordered(part.1, orders),
             Message::Report(_, report) => {
                 self.reported(report);

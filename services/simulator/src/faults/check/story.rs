@@ -54,7 +54,6 @@ pub(super) struct Run {
     pub listed: bool,
     /// The bucket has gone on to another attempt, or to none.
     pub superseded: bool,
-    pub has_checkpoint: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

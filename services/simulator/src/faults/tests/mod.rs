@@ -26,7 +26,8 @@ fn three_hundred_seeds_keep_every_invariant() {
 #[test]
 fn rare_seeds_keep_every_invariant() {
     for seed in [
-        489, 1504, 2556, 9612, 13580, 17247, 20213, 24402, 32354, 33014, 42997, 63527, 66441,
+        489, 1504, 2556, 9612, 13580, 17247, 20213, 24402, 32354, 33014, 42988, 42997, 43799,
+        63527, 66441,
     ] {
         assert_eq!(simulate_all(seed, 1).failures, []);
     }
