@@ -294,3 +294,18 @@ async fn new_logins_get_the_address_and_the_authority_that_were_last_given() {
     let unknown = configure(&folder, &["--revoke-admins=bob"]).await;
     unknown.code(1).says("the admin bob");
 }
+
+#[tokio::test]
+async fn a_person_has_one_login_and_none_is_dropped_in_silence() {
+    let folder = tempfile::tempdir().unwrap();
+    configure(&folder, &["--users=ann,bob"]).await.code(0);
+    for (flag, why) in [
+        ("--admins=ann", "already has a login"),
+        ("--users=default", "is kept for"),
+    ] {
+        configure(&folder, &[flag]).await.code(1).says(why);
+    }
+    fs::remove_file(folder.path().join("user-ann.env")).unwrap();
+    let again = configure(&folder, &["--revoke-users=bob"]).await.code(0);
+    assert!(!again.says("the user ann is revoked").stderr.contains("bob"));
+}

@@ -2,9 +2,13 @@
 
 use std::fmt;
 
+use anyhow::{Result, ensure};
 use plimsoll_bus::Settings;
 use plimsoll_protocol::NodeName;
 use plimsoll_wire::Login;
+
+/// The owners of jobs that name none, and of the usage that has no row of its own.
+const NOBODYS_NAMES: [&str; 2] = ["default", "_other"];
 
 /// It is displayed as its NATS user.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,6 +41,29 @@ impl Holder {
             Self::Person(login) => Some(login),
             _ => None,
         }
+    }
+
+    /// A person has one login, so that revoking it shuts them out. `revoke` says how, given a role.
+    pub(crate) fn check_name(
+        &self,
+        exists: impl Fn(&Self) -> bool,
+        revoke: impl Fn(&str) -> String,
+    ) -> Result<()> {
+        let (name, role, other) = match self.person() {
+            Some(Login::User(name)) => (name, "admin", Login::Admin(name.clone())),
+            Some(Login::Admin(name)) => (name, "user", Login::User(name.clone())),
+            None => return Ok(()),
+        };
+        ensure!(
+            !NOBODYS_NAMES.contains(&name.as_str()),
+            "the name {name} is kept for jobs of no particular owner: choose another"
+        );
+        ensure!(
+            !exists(&Self::Person(other)),
+            "{name} already has a login as {role}: to change the role, {}",
+            revoke(role)
+        );
+        Ok(())
     }
 
     /// For a sentence: "the node n1".

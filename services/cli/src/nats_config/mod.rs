@@ -18,8 +18,9 @@ use plimsoll_wire::Login;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::holder::Holder;
-use crate::secrets;
+use crate::{secrets, show};
 
+const ACCOUNTS_CONF: &str = "accounts.conf";
 const SERVER_CONF: &str = r#"# Yours to edit: `plimsoll nats-config` writes this file only if it is missing.
 
 # Passwords cross the network in the clear, so set up TLS before listening on more than loopback.
@@ -79,10 +80,16 @@ pub(crate) fn run(connect: &Settings, args: Args) -> Result<()> {
     }
     wanted.extend(holders(args.nodes, args.users, args.admins));
     wanted.extend([Holder::Client, Holder::Service]);
+    let kept = &wanted - &revoked;
+    for holder in &kept {
+        let revoke = |role: &str| format!("give it in --revoke-{role}s");
+        holder.check_name(|other| kept.contains(other), revoke)?;
+    }
+    let dropped = &holders_of(&folder.join(ACCOUNTS_CONF)) - &wanted;
 
     let server = Server::settle(folder, connect)?;
     let mut passwords = BTreeMap::new();
-    for holder in wanted.difference(&revoked) {
+    for holder in &kept {
         let path = file(holder);
         if !path.exists() {
             secrets::write(&path, &server.new_login(holder, &connect.namespace)?)?;
@@ -92,7 +99,7 @@ pub(crate) fn run(connect: &Settings, args: Args) -> Result<()> {
     let accounts = accounts::describe(&connect.namespace, &passwords);
     let accounts =
         format!("# `plimsoll nats-config` rewrites this file.\naccounts: {accounts:#}\n");
-    secrets::write(&folder.join("accounts.conf"), &accounts)?;
+    secrets::write(&folder.join(ACCOUNTS_CONF), &accounts)?;
     secrets::write(&folder.join(Server::FILE), &serde_json::to_string(&server)?)?;
     let server_conf = folder.join("nats.conf");
     if !server_conf.exists() {
@@ -101,9 +108,16 @@ pub(crate) fn run(connect: &Settings, args: Args) -> Result<()> {
     for path in revoked.iter().map(file) {
         fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
     }
+    for holder in dropped {
+        show::remark(format!(
+            "the login of {} is revoked, since {holder}.env is gone: to keep it, put the file back \
+             and run this again",
+            holder.title()
+        ));
+    }
     eprintln!(
         "Start `nats-server --config {}`, or reload it if it runs: twice, for a new person's \
-         login to work. Give each machine and each person only their own .env file.",
+         login to work. Give each machine and each person a copy of only their own .env file.",
         server_conf.display()
     );
     Ok(())
@@ -126,6 +140,14 @@ fn holders_in(folder: &Path) -> Result<BTreeSet<Holder>> {
     let holder =
         |entry: fs::DirEntry| Holder::of_user(entry.file_name().to_str()?.strip_suffix(".env")?);
     Ok(entries.flatten().filter_map(holder).collect())
+}
+
+/// The logins that the last run wrote.
+fn holders_of(accounts: &Path) -> BTreeSet<Holder> {
+    let text = read(accounts).unwrap_or_default();
+    let users = text.split(r#""user": ""#).skip(1);
+    let holders = users.filter_map(|rest| Holder::of_user(rest.split_once('"')?.0));
+    holders.collect()
 }
 
 /// How new logins reach NATS. It is kept from one run to the next.

@@ -22,8 +22,6 @@ use super::{
 };
 use crate::{nats_config::Holder, parts::POLL, secrets, show};
 
-/// The owners of jobs that name none, and of the usage that has no row of its own.
-const NOBODYS_NAMES: [&str; 2] = ["default", "_other"];
 /// Where the systemd unit keeps its server.
 const UNITS_FOLDER: &str = "/var/lib/plimsoll-server";
 /// A script may invite just after it has started a server, which has yet to make its folder.
@@ -71,8 +69,10 @@ pub(crate) async fn run(args: Args) -> Result<()> {
     act_as_owner_of(&folder.join(STATE))?;
     let _lock = secrets::lock(&folder)?;
     let mut state = State::load(&folder)?.context("the server's folder was removed")?;
-    if let (Some(login), false) = (holder.person(), args.revoke) {
-        check_name(&state, login)?;
+    if !args.revoke {
+        let revoke =
+            |role: &str| format!("first run `plimsoll invite {role} {} --revoke`", args.name);
+        holder.check_name(|other| state.knows(other), revoke)?;
     }
     let is_known = match args.revoke {
         true => state.revoke(&holder),
@@ -96,25 +96,6 @@ pub(crate) async fn run(args: Args) -> Result<()> {
             "keep it secret; {who} runs `plimsoll {command} TOKEN`"
         ));
     }
-    Ok(())
-}
-
-/// A person has one login, so that revoking it shuts them out.
-fn check_name(state: &State, login: &Login) -> Result<()> {
-    let name = login.name();
-    ensure!(
-        !NOBODYS_NAMES.contains(&name.as_str()),
-        "the name {name} is kept for jobs of no particular owner: choose another"
-    );
-    let (role, other) = match login {
-        Login::User(_) => ("admin", Login::Admin(name.clone())),
-        Login::Admin(_) => ("user", Login::User(name.clone())),
-    };
-    ensure!(
-        !state.knows(&Holder::Person(other)),
-        "{name} already has a login as {role}: to change the role, first run \
-         `plimsoll invite {role} {name} --revoke`"
-    );
     Ok(())
 }
 
