@@ -372,6 +372,9 @@ pub struct Ended {
     /// Why it is not, if it should be; or why it may be half written.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub checkpoint_fault: Option<String>,
+    /// Why an attempt that failed by itself has not kept an output that it wrote.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_fault: Option<String>,
     /// With [`Cause::Lost`]: its lease ran out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub lapsed: bool,

@@ -100,6 +100,8 @@ async fn a_failed_attempt_leaves_its_checkpoint_and_one_without_any_leaves_the_l
                 .all(|(why, cause)| why.contains(cause)),
         "{told:?}"
     );
+    let shown = cluster.cli(&["job", id.as_str()]).await.code(0).stdout;
+    assert!(causes.iter().all(|cause| shown.contains(cause)), "{shown}");
 }
 
 #[tokio::test]

@@ -245,6 +245,30 @@ async fn a_user_holds_half_of_what_the_others_leave_of_the_store() {
 }
 
 #[tokio::test]
+async fn what_is_past_a_users_share_leaves_nothing_behind_and_is_named() {
+    let cluster = Cluster::builder().nodes(1).logins(&USERS);
+    let cluster = cluster.flags("distributor", &["--files-size", "8MiB"]);
+    let cluster = cluster.start().await;
+    let mut arguments = vec!["submit".to_owned()];
+    for name in ["a", "b", "c", "d", "e", "f"] {
+        std::fs::write(cluster.path(name), noise(3 << 20)).unwrap();
+        arguments.push(format!("--input={}", cluster.path(name).display()));
+    }
+    let arguments = Vec::from_iter(arguments.iter().map(String::as_str).chain(["true"]));
+    let refused = cluster.cli_as(USERS[0], &arguments).await;
+    refused.code(1).says("ann holds");
+    assert_eq!(stored(&cluster, "$O.>").await, serde_json::Map::new());
+
+    let script = "echo >small; truncate -s 5M large; exit 2";
+    let outputs = ["-o", "small", "-o", "missing", "-o", "large"];
+    let arguments = [&["submit", "--wait"][..], &outputs, &["sh", "-c", script]].concat();
+    let failed = cluster.cli_as(USERS[0], &arguments).await.code(1);
+    let said = failed.stdout + &failed.stderr;
+    let why = "exit code 2, and cannot keep the output \"large\": ann holds";
+    assert!(said.contains(why), "{said}");
+}
+
+#[tokio::test]
 async fn only_the_checkpoint_that_a_job_would_start_from_is_kept() {
     let cluster = Cluster::builder().nodes(1);
     let cluster = cluster

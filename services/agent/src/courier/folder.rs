@@ -31,7 +31,9 @@ pub(super) struct Folder {
 #[derive(Debug, Default)]
 pub(super) struct Found {
     pub(super) files: Vec<String>,
-    /// The first thing that was wrong.
+    /// The first output that was not written.
+    pub(super) missing: Option<String>,
+    /// The first thing that was wrong with the others.
     pub(super) fault: Option<String>,
 }
 
@@ -78,14 +80,17 @@ impl Folder {
                     name_bytes += name.len();
                     found.files.push(name);
                 }
+                Err(cause) if cause.kind() == ErrorKind::NotFound => {
+                    found.missing.get_or_insert(explain(&name, &cause));
+                }
                 Err(cause) => drop(found.fault.get_or_insert(explain(&name, &cause))),
             }
             let too_many = found.files.len() > MAX_FILES || entries > MAX_ENTRIES;
             if too_many || name_bytes > MAX_FILE_NAMES_BYTES {
                 let limit = format!("over {MAX_FILES} files, or 16 KiB of names");
                 return Found {
-                    files: Vec::new(),
                     fault: Some(format!("its outputs are {limit}: pack them in an archive")),
+                    ..Found::default()
                 };
             }
         }
@@ -126,7 +131,10 @@ mod tests {
 
     fn find(folder: &Folder, name: &str) -> (Vec<String>, String) {
         let found = folder.find(&[name.into()]);
-        (found.files, found.fault.unwrap_or_default())
+        (
+            found.files,
+            found.fault.or(found.missing).unwrap_or_default(),
+        )
     }
 
     #[test]

@@ -45,7 +45,9 @@ pub(super) async fn keep(line: &Line, folder: &Folder, assignment: &Assignment, 
             }
         }
     }
-    if let Some(fault) = fault.filter(|_| exit.exit_code == Some(0)) {
+    if exit.exit_code != Some(0) {
+        exit.output_fault = fault;
+    } else if let Some(fault) = fault.or(found.missing) {
         exit.end = End::OutputFailed(fault);
     }
 }

@@ -117,6 +117,9 @@ pub struct Exit {
     pub logged: bool,
     #[serde(skip)]
     pub outputs: Vec<KeptFile>,
+    /// Why an output that it wrote is not among those, though it had failed anyway.
+    #[serde(skip)]
+    pub output_fault: Option<String>,
     /// Set if its checkpoint was to be stored: whether it is, or why not.
     #[serde(skip)]
     pub checkpoint: Option<Result<(), String>>,

@@ -423,6 +423,7 @@ impl Agent {
             stderr: exit.stderr,
             logged: exit.logged,
             outputs: exit.outputs,
+            output_fault: exit.output_fault,
             measured,
             discarded_files: exit.discarded_files,
             killed_leftovers: exit.killed_leftovers,

@@ -109,6 +109,9 @@ fn attempt(record: &AttemptRecord) -> String {
     if let Some(reason) = record.requeued {
         text += &format!(", then requeued: {reason}");
     }
+    if let Some(message) = &record.message {
+        text += &format!("; {message}");
+    }
     text
 }
 

@@ -209,7 +209,7 @@ async fn report(
     ];
     warnings.into_iter().flatten().for_each(show::remark);
     let by_itself = matches!(done.state, FinalState::Succeeded | FinalState::Failed);
-    if !by_itself || done.reason.is_some() || done.exit_code.is_none() {
+    if !by_itself || done.reason.is_some() || done.message.is_some() || done.exit_code.is_none() {
         explain();
     }
     Ok(match outcome::exit_code(done) {

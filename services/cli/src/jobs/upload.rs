@@ -1,8 +1,12 @@
 //! Putting the caller's files in the store, before their jobs are submitted.
 
 use std::{
+    cell::Cell,
     collections::{BTreeMap, BTreeSet},
+    io,
     os::unix::fs::MetadataExt,
+    pin::Pin,
+    task::{self, Poll},
     time::Duration,
 };
 
@@ -12,7 +16,7 @@ use plimsoll_client::Client;
 use plimsoll_protocol::{Data, JobSpec};
 use tokio::{
     fs::File,
-    io::{AsyncRead, AsyncReadExt},
+    io::{AsyncRead, AsyncReadExt, ReadBuf},
     time::timeout,
 };
 
@@ -66,16 +70,22 @@ impl Files {
 
     /// Uploads each file once, however many jobs name it.
     pub(super) async fn upload(self, client: &Client) -> anyhow::Result<Uploaded> {
-        let (mut sent, mut objects) = (BTreeMap::new(), Vec::new());
-        let one = async |file| (send(client, &file).await, file);
-        let mut sending = stream::iter(self.0).map(one).buffer_unordered(AT_ONCE);
-        while let Some((outcome, file)) = sending.next().await {
+        let (mut sent, mut objects, has_failed) = (BTreeMap::new(), Vec::new(), Cell::new(false));
+        let one = async |file| (send(client, &file, &has_failed).await, file);
+        let files = self.0.into_iter().take_while(|_| !has_failed.get());
+        let mut sending = stream::iter(files).map(one).buffer_unordered(AT_ONCE);
+        let mut failure = None;
+        // After a failure, those under way take back their chunks, which count against a user's share.
+        while let Some((outcome, file)) = match failure {
+            None => sending.next().await,
+            Some(_) => timeout(QUIET, sending.next()).await.unwrap_or_default(),
+        } {
             let outcome = match outcome {
                 Ok(outcome) => outcome,
                 Err(error) => {
-                    drop(sending);
-                    remove(client, &objects).await;
-                    return Err(error);
+                    has_failed.set(true);
+                    failure.get_or_insert(error);
+                    continue;
                 }
             };
             // A bundle is shared with whoever else has the same, so it is not ours to remove.
@@ -84,7 +94,30 @@ impl Files {
             }
             sent.insert(file, outcome);
         }
+        if let Some(error) = failure {
+            remove(client, &objects).await;
+            return Err(error);
+        }
         Ok(Uploaded { sent, objects })
+    }
+}
+
+/// A source that fails once another upload has.
+struct Source<'a, R> {
+    from: R,
+    has_failed: &'a Cell<bool>,
+}
+
+impl<R: AsyncRead + Unpin> AsyncRead for Source<'_, R> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut task::Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        match self.has_failed.get() {
+            true => Poll::Ready(Err(io::Error::other("another upload has failed"))),
+            false => Pin::new(&mut self.from).poll_read(context, buffer),
+        }
     }
 }
 
@@ -135,13 +168,14 @@ pub(super) async fn remove(client: &Client, objects: &[String]) {
     }
 }
 
-async fn send(client: &Client, file: &Wanted) -> anyhow::Result<Sent> {
+async fn send(client: &Client, file: &Wanted, has_failed: &Cell<bool>) -> anyhow::Result<Sent> {
     let path = match file {
         Wanted::Input(path) | Wanted::Stdin(path) => path,
         Wanted::Bundle(folder) => return bundle::upload(client, folder).await.map(Sent::Object),
     };
     if *file == Wanted::Stdin("-".into()) {
-        let mut sending = Box::pin(as_stdin(client, tokio::io::stdin()));
+        let from = tokio::io::stdin();
+        let mut sending = Box::pin(as_stdin(client, Source { from, has_failed }));
         if let Ok(sent) = timeout(QUIET, &mut sending).await {
             return sent.context("cannot upload stdin");
         }
@@ -149,8 +183,9 @@ async fn send(client: &Client, file: &Wanted) -> anyhow::Result<Sent> {
         return sending.await.context("cannot upload stdin");
     }
     let sending = async {
-        let opened = File::open(path).await?;
-        Ok::<_, anyhow::Error>(match (file, opened.metadata().await?.mode() & 0o100) {
+        let from = File::open(path).await?;
+        let (mode, opened) = (from.metadata().await?.mode(), Source { from, has_failed });
+        Ok::<_, anyhow::Error>(match (file, mode & 0o100) {
             (Wanted::Stdin(_), _) => as_stdin(client, opened).await?,
             (_, 0) => Sent::Object(client.upload(opened).await?),
             _ => Sent::Object(client.upload_executable(opened).await?),

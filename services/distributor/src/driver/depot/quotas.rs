@@ -31,9 +31,9 @@ pub(super) struct Holding {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error(
-    "{user} holds {held} of the file store, and has reached the maximum {unit} for one user, \
-     which is half of what the others leave: free room with `plimsoll fetch --remove`, or ask an \
-     admin to raise --files-size"
+    "{user} holds {held} of the file store, unfinished uploads included, and has reached the \
+     maximum {unit} for one user, which is half of what the others leave: free room with \
+     `plimsoll fetch --remove`, or ask an admin to raise --files-size"
 )]
 pub(super) struct OverShare {
     user: OwnerName,

@@ -37,6 +37,7 @@ fn exited(code: i32, megabytes: u64, wall_seconds: f64) -> Ended {
         lapsed: false,
         checkpointed: false,
         checkpoint_fault: None,
+        output_fault: None,
     }
 }
 

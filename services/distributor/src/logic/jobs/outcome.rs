@@ -187,5 +187,11 @@ pub(super) fn finished(seq: Seq, job: &Job, outcome: Outcome, report: Option<Rep
         OutputFile::new(kept.name.clone(), object, Size(kept.bytes))
     };
     finished.outputs = ended.outputs.iter().enumerate().map(file).collect();
+    if let (Some(fault), None) = (&ended.output_fault, &finished.message) {
+        // Readers show a message in place of the exit code.
+        let code = ended.exit_code.map(|code| format!("exit code {code}"));
+        let how = code.or(ended.signal.map(|signal| format!("signal {signal}")));
+        finished.message = how.map(|how| shortened(&format!("{how}, and {fault}")));
+    }
     finished
 }

@@ -36,6 +36,7 @@ impl Fixture {
             lapsed: false,
             checkpointed: false,
             checkpoint_fault: None,
+            output_fault: None,
         };
         self.cluster
             .judge(self.now, &name(node), &"x".into(), &ended, true, |_| true)
