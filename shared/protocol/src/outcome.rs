@@ -87,7 +87,7 @@ pub struct Finished {
     pub exit_code: Option<i32>,
     pub signal: Option<i32>,
     pub reason: Option<FinishReason>,
-    /// `reason`, for people.
+    /// `reason`, for people. Without one, why a job that failed anyway has not kept an output.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
     /// Where `attempt` ran. If that is unset, where the last attempt ran.
