@@ -25,7 +25,7 @@ pub use link::{
     StopReason, ToNode, is_call,
 };
 pub use load::{AttemptUse, Gauge, Heartbeat, Load, NameTaken, Offer};
-pub use owner::{Login, Owner, Proof, Sender};
+pub use owner::{Login, OTHER_OWNERS, Owner, Proof, Sender};
 pub use resources::{Resources, Watermarks};
 pub use roster::{Member, Roster, RosterCursor, RosterRequest};
 pub use workers::{MAX_POOLS, MAX_WORKERS, PoolId, PoolUse, Warm, WorkerEnd, WorkerUse};

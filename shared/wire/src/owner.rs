@@ -6,6 +6,9 @@
 use plimsoll_protocol::{Namespace, OWNER_HEADER, OwnerName};
 use serde::{Deserialize, Serialize};
 
+/// The owner of the usage that has no row of its own.
+pub const OTHER_OWNERS: &str = "_other";
+
 /// A person's login.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Login {

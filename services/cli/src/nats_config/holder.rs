@@ -4,11 +4,8 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 use plimsoll_bus::Settings;
-use plimsoll_protocol::NodeName;
-use plimsoll_wire::Login;
-
-/// The owners of jobs that name none, and of the usage that has no row of its own.
-const NOBODYS_NAMES: [&str; 2] = ["default", "_other"];
+use plimsoll_protocol::{NodeName, OwnerName};
+use plimsoll_wire::{Login, OTHER_OWNERS};
 
 /// It is displayed as its NATS user.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,7 +52,7 @@ impl Holder {
             None => return Ok(()),
         };
         ensure!(
-            !NOBODYS_NAMES.contains(&name.as_str()),
+            *name != OwnerName::default() && name.as_str() != OTHER_OWNERS,
             "the name {name} is kept for jobs of no particular owner: choose another"
         );
         ensure!(

@@ -10,7 +10,7 @@ use std::{
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::OwnerName;
-use plimsoll_wire::Epoch;
+use plimsoll_wire::{Epoch, OTHER_OWNERS};
 
 use super::{
     Action, Actions, Failed,
@@ -25,7 +25,6 @@ const MAX_KINDS_OF_AN_OWNER: usize = 100;
 const MAX_KINDS: usize = 1000;
 const MAX_ROWS: usize = 3000;
 const OTHER: &str = "(other)";
-const OTHER_OWNERS: &str = "_other";
 /// Short attempts share a write for this long. A longer one is written at once, beside its job's record.
 const SHARED_WRITE: Duration = Duration::from_millis(50);
 /// A write that failed may still land on top of a later one. So its page is written again at so many
