@@ -44,6 +44,8 @@ services:
     <<: *part
     command: [gateway, --listen, "0.0.0.0:8480", --allow-anonymous, --services, /services.toml]
     depends_on: [nats]
+    # It answers its callers first, for up to twice --max-wait.
+    stop_grace_period: 5m
     ports: ["127.0.0.1:${PLIMSOLL_HTTP_PORT:-8480}:8480"]
     volumes: ["${SERVICES:-../examples/services.toml}:/services.toml:ro"]
     healthcheck:

@@ -14,6 +14,8 @@ async def later(value):
 
 def work(action, value=None):
     print("working")
+    if action == "refuse":
+        raise plimsoll.BadInputError("too\\nlong")
     return {
         "echo": lambda: {"value": value, "pid": os.getpid()},
         "bytes": lambda: value * 2,
@@ -51,6 +53,8 @@ def test_a_bad_input_and_an_exception_fail_only_their_job(ask):
         ask(value=1)
     with pytest.raises(plimsoll.JobError, match=r"(?s)code 1\n.*KeyError: 'other'"):
         ask(action="other")
+    with pytest.raises(plimsoll.JobError, match=r"code 65\nworking\ntoo long"):
+        ask(action="refuse")
     assert ask(action="array", value=1).stdout == "[0]"
 
 

@@ -1,6 +1,6 @@
 //! Headless Chromium, driven through its debugging pipe.
 
-use std::{os::fd::OwnedFd, process::Command};
+use std::{os::fd::OwnedFd, path::Path, process::Command};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -9,7 +9,7 @@ use tokio::{
     net::UnixStream,
 };
 
-use crate::{Process, until, within};
+use crate::{Process, until, until_some, within};
 
 /// A browser with one tab.
 pub struct Browser {
@@ -74,6 +74,44 @@ impl Browser {
         );
         let what = format!("{texts:?} in {selector}");
         until(&what, async || self.eval(&found).await == true).await;
+    }
+
+    /// Clicks the first element that a selector matches, once one is visible.
+    pub async fn click(&mut self, selector: &str) {
+        self.on(selector, "e.click()").await;
+    }
+
+    /// Gives a field a value, as if it had been typed or chosen.
+    pub async fn fill(&mut self, selector: &str, value: &str) {
+        let announce = "e.dispatchEvent(new Event(type, {bubbles: true}))";
+        let value = json!(value);
+        let action =
+            format!("e.value = {value}; for (const type of ['input', 'change']) {announce}");
+        self.on(selector, &action).await;
+    }
+
+    pub async fn choose_file(&mut self, selector: &str, file: &Path) {
+        self.until_it_shows(selector, &[]).await;
+        let find = json!({"expression": format!("document.querySelector({})", json!(selector))});
+        let found = self.call("Runtime.evaluate", find).await;
+        let request = json!({"objectId": found["result"]["objectId"], "files": [file]});
+        self.call("DOM.setFileInputFiles", request).await;
+    }
+
+    /// The text of the first element that a selector matches, once one is visible.
+    pub async fn text(&mut self, selector: &str) -> String {
+        let text = self.on(selector, "return e.textContent").await;
+        text.as_str().expect("an element's text").into()
+    }
+
+    /// Runs statements on the element `e`.
+    async fn on(&mut self, selector: &str, statements: &str) -> Value {
+        let script = format!(
+            "[...document.querySelectorAll({})].filter(e => e.checkVisibility()).slice(0, 1)\
+             .map(e => {{ {statements} }})",
+            json!(selector)
+        );
+        until_some(selector, async || self.eval(&script).await.get(0).cloned()).await
     }
 
     async fn call(&mut self, method: &str, params: Value) -> Value {

@@ -15,8 +15,8 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::{
-    Build, Ended, Port, Process, Signal, history::History, plimsoll, plimsoll_path, until,
-    until_some, within,
+    Build, Ended, Port, Process, SERVERS, Signal, history::History, plimsoll, plimsoll_path,
+    servers, until, until_some, within,
 };
 
 /// Each node's budget unless a test gives its own, so that other tests' load is not its concern.
@@ -31,6 +31,8 @@ pub struct Cluster {
     nats: Option<async_nats::Client>,
     client: Option<Client>,
     port: Port,
+    /// Those of further servers, and of the routes between them.
+    other_ports: Vec<Port>,
     env: Vec<(String, OsString)>,
     has_logins: bool,
     folder: TempDir,
@@ -52,6 +54,7 @@ pub struct Builder {
     flags: Vec<(String, Vec<String>)>,
     without: Vec<String>,
     nats_conf: Option<String>,
+    has_three_servers: bool,
     people: Option<Vec<String>>,
     env: Vec<(String, OsString)>,
 }
@@ -71,6 +74,13 @@ impl Builder {
     /// Gives NATS a configuration file, which is `path("nats.conf")`.
     pub fn nats_conf(mut self, text: impl Into<String>) -> Self {
         self.nats_conf = Some(text.into());
+        self
+    }
+
+    /// Runs NATS as the three [`SERVERS`], with the same flags and configuration. Every part first
+    /// connects to `nats`. Not with [`Builder::logins`].
+    pub fn three_servers(mut self) -> Self {
+        self.has_three_servers = true;
         self
     }
 
@@ -96,8 +106,6 @@ impl Builder {
 
     /// Returns once every part that was started answers, and every node can be given jobs.
     pub async fn start(self) -> Cluster {
-        static SERVER: LazyLock<PathBuf> =
-            LazyLock::new(|| plimsoll_nats_server::locate().unwrap_or_else(|e| panic!("{e}")));
         plimsoll_path();
         let flags_of = |names: &[&str]| -> Vec<&str> {
             let given = self.flags.iter().filter(|(n, _)| names.contains(&&**n));
@@ -109,11 +117,11 @@ impl Builder {
             nats: None,
             client: None,
             port: Port::free(),
+            other_ports: Vec::new(),
             env: self.env.clone(),
             has_logins: self.people.is_some(),
             folder: TempDir::with_prefix("plimsoll-test-").expect("a temporary folder"),
         };
-        let (port, store) = (cluster.port.to_string(), cluster.path("nats"));
         let mut flags = owned(&flags_of(&["nats"]));
         let nodes: Vec<_> = (1..=self.nodes).map(|n| format!("n{n}")).collect();
         let mut conf = self.nats_conf.clone();
@@ -125,24 +133,30 @@ impl Builder {
             let flags: Vec<_> = people.chain(nodes).collect();
             let flags: Vec<_> = flags.iter().map(String::as_str).collect();
             cluster.write_logins(&flags).await;
+            let store = cluster.path("nats");
             // A reload would turn off a JetStream that only flags had turned on.
             *conf.get_or_insert_default() += &format!(
                 "\njetstream {{ store_dir: {store:?} }}\ninclude \"logins/accounts.conf\"\n"
             );
-        } else {
-            flags.push(format!("--store_dir={}", store.display()));
         }
         if let Some(text) = conf {
             std::fs::write(cluster.path("nats.conf"), text).unwrap();
             flags.push(format!("--config={}", cluster.path("nats.conf").display()));
         }
-        cluster.add_command("nats", move || {
-            let mut nats = Command::new(&*SERVER);
-            nats.args(["--addr", "127.0.0.1", "--port", &port, "--jetstream"]);
-            nats.args(&flags);
-            nats
-        });
-        cluster.process("nats").until_it_says("is ready").await;
+        if self.has_three_servers {
+            let routes = SERVERS.map(|_| Port::free());
+            for (index, name) in SERVERS.into_iter().enumerate() {
+                let own = (index > 0).then(Port::free);
+                let flags = [&flags[..], &servers::cluster_flags(index, &routes)].concat();
+                cluster
+                    .add_server(name, own.as_ref().unwrap_or(&cluster.port), flags)
+                    .await;
+                cluster.other_ports.extend(own);
+            }
+            cluster.other_ports.extend(routes);
+        } else {
+            cluster.add_server("nats", &cluster.port, flags).await;
+        }
         let options = async_nats::ConnectOptions::new().request_timeout(Some(ANSWER));
         let mut plain = options.reconnect_delay_callback(|_| Duration::from_millis(50));
         let mut options = Options::new(cluster.url()).patience(crate::PATIENCE);
@@ -155,6 +169,9 @@ impl Builder {
             options = (options.user("client")).password(cluster.password_of("client"));
         }
         cluster.nats = Some(plain.connect(cluster.url()).await.unwrap());
+        if self.has_three_servers {
+            servers::form(&cluster).await;
+        }
         cluster.client = Some(Client::connect(options).await.unwrap());
 
         let wanted = |name: &str| !self.without.iter().any(|part| part == name);
@@ -320,6 +337,22 @@ impl Cluster {
     /// What a part has logged, over all its runs.
     pub fn log(&self, name: &str) -> String {
         self.with_part(name, |part| part.runs.iter().map(|r| r.stderr()).collect())
+    }
+
+    async fn add_server(&self, name: &str, port: &Port, mut flags: Vec<String>) {
+        static SERVER: LazyLock<PathBuf> =
+            LazyLock::new(|| plimsoll_nats_server::locate().unwrap_or_else(|e| panic!("{e}")));
+        flags.push(format!("--port={port}"));
+        if !self.has_logins {
+            flags.push(format!("--store_dir={}", self.path(name).display()));
+        }
+        self.add_command(name, move || {
+            let mut nats = Command::new(&*SERVER);
+            nats.args(["--addr", "127.0.0.1", "--jetstream"])
+                .args(&flags);
+            nats
+        });
+        self.process(name).until_it_says("is ready").await;
     }
 
     async fn ask(&self, query: &str) -> Option<serde_json::Value> {

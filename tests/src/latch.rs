@@ -38,6 +38,7 @@ impl Latch {
         runs.lines().map(String::from).collect()
     }
 
+    /// The distributor may not know yet that they have started: `Cluster::started` waits for that.
     pub async fn reached(&self, runs: usize) {
         until("jobs to reach a latch", async || self.runs().len() >= runs).await;
     }

@@ -14,6 +14,8 @@ use crate::{Cluster, Port, until, within};
 /// An HTTP client for one gateway.
 pub struct Web {
     pub port: Port,
+    /// The `Authorization` header of every request.
+    pub authorization: Option<String>,
     http: Client<HttpConnector, Full<Bytes>>,
 }
 
@@ -25,6 +27,12 @@ pub struct Answer {
 }
 
 impl Cluster {
+    /// Makes a key for an owner, and returns it as the value of an `Authorization` header.
+    pub async fn add_key(&self, owner: &str) -> String {
+        let added = self.cli(&["keys", "add", owner]).await.code(0);
+        format!("Bearer {}", added.stdout.trim())
+    }
+
     /// Starts a gateway with these services, as a part, and waits until it is healthy.
     pub async fn add_gateway(&self, name: &str, services: &str, flags: &[&str]) -> Web {
         let (web, file) = (Web::on(Port::free()), self.path(format!("{name}.toml")));
@@ -48,7 +56,11 @@ impl Web {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         let http = Client::builder(TokioExecutor::new()).build(connector);
-        Self { port, http }
+        Self {
+            port,
+            authorization: None,
+            http,
+        }
     }
 
     pub fn address(&self) -> String {
@@ -74,6 +86,9 @@ impl Web {
     ) -> Answer {
         let url = self.url(path.strip_prefix(&self.url("")).unwrap_or(path));
         let mut request = Request::builder().method(method).uri(url);
+        if let Some(value) = &self.authorization {
+            request = request.header("authorization", value);
+        }
         for (name, value) in headers {
             request = request.header(*name, *value);
         }
@@ -130,7 +145,10 @@ impl Answer {
             assert_eq!(self.header("content-type"), "application/problem+json");
             assert_eq!(self.json()["status"], status);
         }
-        assert_eq!(self.headers.contains_key("retry-after"), status == 503);
+        assert_eq!(
+            self.headers.contains_key("retry-after"),
+            [429, 503].contains(&status)
+        );
         self
     }
 

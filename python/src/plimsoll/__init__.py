@@ -3,7 +3,7 @@
 from . import _joblib_hook
 from ._async_client import AsyncClient, AsyncJob
 from ._client import Client, Job
-from ._errors import Error, JobError, NotFoundError, UnavailableError
+from ._errors import BadInputError, Error, JobError, NotFoundError, UnavailableError
 from ._executor import Executor
 from ._future import Future
 from ._local import local_cluster
@@ -13,6 +13,7 @@ from ._serve import serve
 __all__ = [
     "AsyncClient",
     "AsyncJob",
+    "BadInputError",
     "Capacity",
     "Client",
     "Error",

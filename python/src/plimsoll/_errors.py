@@ -28,6 +28,12 @@ class NotFoundError(Error):
     __module__ = "plimsoll"
 
 
+class BadInputError(Error):
+    """Raised by a function under `serve`, to refuse its inputs. The message is for the caller."""
+
+    __module__ = "plimsoll"
+
+
 class JobError(Error):
     """A job ended without success. `job` has all that is known of it."""
 

@@ -14,10 +14,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ._errors import Error
+from ._errors import BadInputError, Error
 from ._worker import Conversation
 
-_FAILED, _BAD_INPUT = 1, 2
+_FAILED, _BAD_INPUT, _REFUSED = 1, 2, 65
 
 
 def serve(function: Callable[..., Any]) -> None:
@@ -25,7 +25,8 @@ def serve(function: Callable[..., Any]) -> None:
 
     The inputs are the JSON object in the job's stdin, and the result is its stdout: bytes as they
     are, and anything else as JSON. A job with files is run in its own folder. An exception fails
-    the job with exit code 1, and inputs that do not suit the function with 2.
+    the job with exit code 1, a `BadInputError` with 65, and inputs that do not suit the function
+    with 2.
     """
     if not callable(function):
         raise TypeError(f"serve takes a function, not {type(function).__name__}")
@@ -52,6 +53,9 @@ def serve(function: Callable[..., Any]) -> None:
                 if inspect.isawaitable(result):
                     result = loop.run_until_complete(result)
                 stdout, exit_code = _stdout(result), 0
+            except BadInputError as error:
+                print(" ".join(str(error).split()), flush=True)
+                stdout, exit_code = b"", _REFUSED
             except Exception:
                 traceback.print_exc()
                 stdout, exit_code = b"", _FAILED

@@ -48,6 +48,10 @@ pub struct Args {
     /// as --job-user, or not on this node. The agent must be root
     #[arg(long)]
     pub job_user_from_login: bool,
+    /// A folder with a file for each secret that deployed services may name. They get its text as a
+    /// variable of the file's name
+    #[arg(long, value_name = "DIR", value_parser = folder)]
+    pub secrets_dir: Option<PathBuf>,
     /// Percent of memory or disk above which the node is sent work more cautiously
     #[arg(long, value_name = "PERCENT", value_parser = percent, default_value_t = 100.0 * Watermarks::default().mark)]
     pub mark_at: f64,
@@ -91,6 +95,12 @@ fn size(text: &str) -> Result<Size, String> {
         Size(..0x10_0000) => Err("give at least 1MiB; a number without a unit is bytes".into()),
         size => Ok(size),
     }
+}
+
+/// Links are left as they are, since secrets may be rotated by changing one.
+fn folder(text: &str) -> std::io::Result<PathBuf> {
+    std::fs::metadata(std::path::Path::new(text).join("."))?;
+    std::path::absolute(text)
 }
 
 fn percent(text: &str) -> Result<f64, &'static str> {

@@ -136,6 +136,7 @@ pub async fn run(
         folders: folder.paths,
         budget: args.budget(),
         env: job_environment(&name),
+        secrets: args.secrets_dir.clone(),
         kept_output: bus.fit(warden::KEPT_OUTPUT),
         open_files: warden::raise_open_files(),
     };

@@ -9,11 +9,16 @@ use plimsoll_protocol::OwnerName;
 use crate::nats_config::Holder;
 
 pub(crate) async fn client(flags: Settings) -> Result<Client, Error> {
-    let owner = match Holder::of(&flags) {
+    let owner = owner(&flags);
+    Client::connect(Options::from(flags).owner(owner)).await
+}
+
+/// Who is typing.
+pub(crate) fn owner(flags: &Settings) -> OwnerName {
+    match Holder::of(flags) {
         Some(Holder::Person(login)) => login.name().clone(),
         _ => OwnerName::from_user_name(&user_name()),
-    };
-    Client::connect(Options::from(flags).owner(owner)).await
+    }
 }
 
 /// An account that has no name, as in many containers, goes by its number.

@@ -14,6 +14,7 @@ mod parts;
 mod schema;
 mod secrets;
 mod server;
+mod services;
 mod show;
 mod signals;
 
@@ -73,6 +74,12 @@ enum Command {
     Resubmit(jobs::resubmit::Args),
     /// Cancel jobs, by id, batch or kind
     Cancel(jobs::cancel::Args),
+    /// Make the services of a folder live on every gateway
+    Deploy(services::deploy::Args),
+    /// List the deployed services and their versions, or roll one back
+    Services(services::list::Args),
+    /// Add, list or revoke the keys of the gateway's callers
+    Keys(services::keys::Args),
     /// Watch the nodes, the queue and the latest events
     Top(cluster::top::Args),
     /// List the nodes and their load
@@ -102,7 +109,7 @@ enum Command {
     Monitor(plimsoll_monitor::Args),
     /// Run the service that owns the queue and places jobs
     Distributor(plimsoll_distributor::Args),
-    /// Serve programs over HTTP, with a dashboard and metrics
+    /// Serve programs over HTTP, with a console and metrics
     Gateway(Box<plimsoll_gateway::Args>),
     /// Check NATS, the streams, the leaders and the nodes, and say what to do
     Doctor(doctor::Args),
@@ -233,6 +240,9 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Fetch(args) => return jobs::fetch::run(connect, args).await,
         Command::Jobs(args) => jobs::list::run(connect, args).await?,
         Command::Resubmit(args) => return jobs::resubmit::run(connect, args).await,
+        Command::Deploy(args) => services::deploy::run(connect, args).await?,
+        Command::Services(args) => services::list::run(connect, args).await?,
+        Command::Keys(args) => services::keys::run(connect, args).await?,
         Command::Top(args) => cluster::top::run(connect, args).await?,
         Command::Cap(args) => cluster::cap::run(connect, args).await?,
         Command::Cancel(args) => return jobs::cancel::run(connect, args).await,

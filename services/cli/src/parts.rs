@@ -90,6 +90,8 @@ pub(crate) struct Part {
     command: Command,
     child: Child,
     log: JoinHandle<()>,
+    /// From SIGTERM to SIGKILL.
+    pub grace: Duration,
 }
 
 impl Part {
@@ -105,6 +107,7 @@ impl Part {
             command,
             child,
             log,
+            grace: GRACE,
         })
     }
 
@@ -128,7 +131,7 @@ impl Part {
         if let Some(pid) = self.child.id().and_then(|id| Pid::from_raw(id as i32)) {
             let _ = process::kill_process(pid, Signal::TERM);
         }
-        if timeout(GRACE, self.child.wait()).await.is_err() {
+        if timeout(self.grace, self.child.wait()).await.is_err() {
             let _ = self.child.kill().await;
         }
     }

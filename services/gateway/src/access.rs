@@ -1,4 +1,4 @@
-//! Who may ask: the token, and the checks that keep other sites' pages out.
+//! Who may ask: the token, the keys, and the checks that keep other sites' pages out.
 //!
 //! There are no cookies, so a browser never adds a credential to another site's request. Without a
 //! token, being able to connect is the credential, and a browser would lend that to any page.
@@ -14,9 +14,11 @@ use axum::{
     },
     response::Response,
 };
+use plimsoll_protocol::{OwnerName, api::JobSummary};
+use plimsoll_wire::registry::{KEY_PREFIX, hash_key, id_of};
 use subtle::ConstantTimeEq;
 
-use crate::{Args, dashboard, problem::Problem};
+use crate::{Args, console, cors, logic::Ticket, problem::Problem, registry::Snapshot};
 
 const TOKEN_VARIABLE: &str = "PLIMSOLL_HTTP_TOKEN";
 /// Nothing slows a guesser down, so the token must be too long to guess.
@@ -76,8 +78,41 @@ impl Origin {
 #[derive(Debug, Clone)]
 pub(crate) struct Base(pub Arc<str>);
 
+/// Who asks.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Caller {
+    /// Has the token, or is on the machine of a gateway that has none.
+    Operator,
+    /// Needs nothing to ask, and may be anywhere.
+    Anyone,
+    Key {
+        owner: OwnerName,
+        id: Arc<str>,
+    },
+}
+
+impl Caller {
+    pub(crate) fn owner(&self) -> Option<&OwnerName> {
+        match self {
+            Self::Key { owner, .. } => Some(owner),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn may_read(&self, ticket: &Ticket) -> bool {
+        *self == Self::Operator || self.owner() == ticket.caller.as_ref()
+    }
+
+    pub(crate) fn may_see(&self, job: &JobSummary) -> bool {
+        self.may_read(&Ticket::read(job.meta.as_ref()).unwrap_or_default())
+    }
+}
+
 pub(crate) struct Access {
     token: Option<String>,
+    /// Who it is that sends no key, if there is no token.
+    nameless: Caller,
+    pub origins: cors::Origins,
     hosts: Vec<String>,
     public: Option<Origin>,
 }
@@ -109,7 +144,14 @@ impl Access {
         let public = args.public_url.clone();
         let mut hosts = [&args.allow_host[..], &["localhost".into()]].concat();
         hosts.extend(public.iter().map(|public| public.host.clone()));
+        let is_local = !args.allow_anonymous && hosts.len() == 1;
         Ok(Self {
+            nameless: if is_local {
+                Caller::Operator
+            } else {
+                Caller::Anyone
+            },
+            origins: cors::Origins::new(&args.allow_origin, token.is_some())?,
             token,
             hosts,
             public,
@@ -120,27 +162,55 @@ impl Access {
         self.token.is_some()
     }
 
-    pub(crate) fn admit(&self, request: &Parts) -> Result<Base, Problem> {
+    pub(crate) fn admit(
+        &self,
+        request: &Parts,
+        known: &Snapshot,
+    ) -> Result<(Base, Caller), Problem> {
         let (headers, path) = (&request.headers, request.uri.path());
-        let host = text(headers, header::HOST).and_then(|host| host.parse::<Authority>().ok());
+        // RFC 9112, 3.2: a target that names its host overrides the header, of which there is one.
+        let named = text(headers, header::HOST).and_then(|host| host.parse::<Authority>().ok());
+        let named = named.filter(|_| headers.get_all(header::HOST).iter().nth(1).is_none());
+        let host = request.uri.authority().cloned().or(named);
         let host = host.filter(|host| !host.as_str().contains('@'));
-        let open = path == "/healthz" || dashboard::is_static(path);
+        let open = path == "/healthz" || console::is_static(path);
         // Load balancers' probes often name no host.
         let host = host.or_else(|| open.then(|| Authority::from_static("localhost")));
-        let host = host.ok_or_else(|| Problem::bad_request("send a valid Host header"))?;
-        match &self.token {
-            _ if open => {}
-            Some(token) => check_token(headers, token)?,
-            None => self.check_host(host.host())?,
-        }
-        if !request.method.is_safe() && self.is_cross_site(headers, &host) {
-            let detail = "another site's page may not start or cancel jobs";
+        let host = host.ok_or_else(|| Problem::bad_request("send one valid Host header"))?;
+        let caller = match open {
+            true => Caller::Anyone,
+            false => self.identify(bearer(headers), host.host(), known)?,
+        };
+        let is_allowed = || self.origins.allowed(request).is_some();
+        if !request.method.is_safe() && self.is_cross_site(headers, &host) && !is_allowed() {
+            let detail = "another site's page may not start or cancel jobs: see --allow-origin";
             return Err(Problem::new(StatusCode::FORBIDDEN, detail));
         }
-        Ok(Base(match &self.public {
+        let base = Base(match &self.public {
             Some(public) => format!("{}{}", public.site, public.path).into(),
             None => ["http://", host.as_str()].concat().into(),
-        }))
+        });
+        Ok((base, caller))
+    }
+
+    fn identify(
+        &self,
+        given: Option<&str>,
+        host: &str,
+        known: &Snapshot,
+    ) -> Result<Caller, Problem> {
+        let refuse = |detail| Problem::new(StatusCode::UNAUTHORIZED, detail);
+        match (&self.token, given) {
+            (Some(token), Some(given)) if given.as_bytes().ct_eq(token.as_bytes()).into() => {
+                Ok(Caller::Operator)
+            }
+            (_, Some(key)) if key.starts_with(KEY_PREFIX) => {
+                (known.holder(key)?).ok_or_else(|| refuse("the key is wrong, or has been revoked"))
+            }
+            (Some(_), Some(_)) => Err(refuse("the token is wrong")),
+            (Some(_), None) => Err(refuse("send the header `Authorization: Bearer TOKEN`")),
+            (None, _) => self.check_host(host).map(|()| self.nameless.clone()),
+        }
     }
 
     /// A page can point its own name at this machine, and then counts as the same origin.
@@ -171,15 +241,15 @@ pub(crate) fn text(headers: &HeaderMap, name: impl AsHeaderName) -> Option<&str>
     headers.get(name)?.to_str().ok()
 }
 
-fn check_token(headers: &HeaderMap, token: &str) -> Result<(), Problem> {
-    let given = text(headers, header::AUTHORIZATION).and_then(|value| value.split_once(' '));
-    let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let detail = match given {
-        Some((_, given)) if given.trim().as_bytes().ct_eq(token.as_bytes()).into() => return Ok(()),
-        Some(_) => "the token is wrong",
-        None => "send the header `Authorization: Bearer TOKEN`",
-    };
-    Err(Problem::new(StatusCode::UNAUTHORIZED, detail))
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, given) = text(headers, header::AUTHORIZATION)?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| given.trim())
+}
+
+/// The id of the key that a request has, valid or not.
+pub(crate) fn key_id(headers: &HeaderMap) -> Option<String> {
+    let key = bearer(headers).filter(|given| given.starts_with(KEY_PREFIX))?;
+    Some(id_of(&hash_key(key)).into())
 }
 
 pub(crate) fn safeguard(mut response: Response) -> Response {

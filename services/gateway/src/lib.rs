@@ -1,12 +1,16 @@
-//! Programs as web services, with a dashboard and metrics. It keeps no state, so any number can run.
+//! Programs as web services, with a console and metrics. It keeps no state, so any number can run.
 
 mod access;
-mod dashboard;
+mod access_log;
+mod console;
+mod cors;
+mod deployment;
 mod keep_warm;
 mod logic;
 mod metrics;
 mod ogc;
 mod problem;
+mod registry;
 mod routes;
 mod server;
 mod waiting;
@@ -19,14 +23,19 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::join;
 use plimsoll_client::{Client, Options};
 use plimsoll_protocol::{Seconds, Size};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
+use tokio_util::sync::CancellationToken;
 
+pub use crate::deployment::{Deployment, Offered};
 use crate::{
     access::{Access, Origin},
+    access_log::AccessLog,
     logic::Catalog,
     problem::Problem,
+    registry::Registry,
     routes::Routes,
     waiting::Waiting,
 };
@@ -36,11 +45,16 @@ pub const EXAMPLE_SERVICES: &str = concat!(
     include_str!("../../../examples/services.toml"),
     "\n",
     include_str!("../../../examples/shout.toml"),
+    "\n",
+    include_str!("../../../examples/echo.toml"),
 );
 /// Covers a reconnect. After that, a caller is better served by a 503 and another gateway.
 const PATIENCE: Duration = Duration::from_secs(2);
 /// Requests may together keep this many times `--max-body` in memory.
 const BODIES: u64 = 16;
+const MAX_BODY: Size = Size(16 << 20);
+/// The distributor's own default for one file.
+const MAX_UPLOAD: Size = Size(1 << 30);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -51,13 +65,13 @@ pub struct Args {
     /// Any address but loopback needs a token, or --allow-anonymous
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8480", value_parser = address)]
     listen: SocketAddr,
-    /// The TOML file of services. Without it there are only the dashboard and the metrics
+    /// A TOML file of services, beside those of `plimsoll deploy`
     #[arg(long, value_name = "FILE")]
     services: Option<PathBuf>,
     /// Print the services' descriptions as JSON, or the file's mistake, and exit
     #[arg(long, requires = "services")]
     check: bool,
-    /// A file with the bearer token that callers must send [or env: PLIMSOLL_HTTP_TOKEN]
+    /// A file with the operator's bearer token. Callers then need it or a key [or env: PLIMSOLL_HTTP_TOKEN]
     #[arg(long, value_name = "FILE")]
     http_token_file: Option<PathBuf>,
     /// Serve anyone who can reach --listen
@@ -72,7 +86,21 @@ pub struct Args {
     /// A site that inputs may link to, such as https://data.example.org
     #[arg(long, value_name = "URL", value_parser = Origin::without_path)]
     fetch_from: Vec<Origin>,
-    /// Leave out the dashboard, which shows every job of the cluster
+    /// A site that a request's `subscriber` may name, to be called back
+    #[arg(long, value_name = "SITE", value_parser = Origin::without_path)]
+    callback_to: Vec<Origin>,
+    /// A site whose pages may call the services, such as https://app.example.org. With a token, `*`
+    /// allows any
+    #[arg(long, value_name = "ORIGIN")]
+    allow_origin: Vec<String>,
+    /// Let DELETE remove a finished job's results, and delivered ones go first when the file store
+    /// is short of room
+    #[arg(long, overrides_with = "free_results")]
+    free_results: bool,
+    /// Append a line for each request to this file [default: stderr]
+    #[arg(long, value_name = "FILE")]
+    access_log: Option<PathBuf>,
+    /// Leave out the console
     #[arg(long)]
     no_dashboard: bool,
     /// The deadline of a synchronous call
@@ -81,9 +109,23 @@ pub struct Args {
     /// Calls that may wait at once; more get 503. Each service leaves an eighth to the others
     #[arg(long, value_name = "N", default_value_t = 4000, value_parser = clap::value_parser!(u32).range(1..))]
     max_waiting: u32,
-    /// The largest request, with what its inputs link to
-    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = body_size)]
-    max_body: Size,
+    /// The largest request, with what its inputs link to [default: 16MiB]
+    #[arg(long, value_name = "SIZE", value_parser = body_size)]
+    max_body: Option<Size>,
+    /// What a request's files may take, if they come in a form or by a link, and so are streamed
+    /// [default: --max-body if that is given, and otherwise 1GiB]
+    #[arg(long, value_name = "SIZE")]
+    max_upload: Option<Size>,
+}
+
+impl Args {
+    fn max_body(&self) -> Size {
+        self.max_body.unwrap_or(MAX_BODY)
+    }
+
+    fn max_upload(&self) -> Size {
+        self.max_upload.or(self.max_body).unwrap_or(MAX_UPLOAD)
+    }
 }
 
 fn address(text: &str) -> io::Result<SocketAddr> {
@@ -113,17 +155,18 @@ pub struct Error(String);
 /// What all requests share.
 struct Gateway {
     args: Args,
-    services: Catalog,
+    registry: Registry,
+    log: AccessLog,
     access: Access,
     /// Empty until NATS is first reached.
     client: OnceLock<Client>,
     waiting: Waiting,
     /// A permit for each byte of input that is kept in memory.
     memory: Semaphore,
-    fetcher: ogc::Fetcher,
+    outbound: ogc::Outbound,
     urgent_rejected: ogc::UrgentRejected,
     calls: metrics::Calls,
-    overview: dashboard::Overview,
+    console: console::Console,
 }
 
 type Shared = axum::extract::State<Arc<Gateway>>;
@@ -155,7 +198,7 @@ pub async fn run(
     let services = args.services.as_deref().map(load).transpose()?;
     let services = services.unwrap_or_default();
     if args.check {
-        let described = services.values().map(|s| ogc::describe(s, ""));
+        let described = services.values().map(|s| ogc::describe(s, "", &args));
         return match serde_json::to_writer_pretty(io::stdout(), &described.collect::<Vec<_>>()) {
             Err(cause) if cause.io_error_kind() != Some(io::ErrorKind::BrokenPipe) => {
                 Err(Error(cause.to_string()))
@@ -166,27 +209,46 @@ pub async fn run(
     let gateway = Arc::new(Gateway {
         access: Access::new(&args).map_err(Error)?,
         client: OnceLock::new(),
-        waiting: Waiting::new(args.max_waiting as usize, services.keys()),
-        memory: Semaphore::new((args.max_body.0 * BODIES) as usize),
-        fetcher: ogc::Fetcher::new(&args.fetch_from).map_err(Error)?,
+        waiting: Waiting::new(args.max_waiting as usize),
+        memory: Semaphore::new((args.max_body().0 * BODIES) as usize),
+        outbound: ogc::Outbound::new(&args).map_err(Error)?,
         urgent_rejected: Default::default(),
         calls: Default::default(),
-        overview: Default::default(),
-        services,
+        console: Default::default(),
+        registry: Registry::new(services),
+        log: AccessLog::open(args.access_log.as_deref()).map_err(Error)?,
         args,
     });
     let listener = server::listen(gateway.args.listen).map_err(Error)?;
+    let (stopping, (connected, client)) = (CancellationToken::new(), oneshot::channel());
     let connecting = async {
         let client = match Client::connect_patiently(connect.patience(PATIENCE)).await {
             Ok(client) => gateway.client.get_or_init(|| client),
             Err(cause) => return Error(cause.to_string()),
         };
-        match keep_warm::run(client, &gateway.services).await {}
+        let _ = connected.send(client);
+        tokio::select! {
+            never = gateway.registry.follow(client) => match never {},
+            never = keep_warm::run(client, &gateway.registry) => match never {},
+            never = console::sample(&gateway, client) => match never {},
+        }
     };
     let routes = Arc::new(Routes::new(gateway.clone()));
-    let answer = move |request| routes.clone().answer(request);
-    tokio::select! {
+    let answer = move |peer, request| routes.clone().answer(peer, request);
+    let shutdown = async {
+        shutdown.await;
+        stopping.cancel();
+    };
+    let serving = server::serve(listener, answer, shutdown, gateway.args.max_wait.0);
+    let calling = async {
+        if let Some(Ok(client)) = stopping.run_until_cancelled(client).await {
+            ogc::call_back(&gateway, client, &stopping).await;
+        }
+    };
+    let outcome = tokio::select! {
         error = connecting => Err(error),
-        () = server::serve(listener, answer, shutdown) => Ok(()),
-    }
+        _ = join(serving, calling) => Ok(()),
+    };
+    gateway.log.finish().await;
+    outcome
 }

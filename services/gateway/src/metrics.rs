@@ -14,30 +14,50 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use plimsoll_protocol::api::{Capacity, Counters, Gpu, Node, Queue, Status, Trouble};
+use plimsoll_protocol::api::{
+    Capacity, Counters, FinishedCounts, Gpu, Histogram, Node, Queue, Status, Trouble,
+};
+use plimsoll_wire::Tally;
 use serde_json::json;
 
 use crate::{
     Gateway, Shared,
+    console::refuse_strangers,
     problem::{Problem, reply},
+    routes::Visit,
 };
 
 /// A part that takes longer counts as down, well within Prometheus's usual 10 s.
 const ANSWER: Duration = Duration::from_secs(4);
+/// The bounds of this gateway's histograms, from a warm call to `--max-wait`.
+const BOUNDS: [f64; 16] = [
+    0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0,
+];
 
-/// This gateway's calls, by service and status.
+/// This gateway's calls, by service.
 #[derive(Default)]
 pub(crate) struct Calls(Mutex<Counts>);
 
-type Counts = BTreeMap<String, BTreeMap<u16, u64>>;
+type Counts = BTreeMap<String, Answered>;
+
+#[derive(Clone)]
+struct Answered {
+    codes: BTreeMap<u16, u64>,
+    took: Tally,
+}
 
 impl Calls {
-    pub(crate) fn count(&self, service: &str, status: StatusCode) {
+    pub(crate) fn count(&self, service: &str, status: StatusCode, elapsed: Duration) {
         let mut counts = self.counts();
-        match counts.get_mut(service) {
-            Some(codes) => *codes.entry(status.as_u16()).or_default() += 1,
-            None => drop(counts.insert(service.into(), [(status.as_u16(), 1)].into())),
-        }
+        let its = match counts.get_mut(service) {
+            Some(its) => its,
+            None => counts.entry(service.into()).or_insert(Answered {
+                codes: BTreeMap::new(),
+                took: Tally::new(&BOUNDS),
+            }),
+        };
+        *its.codes.entry(status.as_u16()).or_default() += 1;
+        its.took.add(elapsed);
     }
 
     fn counts(&self) -> MutexGuard<'_, Counts> {
@@ -60,7 +80,12 @@ pub(crate) async fn soon<T, E>(query: impl Future<Output = Result<T, E>>) -> Opt
     tokio::time::timeout(ANSWER, query).await.ok()?.ok()
 }
 
-async fn metrics(State(gateway): Shared) -> Response {
+async fn metrics(
+    Visit {
+        gateway, caller, ..
+    }: Visit,
+) -> Result<Response, Problem> {
+    refuse_strangers(&caller)?;
     let client = gateway.client().ok();
     let (status, queue, counters, nodes, troubles) = match client {
         Some(client) => tokio::join!(
@@ -85,8 +110,10 @@ async fn metrics(State(gateway): Shared) -> Response {
     troubles.inspect(|troubles| page.troubles(troubles));
     page.own(&gateway);
     let media_type = "text/plain; version=0.0.4; charset=utf-8";
-    ([(header::CONTENT_TYPE, media_type)], page.text).into_response()
+    Ok(([(header::CONTENT_TYPE, media_type)], page.text).into_response())
 }
+
+type Labels<'a> = [(&'a str, &'a dyn Display)];
 
 #[derive(Default)]
 struct Page {
@@ -110,7 +137,7 @@ impl Page {
         self.family("counter", &format!("{name}_total"), help)
     }
 
-    fn sample(&mut self, labels: &[(&str, &dyn Display)], value: impl Display) {
+    fn sample(&mut self, labels: &Labels, value: impl Display) {
         self.text += &self.name;
         for (index, (name, text)) in labels.iter().enumerate() {
             let text = text.to_string().replace('\\', r"\\");
@@ -176,23 +203,48 @@ impl Page {
         self.counter("retransmissions", "Orders that were sent to a node again");
         self.sample(&[], counters.retransmissions);
         self.counter("jobs_finished", "Jobs by their outcome");
-        let finished = counters.finished;
-        self.sample(&[("state", &"succeeded")], finished.succeeded);
-        self.sample(&[("state", &"failed")], finished.failed);
-        self.sample(&[("state", &"cancelled")], finished.cancelled);
-        self.sample(&[("state", &"timed_out")], finished.timed_out);
+        self.outcomes(&[], counters.finished);
+        let help = "From submission to the first start";
+        self.family("histogram", "job_waiting_seconds", help);
+        self.histogram(&[], &counters.waiting_seconds);
 
-        let (waiting, name) = (&counters.waiting_seconds, "job_waiting_seconds");
-        self.family("histogram", name, "From submission to the first start");
-        self.name = format!("plimsoll_{name}_bucket");
-        for bucket in &waiting.buckets {
-            self.sample(&[("le", &bucket.le)], bucket.count);
+        self.counter(
+            "service_jobs_finished",
+            "A service's jobs and calls, by their outcome",
+        );
+        for (service, its) in &counters.services {
+            self.outcomes(&[("service", service)], its.finished);
         }
-        self.sample(&[("le", &"+Inf")], waiting.count);
-        self.name = format!("plimsoll_{name}_sum");
-        self.sample(&[], waiting.sum);
-        self.name = format!("plimsoll_{name}_count");
-        self.sample(&[], waiting.count);
+        let help = "From the submission of a service's job or call to its outcome";
+        self.family("histogram", "service_job_seconds", help);
+        for (service, its) in &counters.services {
+            self.histogram(&[("service", service)], &its.seconds);
+        }
+    }
+
+    fn outcomes(&mut self, labels: &Labels, finished: FinishedCounts) {
+        for (state, count) in [
+            ("succeeded", finished.succeeded),
+            ("failed", finished.failed),
+            ("cancelled", finished.cancelled),
+            ("timed_out", finished.timed_out),
+        ] {
+            self.sample(&[labels, &[("state", &state)]].concat(), count);
+        }
+    }
+
+    fn histogram(&mut self, labels: &Labels, histogram: &Histogram) {
+        let family = self.name.clone();
+        self.name = format!("{family}_bucket");
+        for bucket in &histogram.buckets {
+            self.sample(&[labels, &[("le", &bucket.le)]].concat(), bucket.count);
+        }
+        self.sample(&[labels, &[("le", &"+Inf")]].concat(), histogram.count);
+        self.name = format!("{family}_sum");
+        self.sample(labels, histogram.sum);
+        self.name = format!("{family}_count");
+        self.sample(labels, histogram.count);
+        self.name = family;
     }
 
     fn nodes(&mut self, nodes: &[Node]) {
@@ -295,10 +347,17 @@ impl Page {
         self.gauge("gateway_calls_waiting", "Calls that wait at this gateway");
         self.sample(&[], gateway.waiting.count());
         self.counter("gateway_calls", "Calls that this gateway answered");
-        for (service, codes) in gateway.calls.counts().iter() {
-            for (code, calls) in codes {
+        // A copy, so that no call waits while the page is written.
+        let counts = gateway.calls.counts().clone();
+        for (service, its) in &counts {
+            for (code, calls) in &its.codes {
                 self.sample(&[("service", service), ("code", code)], calls);
             }
+        }
+        let help = "From a call's headers to those of this gateway's answer";
+        self.family("histogram", "gateway_call_seconds", help);
+        for (service, its) in &counts {
+            self.histogram(&[("service", service)], &its.took.describe());
         }
     }
 }

@@ -19,7 +19,8 @@ const RETRY_AFTER: HeaderValue = HeaderValue::from_static("5");
 /// A parser's complaint can quote the caller's text, which can be as long as the request.
 const MAX_DETAIL_CHARS: usize = 600;
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{}", document["detail"].as_str().unwrap_or_default())]
 pub(crate) struct Problem {
     status: StatusCode,
     document: Value,
@@ -45,6 +46,14 @@ impl Problem {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
     }
 
+    pub(crate) fn over_limit(detail: impl ToString) -> Self {
+        Self::new(StatusCode::TOO_MANY_REQUESTS, detail)
+    }
+
+    pub(crate) fn status(&self) -> StatusCode {
+        self.status
+    }
+
     /// The cause goes to the log: it names the servers, and its advice is for an operator.
     pub(crate) fn outage(cause: impl Display) -> Self {
         warn!("{cause}");
@@ -64,8 +73,7 @@ impl Problem {
 
     /// Names the input that is at fault.
     pub(crate) fn of_input(self, name: &str) -> Self {
-        let detail = self.document["detail"].as_str().unwrap_or_default();
-        Self::new(self.status, format!("the input `{name}`: {detail}")).with("input", name)
+        Self::new(self.status, format!("the input `{name}`: {self}")).with("input", name)
     }
 }
 
@@ -82,6 +90,7 @@ impl From<plimsoll_client::Error> for Problem {
             ErrorKind::NotFound => Self::new(StatusCode::NOT_FOUND, error),
             ErrorKind::Invalid => Self::bad_request(error),
             ErrorKind::Unexpected => Self::new(StatusCode::BAD_GATEWAY, error),
+            ErrorKind::Refused if error.is_over_limit() => Self::over_limit(error),
             ErrorKind::Refused => Self::unavailable(error),
             _ => Self::outage(error),
         }
@@ -94,7 +103,9 @@ impl IntoResponse for Problem {
         *response.status_mut() = self.status;
         let headers = response.headers_mut();
         match self.status {
-            StatusCode::SERVICE_UNAVAILABLE => headers.insert(header::RETRY_AFTER, RETRY_AFTER),
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => {
+                headers.insert(header::RETRY_AFTER, RETRY_AFTER)
+            }
             StatusCode::UNAUTHORIZED => {
                 headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
             }

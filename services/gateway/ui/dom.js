@@ -1,18 +1,18 @@
 // Building the page from elements and text. Nothing is ever parsed as HTML.
 
+import { withJob } from "./route.js";
+
 /** @typedef {Node | string} Child */
 
 /**
  * @template {Element} E
  * @param {E} element
  * @param {Record<string, string | number>} attributes
- * @param {Child[]} children
  */
-function fill(element, attributes, children) {
+export function set(element, attributes) {
   for (const [name, value] of Object.entries(attributes)) {
     element.setAttribute(name, String(value));
   }
-  element.append(...children);
   return element;
 }
 
@@ -22,8 +22,9 @@ function fill(element, attributes, children) {
  */
 export function h(name, ...children) {
   const [tag, ...classes] = name.split(".");
-  const attributes = { class: classes.join(" ") };
-  return fill(document.createElement(tag), attributes, children);
+  const element = set(document.createElement(tag), { class: classes.join(" ") });
+  element.append(...children);
+  return element;
 }
 
 /**
@@ -33,7 +34,8 @@ export function h(name, ...children) {
  */
 export function svg(tag, attributes, ...children) {
   const element = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  return fill(element, attributes, children);
+  element.append(...children);
+  return set(element, attributes);
 }
 
 /** @param {string} id */
@@ -64,6 +66,7 @@ function update(parent, wanted) {
 }
 
 /**
+ * An element that looks the same is kept, so those with listeners must not come this way.
  * @param {string} id
  * @param {Child[]} children
  */
@@ -76,16 +79,33 @@ export function note(text) {
   return h("p.note", text);
 }
 
+/**
+ * @param {string} href
+ * @param {Child[]} children
+ */
+export function link(href, ...children) {
+  return set(h("a", ...children), { href });
+}
+
 /** @param {string} id */
 export function jobLink(id) {
-  return fill(h("a", id), { href: `#${id}` }, []);
+  return set(link(withJob(id), id), { class: "id" });
+}
+
+/**
+ * Text that may scroll, which the keyboard must be able to reach.
+ * @param {string} classes
+ * @param {string} text
+ */
+export function block(classes, text) {
+  return set(h(`pre.${classes}`, text), { tabindex: 0 });
 }
 
 /** @type {Record<string, string[]>} */
 const TONES = {
-  good: ["ready", "succeeded", "joined", "recovered"],
-  busy: ["running", "started"],
-  warn: ["paused", "draining", "resting", "requeued", "changed", "queued"],
+  good: ["ready", "succeeded", "joined", "recovered", "live", "idle"],
+  busy: ["running", "started", "busy"],
+  warn: ["paused", "draining", "resting", "requeued", "changed", "queued", "starting"],
   bad: ["overloaded", "left", "failed", "timed_out", "rejected"],
 };
 
@@ -96,14 +116,17 @@ export function badge(word) {
 }
 
 /**
- * @param {string[]} columns Headings. One that begins with `>` is over numbers.
+ * @param {string[]} columns Headings. `>` marks one over numbers, and `~` one that a narrow
+ *   screen leaves out.
  * @param {Child[][]} rows
  */
 export function table(columns, rows) {
+  const classes = columns.map(
+    (heading) => (heading.includes(">") ? ".number" : "") + (heading.includes("~") ? ".minor" : ""),
+  );
   /** @type {(tag: string, cells: Child[]) => HTMLElement} */
-  const row = (tag, cells) =>
-    h("tr", ...cells.map((cell, at) => h(columns[at][0] === ">" ? `${tag}.number` : tag, cell)));
-  const headings = columns.map((heading) => heading.replace(">", ""));
+  const row = (tag, cells) => h("tr", ...cells.map((cell, at) => h(tag + classes[at], cell)));
+  const headings = columns.map((heading) => heading.replace(/[>~]/g, ""));
   const body = rows.map((cells) => row("td", cells));
   return h("table", h("thead", row("th", headings)), h("tbody", ...body));
 }

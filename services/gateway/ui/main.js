@@ -1,110 +1,128 @@
-// Polls the gateway, asks for its token if it wants one, and opens the job in the address.
+// Finds out who is looking, shows the page in the address, and keeps it fresh.
 
-import { badge, byId, h, note, show } from "./dom.js";
-import { showJob } from "./job.js";
-import { showNodes } from "./nodes.js";
-import { showPanels } from "./panels.js";
+import { ask, failure, setToken, token } from "./api.js";
+import { cluster } from "./cluster.js";
+import { byId, h, link, set, show } from "./dom.js";
+import { refreshJob } from "./job.js";
+import { jobs } from "./jobs.js";
+import { href, route, withJob } from "./route.js";
+import { service } from "./service.js";
+import { services } from "./services.js";
 
-const POLL = 1000;
-const PATIENCE = 15000;
-const TOKEN = "plimsoll-token";
-const sheet = /** @type {HTMLDialogElement} */ (byId("sheet"));
+/** Milliseconds between looks at whether anything is due. */
+const TICK = 250;
+const RETRY = 1000;
+const PAGES = [cluster, services, service, jobs];
+const field = /** @type {HTMLInputElement} */ (byId("token"));
 
-/** @type {Map<string, Job>} The job on show, by its id. */
-const seen = new Map();
+/** @type {Caller | undefined} */
+let caller;
+/** @type {{key: string, page?: Page, due: number} | undefined} Replaced by each navigation. */
+let visit;
 
-/** @param {string} path */
-async function get(path) {
-  const token = sessionStorage.getItem(TOKEN);
-  const late = new AbortController();
-  const timer = setTimeout(() => late.abort(), PATIENCE);
+/** @param {Caller} who */
+function pageFor(who) {
+  const { page, name } = route();
+  if (page === "jobs") return jobs;
+  if (page === "services") return name ? service : services;
+  return who.role === "key" ? services : cluster;
+}
+
+function navigate() {
+  const who = caller;
+  const { name, query } = route();
+  const page = who && pageFor(who);
+  const key = page ? `${page.id}/${name}?${query}` : "";
+  if (visit && visit.key === key) return;
+  if (visit && visit.page !== page) window.scrollTo(0, 0);
+  visit = { key, page, due: 0 };
+  for (const each of PAGES) byId(each.id).hidden = each !== page;
+  if (who && page) {
+    const tabs = [...(who.role === "key" ? [] : [cluster]), services, jobs].map((tab) =>
+      set(link(href(tab.id), tab.tab), { "aria-current": tab.tab === page.tab ? "page" : "false" }),
+    );
+    show("pages", ...tabs);
+    byId("login").hidden = true;
+    document.title = page === cluster ? "Plimsoll" : `${name || page.tab} · Plimsoll`;
+    page.open(who);
+  }
+  refresh();
+}
+
+async function identify() {
+  /** @type {Caller} */
+  const who = await ask("ui/api/caller");
+  caller = who;
+  show("who", who.owner || "");
+  byId("find").hidden = false;
+  byId("sign-in").hidden = who.role !== "anyone";
+  navigate();
+}
+
+function askForToken() {
+  const wasShown = !byId("login").hidden;
+  byId("login").hidden = false;
+  show("pulse");
+  show("refusal", token() ? "That token or key is wrong." : "");
+  if (!wasShown) field.focus();
+}
+
+async function refresh() {
+  const mine = visit;
+  if (!mine || mine.due > Date.now() || document.hidden) return;
+  const { page } = mine;
+  let trouble;
+  let failed = false;
+  let pause = page ? page.every : RETRY;
+  mine.due = Infinity;
   try {
-    const headers = token ? { Authorization: `Bearer ${token}` } : undefined;
-    const response = await fetch(`api/${path}`, { headers, signal: late.signal });
-    return { status: response.status, body: await response.json() };
+    trouble = await (page ? page.refresh(() => visit === mine) : identify());
   } catch (error) {
-    return { status: 0, body: { detail: "the gateway does not answer" } };
+    const { status, message } = failure(error);
+    [trouble, failed] = [message, true];
+    pause = status === 401 ? Infinity : RETRY;
+    // What a revoked key was shown must not stay for whoever signs in next.
+    if (status === 401 && visit === mine) return caller ? location.reload() : askForToken();
   } finally {
-    clearTimeout(timer);
+    mine.due = Date.now() + pause;
   }
+  if (visit !== mine) return;
+  if (page) byId(page.id).classList.toggle("stale", failed);
+  show("pulse", trouble ? h("span.badge.bad", trouble) : h("span.badge.good", "live"));
 }
 
-async function refreshCluster() {
-  const { status, body } = await get("overview");
-  byId("login").hidden = status !== 401;
-  byId("cluster").classList.toggle("stale", status !== 200);
-  if (status === 200) {
-    byId("cluster").hidden = false;
-    show("pulse", body.status ? h("span.badge.good", "live") : badge("no distributor"));
-    showNodes(body.nodes);
-    showPanels(body);
-  } else if (status === 401) {
-    byId("cluster").hidden = true;
-    show("pulse");
-    show("refusal", sessionStorage.getItem(TOKEN) ? "That token is wrong." : "");
-  } else {
-    show("pulse", h("span.badge.bad", body.detail));
-  }
+function tick() {
+  refresh();
+  if (caller && !document.hidden) refreshJob(caller);
 }
 
-/**
- * Saves the gateway from reading a long output from its start each time.
- * @param {Job | undefined} job
- */
-function resume(job) {
-  if (!job || !job.stdout || !job.stderr) return "";
-  return `?stdout=${job.stdout.from}&stderr=${job.stderr.from}`;
-}
-
-async function refreshJob() {
-  const id = location.hash.slice(1);
-  if (!id || byId("cluster").hidden) return sheet.close();
-  if (!sheet.open) sheet.showModal();
-  const last = seen.get(id);
-  if (last && last.time) return undefined;
-  show("job-title", id);
-  const { status, body } = await get(`jobs/${encodeURIComponent(id)}${resume(last)}`);
-  if (id !== location.hash.slice(1)) return undefined;
-  if (status !== 200) return show("job", note(body.detail));
-  // Another attempt's output begins again.
-  if (last && last.attempt !== body.attempt && !body.time) seen.clear();
-  else seen.set(id, body);
-  return showJob(body);
-}
-
-/**
- * Each has its own loop, so that one slow answer delays nothing else.
- * @param {() => Promise<void>} refresh
- */
-async function poll(refresh) {
-  try {
-    if (!document.hidden) await refresh();
-  } finally {
-    setTimeout(() => poll(refresh), POLL);
-  }
-}
-
-/**
- * @param {string} form
- * @param {string} field
- * @param {(text: string) => void} use
- */
-function onSubmit(form, field, use) {
-  byId(form).addEventListener("submit", (event) => {
-    const input = /** @type {HTMLInputElement} */ (byId(field));
-    event.preventDefault();
-    use(input.value.trim());
-    input.value = "";
-  });
-}
-
-onSubmit("login", "token", (token) => sessionStorage.setItem(TOKEN, token));
-onSubmit("find", "job-id", (id) => location.assign(`#${id}`));
-byId("close").addEventListener("click", () => sheet.close());
-sheet.addEventListener("close", () => history.replaceState(null, "", location.pathname));
-window.addEventListener("hashchange", () => {
-  seen.clear();
-  show("job");
-  refreshJob();
+byId("login").addEventListener("submit", (event) => {
+  event.preventDefault();
+  setToken(field.value.trim());
+  if (caller) return location.reload();
+  field.value = "";
+  byId("sign-out").hidden = false;
+  visit = undefined;
+  return navigate();
 });
-poll(refreshCluster).then(() => poll(refreshJob));
+byId("sign-in").addEventListener("click", () => {
+  byId("login").hidden = !byId("login").hidden;
+  field.focus();
+});
+byId("sign-out").addEventListener("click", () => {
+  setToken(null);
+  location.reload();
+});
+byId("find").addEventListener("submit", (event) => {
+  const id = /** @type {HTMLInputElement} */ (byId("job-id"));
+  event.preventDefault();
+  location.assign(withJob(id.value.trim()));
+  id.value = "";
+});
+window.addEventListener("hashchange", () => {
+  navigate();
+  tick();
+});
+byId("sign-out").hidden = !token();
+navigate();
+setInterval(tick, TICK);

@@ -1,6 +1,7 @@
-// Each node's load. The gateway keeps nothing, so the history is what this page has seen.
+// Each node's load. Its past comes from the gateway, and each poll adds to that.
 
-import { chart } from "./chart.js";
+import { ask } from "./api.js";
+import { GAP, chart } from "./chart.js";
 import { badge, h, note, show, table } from "./dom.js";
 import { count, duration, size } from "./format.js";
 
@@ -32,7 +33,8 @@ function gauge(node, resource, span) {
   const { used, total } = node[resource];
   const [text, marks] = resource === "cpus" ? [count, undefined] : [size, node.watermarks];
   const samples = history.get(node.name) || [];
-  const points = samples.map((sample) => ({ time: sample.time, share: sample[resource] }));
+  const points = samples.map((sample) => ({ time: sample.time, value: sample[resource] }));
+  const frame = { end: points[points.length - 1].time, span, top: 1 };
   const now = share(node[resource]);
   const [figure, unit] = text(used).split(" ");
   const amount = unit && !text(total).endsWith(` ${unit}`) ? text(used) : figure;
@@ -40,7 +42,7 @@ function gauge(node, resource, span) {
   return h(
     `figure.${level}`,
     h("figcaption", NAMES[resource], h("b", `${Math.round(now * 100)}%`)),
-    chart(points, span, marks),
+    chart([{ points, filled: true }], frame, marks),
     h("small", `${amount} of ${text(total)}`),
   );
 }
@@ -94,14 +96,43 @@ function card(node, span) {
   );
 }
 
+/** @param {Member[]} nodes */
+function shown(nodes) {
+  /** @type {(node: Member) => number} */
+  const sortsLast = (node) => Number(nodes.length > CARDS && node.state === "ready");
+  nodes.sort(
+    (a, b) => sortsLast(a) - sortsLast(b) || a.name.localeCompare(b.name, "en", { numeric: true }),
+  );
+  return nodes.slice(0, CARDS);
+}
+
+/**
+ * Fetches the past of the nodes that this page has not been following.
+ * @param {Member[]} nodes
+ */
+export async function recall(nodes) {
+  const unseen = shown(nodes).filter(({ name }) => {
+    const [last] = (history.get(name) || []).slice(-1);
+    return !last || Date.now() - last.time > GAP;
+  });
+  if (unseen.length === 0) return;
+  const query = new URLSearchParams(unseen.map(({ name }) => ["node", name]));
+  /** @type {{now: number, nodes: Record<string, Sample[]>}} */
+  const past = await ask(`ui/api/history?${query}`);
+  const skew = Date.now() - past.now;
+  for (const [name, samples] of Object.entries(past.nodes)) {
+    history.set(name, samples.map((sample) => ({ ...sample, time: sample.time + skew })));
+  }
+}
+
 /** @param {Member[] | null} nodes */
 export function showNodes(nodes) {
   if (!nodes) return show("nodes", note("The monitor does not answer."));
   const time = Date.now();
-  const kept = history;
+  const [kept, chosen] = [history, shown(nodes)];
   history = new Map();
   let span = SPANS[0];
-  for (const { name, cpus, memory, disk } of nodes) {
+  for (const { name, cpus, memory, disk } of chosen) {
     const samples = (kept.get(name) || []).filter((sample) => time - sample.time <= SPANS[1]);
     samples.push({ time, cpus: share(cpus), memory: share(memory), disk: share(disk) });
     history.set(name, samples);
@@ -110,12 +141,7 @@ export function showNodes(nodes) {
   const keys = ["mark", "pause", "overload"].map((name) => h(`span.key.${name}`, name));
   show("span", `last ${duration(span / 1000)}`, ...keys);
 
-  /** @type {(node: Member) => number} */
-  const sortsLast = (node) => Number(nodes.length > CARDS && node.state === "ready");
-  nodes.sort(
-    (a, b) => sortsLast(a) - sortsLast(b) || a.name.localeCompare(b.name, "en", { numeric: true }),
-  );
-  const cards = nodes.slice(0, CARDS).map((node) => card(node, span));
+  const cards = chosen.map((node) => card(node, span));
   if (nodes.length > CARDS) cards.push(note(`And ${count(nodes.length - CARDS)} more.`));
   if (nodes.length === 0) cards.push(note("No nodes. Run plimsoll agent on a machine to add one."));
   return show("nodes", ...cards);

@@ -35,16 +35,31 @@ impl Client {
     /// the stored file [`STDOUT_FILE`](plimsoll_protocol::api::STDOUT_FILE) in `outputs`. The
     /// result's id is the job's own, unless the call failed and is remembered under another.
     pub async fn call(&self, job: &JobSpec) -> Result<Job, Error> {
+        self.call_by("call", job).await
+    }
+
+    /// As [`Self::call`], but it only finds out whether the job of a service could start.
+    #[doc(hidden)]
+    pub async fn probe(&self, job: &JobSpec) -> Result<Job, Error> {
+        self.call_by("call.probe", job).await
+    }
+
+    async fn call_by(&self, query: &str, job: &JobSpec) -> Result<Job, Error> {
         let valid = job.validate();
         valid.map_err(|cause| Error::new(ErrorKind::Invalid, cause))?;
         let id = job.id.clone().unwrap_or_else(random_id);
         let mut unanswered = Unanswered(Some((self, &id)));
-        let outcome = self.call_until_its_deadline(job, &id).await;
+        let outcome = self.call_until_its_deadline(query, job, &id).await;
         unanswered.0 = None;
         outcome
     }
 
-    async fn call_until_its_deadline(&self, job: &JobSpec, id: &JobId) -> Result<Job, Error> {
+    async fn call_until_its_deadline(
+        &self,
+        query: &str,
+        job: &JobSpec,
+        id: &JobId,
+    ) -> Result<Job, Error> {
         let deadline = Instant::now() + job.deadline.map_or(CALL_DEADLINE, |limit| limit.0);
         let (mut payload, mut pause) = (with_id(job, id), PAUSES.0);
         loop {
@@ -52,7 +67,7 @@ impl Client {
             // The reply first: a distributor sends it before it forgets the call.
             let outcome = tokio::select! {
                 biased;
-                outcome = self.call_once(payload) => outcome,
+                outcome = self.call_once(query, payload) => outcome,
                 error = self.until_forgotten(id, deadline + OVERTIME) => Err(error),
             };
             let error = match outcome {
@@ -71,8 +86,8 @@ impl Client {
         }
     }
 
-    async fn call_once(&self, payload: Bytes) -> Result<Job, Error> {
-        let subject = self.nats.namespace().api("call");
+    async fn call_once(&self, query: &str, payload: Bytes) -> Result<Job, Error> {
+        let subject = self.nats.namespace().api(query);
         let reply = self.request_without_limit(subject, payload, "the distributor");
         let reply = reply.await.map_err(repeatable)?;
         finished::read(&reply).map_or_else(|| interpret(&reply), Ok)

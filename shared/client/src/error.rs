@@ -6,6 +6,7 @@
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    pub(crate) over_limit: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,10 +31,19 @@ pub enum ErrorKind {
 impl Error {
     pub(crate) fn new(kind: ErrorKind, message: impl ToString) -> Self {
         let message = message.to_string();
-        Self { kind, message }
+        Self {
+            kind,
+            message,
+            over_limit: false,
+        }
     }
 
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// Whether it was [`ErrorKind::Refused`] for its owner's own limit, and not the cluster's.
+    pub fn is_over_limit(&self) -> bool {
+        self.over_limit
     }
 }

@@ -1,6 +1,6 @@
 //! Putting jobs' inputs in the object store, and getting their outputs from it.
 
-use std::{fmt, io};
+use std::{fmt, io, time::Duration};
 
 use bytes::{BufMut, Bytes};
 use plimsoll_protocol::Size;
@@ -13,6 +13,8 @@ use crate::{
 
 /// The distributor's codes for a user's write: not the user's file, and over the user's share.
 const FINAL_REFUSALS: [usize; 2] = [403, 507];
+/// Before it removes a file, the distributor reads every unfinished job.
+const MAKING_ROOM: Duration = Duration::from_secs(10);
 
 /// A file on its way out of the store, one chunk at a time.
 pub struct Download {
@@ -165,7 +167,15 @@ impl Client {
         }
     }
 
-    async fn in_store<T, F: Future<Output = Result<T, StoreError>>>(
+    /// The distributor has made room by itself for a user, and that of the first release makes none.
+    async fn ask_for_room(&self) -> bool {
+        let request = serde_json::json!({});
+        let asked =
+            self.query_once::<serde::de::IgnoredAny>("files.make_room", &request, MAKING_ROOM);
+        asked.await.is_ok()
+    }
+
+    pub(crate) async fn in_store<T, F: Future<Output = Result<T, StoreError>>>(
         &self,
         call: impl Fn() -> F,
     ) -> Result<T, Error> {
@@ -186,7 +196,13 @@ impl Client {
                 format_args!("{store}: {error}: start the services, or check --namespace"),
             ),
         };
-        let attempt = || async { call().await.map_err(explain) };
+        let attempt = || async {
+            let mut outcome = call().await;
+            if outcome.as_ref().is_err_and(StoreError::is_full) && self.ask_for_room().await {
+                outcome = call().await;
+            }
+            outcome.map_err(explain)
+        };
         self.persist(self.patience, attempt).await
     }
 }

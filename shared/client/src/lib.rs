@@ -30,6 +30,7 @@ mod owners;
 mod queries;
 mod rejections;
 mod request;
+mod services;
 mod submit;
 mod waiter;
 mod workers;

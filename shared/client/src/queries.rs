@@ -171,5 +171,7 @@ pub(crate) fn interpret<T: DeserializeOwned>(reply: &[u8]) -> Result<T, Error> {
         ErrorCode::Unavailable => ErrorKind::Unavailable,
         _ => ErrorKind::Unexpected,
     };
-    Err(Error::new(kind, error))
+    let mut failure = Error::new(kind, &error);
+    failure.over_limit = error.over_limit;
+    Err(failure)
 }

@@ -231,6 +231,8 @@ pub enum JobChange {
     Finished(Box<Finished>),
     Rejected(Rejected),
     Duplicate(Duplicate),
+    /// A finished job's outputs and log were removed, at its caller's wish.
+    Dismissed,
     /// A type from a later release.
     #[serde(other)]
     #[cfg_attr(feature = "schema", schemars(skip))]
@@ -269,6 +271,7 @@ impl JobEvent {
             JobChange::Finished(_) => "finished",
             JobChange::Rejected(_) => "rejected",
             JobChange::Duplicate(_) => "duplicate",
+            JobChange::Dismissed => "dismissed",
             JobChange::Unknown => "unknown",
         }
     }

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Bundle, Command, Counts, Data, JobId, Labels, OwnerName, Seconds, Size, check_resource_name,
+    Bundle, Command, Counts, Data, JobId, Labels, OwnerName, Seconds, ServiceRef, Size,
+    check_resource_name,
     extensible::is_default,
     lenient::{object_or_default, or_default, whole, whole_or_default},
 };
@@ -189,6 +190,9 @@ pub struct JobSpec {
     /// Whose job it is. It overrides the header, and a user's login overrides both.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<OwnerName>,
+    /// The gateway's service that it is a request to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service: Option<Box<ServiceRef>>,
 }
 
 /// Why a message is not a job. The text names the field and the cause.
@@ -237,6 +241,7 @@ impl JobSpec {
             checkpoint: None,
             movable: None,
             owner: None,
+            service: None,
         }
     }
 
@@ -343,6 +348,9 @@ impl JobSpec {
             check(!cwd.contains('\0'), "cwd", no_nul)?;
         }
         self.check_files().map_err(InvalidJob::new)?;
+        if let Some(service) = &self.service {
+            (service.check(self.bundle.is_some())).map_err(InvalidJob::new)?;
+        }
         for (field, limit) in [("timeout", self.timeout), ("deadline", self.deadline)] {
             let positive = limit.is_none_or(|l| !l.0.is_zero());
             check(

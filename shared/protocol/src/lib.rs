@@ -16,6 +16,7 @@ mod outcome;
 mod output;
 #[cfg(feature = "schema")]
 pub mod schema;
+mod service;
 mod subjects;
 mod units;
 
@@ -32,6 +33,7 @@ pub use ids::{Incarnation, InvalidName, JobId, NodeName, OwnerName};
 pub use job::{InvalidJob, JobSpec, MAX_JOB_BYTES, Needs};
 pub use outcome::{FinalState, FinishReason, Finished, Usage, Work};
 pub use output::{Data, Output};
+pub use service::ServiceRef;
 pub use subjects::Namespace;
 pub use units::{InvalidUnit, Seconds, Size, Timestamp};
 

@@ -7,7 +7,7 @@ use plimsoll_protocol::{Bundle, Command, JobSpec};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
-use crate::{Owner, depot::upload_checksum};
+use crate::{Launch, depot::upload_checksum};
 
 /// The most entries of its cache that a node tells the distributor of.
 pub const MAX_LISTED: usize = 128;
@@ -38,9 +38,14 @@ impl ContentId {
         is_hash.then(|| hex[..32].parse().ok())?
     }
 
-    /// Names the bundle that comes of this archive. Who only claims an owner's name gets another one.
-    pub fn with_setup(self, setup: Option<&Command>, owner: &Owner) -> Self {
-        Self::of(&(self, setup, &owner.name, owner.is_vouched()))
+    /// Names the bundle that comes of this archive for a job. Who only claims an owner's name gets
+    /// another one. Services share theirs, and with nobody else.
+    pub fn bundle_for(self, job: &Launch) -> Self {
+        let setup = job.bundle.as_ref().and_then(|bundle| bundle.setup.as_ref());
+        match job.service {
+            Some(_) => Self::of(&(self, setup)),
+            None => Self::of(&(self, setup, &job.owner.name, job.owner.is_vouched())),
+        }
     }
 }
 

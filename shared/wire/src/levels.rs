@@ -66,6 +66,13 @@ const ADDED_FIELDS: &[AddedField] = &[
         node_acts_on_it: false,
         is_set: |job| job.owner.is_some(),
     },
+    // A node acts on it only for a job that is warm or has a bundle, and those fields say so.
+    AddedField {
+        name: "service",
+        level: WARM_LEVEL,
+        node_acts_on_it: false,
+        is_set: |job| job.service.is_some(),
+    },
 ];
 
 struct AddedField {

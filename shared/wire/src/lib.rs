@@ -11,9 +11,12 @@ mod levels;
 mod link;
 mod load;
 mod owner;
+pub mod registry;
 mod resources;
+mod resubmit;
 mod roster;
 pub mod subjects;
+mod tally;
 mod workers;
 
 pub use cache::{Cached, ContentId, MAX_LISTED, SourceId};
@@ -27,7 +30,9 @@ pub use link::{
 pub use load::{AttemptUse, Gauge, Heartbeat, Load, NameTaken, Offer};
 pub use owner::{Login, OTHER_OWNERS, Owner, Proof, Sender};
 pub use resources::{Resources, Watermarks};
+pub use resubmit::resubmitted_id;
 pub use roster::{Member, Roster, RosterCursor, RosterRequest};
+pub use tally::Tally;
 pub use workers::{MAX_POOLS, MAX_WORKERS, PoolId, PoolUse, Warm, WorkerEnd, WorkerUse};
 
 /// The `v` of every message here.

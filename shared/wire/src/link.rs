@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
 use plimsoll_flow::{Frame, Moment};
 use plimsoll_protocol::{
-    Bundle, Command, Counts, Data, Incarnation, JobId, JobSpec, Output, Resource, Seconds, Size,
+    Bundle, Command, Counts, Data, Incarnation, JobId, JobSpec, Output, Resource, Seconds,
+    ServiceRef, Size,
 };
 use serde::{Deserialize, Serialize};
 
@@ -242,6 +243,12 @@ pub struct Launch {
     /// The object that an earlier attempt stored of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restore: Option<String>,
+    /// Set if it also has a bundle. Otherwise it means nothing to a node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service: Option<Box<ServiceRef>>,
+    /// It only finds out whether the job could start. If it is not warm, its program is not run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub probe: bool,
 }
 
 impl Launch {
@@ -270,6 +277,8 @@ impl Launch {
             pinned: !job.is_movable(),
             checkpoint: job.checkpoint.clone(),
             restore: None,
+            service: job.bundle.as_ref().and_then(|_| job.service.clone()),
+            probe: false,
         }
     }
 

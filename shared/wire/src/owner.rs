@@ -3,8 +3,10 @@
 //! JetStream strips the header in which NATS would name the sender. So each user and admin has an
 //! account whose imports map `<namespace>.X` to `<namespace>.logins.<role>.<name>.X`.
 
-use plimsoll_protocol::{Namespace, OWNER_HEADER, OwnerName};
+use plimsoll_protocol::{JobSpec, Namespace, OWNER_HEADER, OwnerName};
 use serde::{Deserialize, Serialize};
+
+use crate::registry::TICKET;
 
 /// The owner of the usage that has no row of its own.
 pub const OTHER_OWNERS: &str = "_other";
@@ -84,6 +86,27 @@ impl Sender {
         let named = named.map_err(|why| format!("the header {OWNER_HEADER}: {why}"))?;
         Ok(Owner::of(self.login.as_ref(), named))
     }
+
+    /// As [`Self::owner`]. A service's job is its caller's, for whom no login vouches.
+    pub fn owner_of(&self, job: &JobSpec) -> Result<Owner, String> {
+        let Owner { name, proof } = self.owner(job.owner.as_ref())?;
+        let proof = match proof {
+            Proof::User if job.meta.iter().any(|meta| meta.get(TICKET).is_some()) => {
+                return Err(format!(
+                    "the user {name} may not set `{TICKET}` in `meta`: it marks a gateway's request"
+                ));
+            }
+            _ if job.service.is_none() => proof,
+            Proof::User => {
+                return Err(format!(
+                    "the user {name} may not set `service`: call the service through a gateway"
+                ));
+            }
+            _ if name == OwnerName::default() => Proof::Claimed,
+            _ => Proof::Key,
+        };
+        Ok(Owner { name, proof })
+    }
 }
 
 /// Whose a job is, and on whose word.
@@ -103,6 +126,8 @@ pub enum Proof {
     Admin,
     /// It came by that user's login, which has limits that nobody has to set.
     User,
+    /// A gateway says so, of a caller with a key. That one has a user's limits on the queue and on calls.
+    Key,
 }
 
 impl Owner {
@@ -119,7 +144,12 @@ impl Owner {
 
     /// Whether NATS itself said who sent the job.
     pub fn is_vouched(&self) -> bool {
-        self.proof != Proof::Claimed
+        matches!(self.proof, Proof::Admin | Proof::User)
+    }
+
+    /// Whether it may take only half of what the others leave.
+    pub fn has_default_limits(&self) -> bool {
+        matches!(self.proof, Proof::User | Proof::Key)
     }
 
     pub fn is_default(&self) -> bool {
@@ -143,6 +173,23 @@ mod tests {
         assert_eq!(Login::split(&subject), Some((Some(login), "api.job.get")));
         assert_eq!(Login::split("plimsoll.api.x"), Some((None, "api.x")));
         assert_eq!(Login::split("plimsoll.logins.root.a.api.x"), None);
+    }
+
+    #[test]
+    fn no_login_vouches_for_a_services_job_and_a_user_may_send_none() {
+        let job = br#"{"command": "true", "service": {"name": "s"}}"#;
+        let job = JobSpec::parse(job).unwrap();
+        let by = |login| {
+            Sender {
+                login,
+                header: None,
+            }
+            .owner_of(&job)
+        };
+        assert!(by(None).unwrap().is_default());
+        let admins = by(Some(Login::Admin(name("a")))).unwrap();
+        assert!(admins.name == name("a") && !admins.is_vouched());
+        assert!(by(Some(Login::User(name("u")))).is_err());
     }
 
     #[test]

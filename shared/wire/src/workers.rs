@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use plimsoll_protocol::{JobSpec, api::WorkerState};
+use plimsoll_protocol::{Counts, JobSpec, api::WorkerState};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +23,9 @@ impl PoolId {
         let needs = (job.needs.cpus, job.needs.memory);
         let folder = (&job.cwd, &job.bundle);
         let terms = (job.is_exclusive(), job.is_movable(), job.grace, job.held());
-        let process = (&job.command, &job.env, folder, needs, terms, owner);
+        // A service's workers are its own, whoever calls.
+        let whose = (&job.service, job.service.is_none().then_some(owner));
+        let process = (&job.command, &job.env, folder, needs, terms, whose);
         // With a weak hash, one user could craft a worker that gets another's jobs.
         let hash = digest(&SHA256, &serde_json::to_vec(&process).ok()?);
         Some(Self(u64::from_le_bytes(*hash.as_ref().first_chunk()?)))
@@ -43,6 +45,9 @@ pub struct Warm {
     /// before its end is reported.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub last: bool,
+    /// It is a call, and another node has a worker for it. So it is handed back rather than wait out a setup.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub impatient: bool,
 }
 
 /// How a worker spoiled an attempt. It refines a [`crate::Cause`] that the first release can read.
@@ -63,6 +68,9 @@ pub struct PoolUse {
     /// The start of its command.
     pub command: Arc<str>,
     pub workers: Vec<WorkerUse>,
+    /// The units that a primer must leave to them.
+    #[serde(default, skip_serializing_if = "Counts::is_empty")]
+    pub pinned: Counts,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

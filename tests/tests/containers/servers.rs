@@ -1,17 +1,11 @@
 //! Three NATS servers, which reach each other on a network of their own.
 
-use std::time::Duration;
-
-use async_nats::jetstream::{self, stream::Config};
-use plimsoll_tests::until;
+use plimsoll_tests::{FORMING, until, until_formed};
 use tokio::time::timeout;
 
 use crate::site::Site;
 
 pub(crate) const SERVERS: [&str; 3] = ["nats1", "nats2", "nats3"];
-
-/// Far longer than three servers take to find each other and elect a leader.
-const FORMING: Duration = Duration::from_secs(25);
 
 /// What a server tells its clients of the other two.
 #[derive(Clone, Copy)]
@@ -37,8 +31,8 @@ pub(crate) async fn start(site: &mut Site, advertise: Advertise) -> String {
         site.start(name, &command, |_| {}).await;
         site.join_peers(name).await;
     }
-    // A starting server may never answer its peers: see docs/operations.md. One thread makes that
-    // rare.
+    let formed = async |site: &Site| until_formed(site.connect(&SERVERS).await).await;
+    // A starting server may never answer its peers: see docs/nats.md. One thread makes that rare.
     if timeout(FORMING, formed(site)).await.is_err() {
         for name in SERVERS {
             site.signal(name, "KILL").await;
@@ -49,15 +43,4 @@ pub(crate) async fn start(site: &mut Site, advertise: Advertise) -> String {
     }
     let urls = SERVERS.map(|name| format!("nats://{}:4222", site.host(name)));
     urls.join(",")
-}
-
-async fn formed(site: &Site) {
-    let jetstream = jetstream::new(site.connect(&SERVERS).await);
-    let probe = Config {
-        name: "PROBE".into(),
-        num_replicas: SERVERS.len(),
-        ..Config::default()
-    };
-    let placed = async || jetstream.create_stream(probe.clone()).await.is_ok();
-    until("every server to join JetStream", placed).await;
 }

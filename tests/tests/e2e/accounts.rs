@@ -144,4 +144,9 @@ async fn a_job_runs_as_the_login_that_sent_it_and_as_nobody_elses_account() {
     assert_eq!(cluster.changes(&claimed).await, []);
     restart_with_accounts(&cluster, &["--job-user-from-login", "--job-user=nobody"]).await;
     assert_eq!(stdout(&cluster.finished(&claimed).await), "nobody\n");
+    let request = json!({"command": "id -un", "service": {"name": "s"}});
+    assert_eq!(
+        stdout(&run_as(&cluster, "admin-root", request).await),
+        "nobody\n"
+    );
 }

@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// Answers each job with its `word` file and its process.
-const WORKER: &str = r#"echo '{"ready": true}' >&4
+pub(crate) const WORKER: &str = r#"echo '{"ready": true}' >&4
 while read -r line <&3; do
     id=${line#*\"id\":\"}
     echo "{\"id\": \"${id%%\"*}\", \"stdout\": \"$(cat word) $$\"}" >&4
@@ -220,6 +220,8 @@ async fn a_setup_outlasts_a_call_but_not_a_cancel_its_warden_or_the_nodes_memory
     };
     let call = cluster.call(with(job.clone(), json!({"id": "caller"})));
     assert_eq!(tokio::join!(call, hang_up).0.state, FinalState::Cancelled);
+    // The caller is answered before the node hears of it, and the node takes its orders in turn.
+    cluster.run(json!({"command": "true"})).await;
     let pid = lines(&cluster, "log")[1].parse().unwrap();
     assert!(is_alive(pid));
 

@@ -7,7 +7,7 @@ use plimsoll_tests::{Port, Process, plimsoll};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::servers::{operator_conf, write_creds};
+use crate::operator::{operator_conf, write_creds};
 
 /// A NATS server on loopback with a configuration of the test's own.
 pub(crate) struct Server {
@@ -27,8 +27,6 @@ impl Server {
             &port.to_string(),
             "--jetstream",
         ]);
-        // With several threads, a 2.10 server can miss its cluster's start.
-        command.env("GOMAXPROCS", "1");
         command.arg("--config").arg(conf).env("STORE", store.path());
         let process = Process::spawn(command);
         process.until_it_says("is ready").await;

@@ -6,7 +6,7 @@ use plimsoll_protocol::{FinalState, Size};
 use plimsoll_tests::{Builder, Cluster, Port, Process, until};
 use serde_json::json;
 
-use crate::{credentials::Server, gateway::EXAMPLES, servers::operator_conf};
+use crate::{credentials::Server, gateway::EXAMPLES, operator::operator_conf};
 
 async fn main_paths(builder: Builder) {
     let cluster = builder.nodes(1).start().await;

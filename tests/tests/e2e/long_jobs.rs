@@ -15,6 +15,7 @@ fn announce(cluster: &Cluster) -> String {
 }
 
 async fn process_of(cluster: &Cluster, id: &JobId, attempt: u32) -> u32 {
+    cluster.started(id, attempt).await;
     let path = cluster.path(format!("{id}.{attempt}"));
     let read = async || fs::read_to_string(&path).ok()?.trim().parse().ok();
     until_some("an attempt to be under way", read).await

@@ -4,7 +4,7 @@ use plimsoll_protocol::{FinalState, JobChange};
 use plimsoll_tests::{Builder, Cluster, LARGE_PAYLOADS, until};
 use serde_json::json;
 
-use crate::servers::{Peers, operator_conf};
+use crate::operator::operator_conf;
 
 pub(crate) fn account(limits: &str) -> Builder {
     let account = format!("users: [{{user: u, password: p}}], jetstream {{ {limits} }}");
@@ -68,12 +68,8 @@ async fn no_second_connection_for_files() {
 async fn only_a_tier_of_three_replicas() {
     let creds = tempfile::NamedTempFile::new().unwrap();
     let tier = json!({"disk_storage": 1 << 30, "streams": -1, "consumer": -1});
-    let peers = Peers::start(&operator_conf(
-        creds.path(),
-        json!({"tiered_limits": {"R3": tier}}),
-    ))
-    .await;
-    let cluster = Cluster::builder().nats_conf(&peers.third).nodes(1);
+    let conf = operator_conf(creds.path(), json!({"tiered_limits": {"R3": tier}}));
+    let cluster = Cluster::builder().three_servers().nats_conf(conf).nodes(1);
     let cluster = cluster.env("NATS_CREDS", creds.path()).start().await;
     assert_eq!(
         cluster.run(json!({"command": "true"})).await.exit_code,

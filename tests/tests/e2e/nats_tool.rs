@@ -5,7 +5,7 @@ use std::fs;
 use plimsoll_tests::{Cluster, Port, Process, Signal, plimsoll, until};
 use serde_json::json;
 
-use crate::{credentials::Server, servers::Peers};
+use crate::credentials::Server;
 
 #[tokio::test]
 async fn the_selected_context_gives_what_no_flag_or_variable_does() {
@@ -90,10 +90,8 @@ async fn a_wrong_domain_is_named_as_the_cause() {
 
 #[tokio::test]
 async fn every_part_leaves_a_server_in_lame_duck_mode_without_waiting_to_be_dropped() {
-    let peers = Peers::start("lame_duck_grace_period: '5m', lame_duck_duration: '10m'").await;
-    let leaving = &peers.servers[0];
-    let cluster = Cluster::builder().nats_conf(&peers.third).nodes(1);
-    let cluster = cluster.env("NATS_URL", leaving.port.url());
+    let conf = "lame_duck_grace_period: '5m', lame_duck_duration: '10m'";
+    let cluster = Cluster::builder().three_servers().nats_conf(conf).nodes(1);
     let replicas = ["--replicas", "3"];
     let cluster = cluster
         .flags("monitor", &replicas)
@@ -104,7 +102,7 @@ async fn every_part_leaves_a_server_in_lame_duck_mode_without_waiting_to_be_drop
     let waiting = Process::spawn(cluster.command(&["run", "--", "sh", "-c", &latch.command()]));
     latch.reached(1).await;
 
-    leaving.process.signal(Signal::USR2);
+    cluster.process("nats").signal(Signal::USR2);
     for part in ["monitor", "distributor", "n1"] {
         let has_moved = async || {
             cluster

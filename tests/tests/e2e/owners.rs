@@ -1,6 +1,7 @@
 //! Owners: fair shares, limits and usage.
 
-use futures_util::future::join_all;
+use futures_util::{TryStreamExt, future::join_all};
+use plimsoll_distributor::logic::UsagePage;
 use plimsoll_protocol::{
     Finished, JobChange, JobId, JobSpec, RequeueReason,
     api::{UsageBy, UsageRow},
@@ -212,6 +213,21 @@ fn assert_near(what: &str, hours: f64, seconds: f64) {
     assert!(error < 0.02, "{what}: {hours} hours, against {seconds} s");
 }
 
+/// How many finished jobs the stored pages of usage have counted.
+async fn stored_jobs(cluster: &Cluster) -> u64 {
+    let jetstream = async_nats::jetstream::new(cluster.nats().clone());
+    let bucket = plimsoll_bus::Store::State.name(&cluster.namespace());
+    let state = jetstream.get_key_value(bucket).await.unwrap();
+    let keys: Vec<String> = state.keys().await.unwrap().try_collect().await.unwrap();
+    let mut jobs = 0;
+    for key in keys.iter().filter(|key| key.starts_with("usage.")) {
+        let page = state.get(key).await.unwrap().unwrap();
+        let page: UsagePage = serde_json::from_slice(&page).unwrap();
+        jobs += page.rows.iter().map(|(.., used)| used.jobs).sum::<u64>();
+    }
+    jobs
+}
+
 #[tokio::test]
 async fn usage_agrees_with_the_jobs_own_figures_through_a_kill_of_the_leader() {
     const EVICTED_SECONDS: f64 = 1.0;
@@ -242,32 +258,36 @@ async fn usage_agrees_with_the_jobs_own_figures_through_a_kill_of_the_leader() {
         succeeded(&cluster, &evicted).await,
     ];
 
-    let batch = of(
-        "ann",
-        with(
-            job("batch", &["take=8", "compute=0.06"]),
-            json!({"resources": {"gpu": 1}}),
-        ),
-    );
-    let ids = join_all((0..24).map(|_| cluster.submit(batch.clone()))).await;
+    // Half of the batch ends under the first leader. Two jobs end while there is none.
+    let rest = cluster.latch("rest");
+    let half = async |steps: &[&str]| {
+        let batch = of(
+            "ann",
+            with(job("batch", steps), json!({"resources": {"gpu": 1}})),
+        );
+        join_all((0..12).map(|_| cluster.submit(batch.clone()))).await
+    };
     let call: JobSpec = serde_json::from_value(of("bob", warm(&[], &["compute=0.06"]))).unwrap();
-    let calls = async {
-        let mut replies = Vec::new();
-        for _ in 0..12 {
-            replies.push(cluster.client().call(&call).await.unwrap());
+    let calls_beside = async |ids: Vec<JobId>, done: &mut Vec<Finished>| {
+        for _ in 0..6 {
+            let reply = cluster.client().call(&call).await.unwrap();
+            done.push(serde_json::from_value(json!(reply)).unwrap());
         }
-        replies
+        for id in &ids {
+            done.push(succeeded(&cluster, id).await);
+        }
     };
-    let kill = async {
-        succeeded(&cluster, ids.iter().min_by_key(|id| id.seq()).unwrap()).await;
-        cluster.restart("distributor");
-    };
-    for reply in tokio::join!(calls, kill).0 {
-        done.push(serde_json::from_value(json!(reply)).unwrap());
-    }
-    for id in &ids {
-        done.push(succeeded(&cluster, id).await);
-    }
+    calls_beside(half(&["take=8", "compute=0.06"]).await, &mut done).await;
+    let ids = half(&["take=8", "compute=0.06", &at(&rest)]).await;
+    rest.reached(2).await;
+    // A kill during a write of the totals may miscount: see docs/owners.md.
+    until("the totals to be stored", async || {
+        stored_jobs(&cluster).await == done.len() as u64
+    })
+    .await;
+    cluster.restart("distributor");
+    rest.open();
+    calls_beside(ids, &mut done).await;
     // The next leader has only what was stored.
     cluster.terminate("distributor").await;
     cluster.restart("distributor");

@@ -75,7 +75,10 @@ async fn start_exclusive(cluster: &Cluster) -> (JobId, Vec<u32>) {
                 done";
     job["command"] = json!(format!("{look}\n{}", job["command"].as_str().unwrap()));
     job["exclusive"] = json!(true);
-    (cluster.submit(job).await, pids_in(&file, 4).await)
+    let id = cluster.submit(job).await;
+    // A start that its node never reported is not counted, so the next attempt would be the first.
+    cluster.started(&id, 1).await;
+    (id, pids_in(&file, 4).await)
 }
 
 async fn requeues(cluster: &Cluster, id: &JobId) -> Vec<RequeueReason> {

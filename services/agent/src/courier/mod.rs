@@ -233,7 +233,8 @@ impl Courier {
 
     fn on_notice(&mut self, notice: Notice, events: &mut Vec<Event>) {
         match notice {
-            Notice::Spooled(id, _) if SetupId::of(id).is_some() => {}
+            Notice::Spooled(id, _) | Notice::Event(Event::Started(id))
+                if SetupId::of(id).is_some() => {}
             Notice::Event(Event::Exited(id, exit)) if SetupId::of(id).is_some() => {
                 clear_later(self.warden.places().clone(), id);
                 self.bundles.on_exit(id, exit);
@@ -317,7 +318,11 @@ impl Host for Courier {
                 Some(news) = self.workers.news.recv() => self.on_news(news, events),
                 Some(step) = self.bundles.next() => match step {
                     Step::Tell(event) => events.push(event),
-                    Step::Start(setup, user) => self.start(setup, user),
+                    Step::Start(setup, user) => {
+                        // The warden tells it later, and a caller may hang up in between.
+                        events.push(Event::Started(setup.attempt));
+                        self.start(setup, user);
+                    }
                 },
                 Some(done) = self.transfers.join_next() => {
                     self.on_done(done.expect("a transfer does not panic"), events);

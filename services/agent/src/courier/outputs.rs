@@ -71,8 +71,11 @@ pub(super) async fn keep_stdout(line: &Line, id: AttemptId, spool: PathBuf, exit
         Ok(Err(Refusal::Because(why))) => why,
         Err(cause) => cause.to_string(),
     };
+    let fault = format!("cannot keep its stdout of {}: {why}", Size(whole));
     if exit.exit_code == Some(0) {
-        exit.end = End::OutputFailed(format!("cannot keep its stdout of {}: {why}", Size(whole)));
+        exit.end = End::OutputFailed(fault);
+    } else {
+        exit.output_fault.get_or_insert(fault);
     }
 }
 

@@ -30,6 +30,8 @@ pub(super) enum Step {
     /// Its bundle is ready.
     Go(Arc<Assignment>),
     End(AttemptId, Box<Exit>),
+    /// It is better off on another node. The setup goes on.
+    HandBack(AttemptId),
 }
 
 #[derive(Debug)]
@@ -37,6 +39,8 @@ struct Waiter {
     assignment: Arc<Assignment>,
     /// Set while it waits for this bundle's setup.
     bundle: Option<ContentId>,
+    /// Set if it waits for that no longer than this.
+    until: Option<Moment>,
 }
 
 #[derive(Debug)]
@@ -87,8 +91,15 @@ impl Bundles {
     pub(super) fn take(&mut self, assignment: Arc<Assignment>) {
         let find = Command::Find(assignment.clone());
         self.steps.push_back(Step::Host(find));
-        let (attempt, bundle) = (assignment.attempt, None);
-        self.waiting.insert(attempt, Waiter { assignment, bundle });
+        let (attempt, bundle, until) = (assignment.attempt, None, None);
+        self.waiting.insert(
+            attempt,
+            Waiter {
+                assignment,
+                bundle,
+                until,
+            },
+        );
     }
 
     /// The attempt has ended.
@@ -111,6 +122,9 @@ impl Bundles {
             }
             self.prepare(now, bundle, waiter.assignment.clone());
         }
+        let job = &waiter.assignment;
+        let is_impatient = job.launch.warm.iter().any(|warm| warm.impatient);
+        waiter.until = is_impatient.then(|| now + job.patience.0);
         waiter.bundle = Some(bundle);
         self.waiting.insert(id, waiter);
     }
@@ -178,6 +192,8 @@ impl Bundles {
             None => self.command(Command::Signal(attempt, Signal::Kill)),
             Some((bundle, setup)) => {
                 let is_charged = self.waiting_for(bundle).next() == Some(attempt);
+                let launch = &waiter.assignment.launch;
+                let has_caller = attempt.is_call() || launch.service.is_some();
                 match cause {
                     Cause::Outgrew {
                         resource, limit, ..
@@ -191,7 +207,8 @@ impl Bundles {
                         self.kill(bundle, None);
                     }
                     Cause::Stopped(StopReason::Cancelled)
-                        if !attempt.is_call() && self.waiting_for(bundle).eq([attempt]) =>
+                        if (!has_caller || launch.probe)
+                            && self.waiting_for(bundle).eq([attempt]) =>
                     {
                         self.kill(bundle, None);
                     }
@@ -216,6 +233,17 @@ impl Bundles {
 
     fn command(&mut self, command: Command) {
         self.steps.push_back(Step::Host(command));
+    }
+
+    /// Lets go of those that have waited long enough, but for one in whose name the bundle is being fetched.
+    pub(super) fn hand_back_impatient(&mut self, now: Moment) {
+        let is_due = |id: &AttemptId, waiter: &mut Waiter| {
+            let setup = waiter.bundle.and_then(|bundle| self.setups.get(&bundle));
+            waiter.until.is_some_and(|until| until <= now)
+                && setup.is_some_and(|setup| setup.has_started || setup.sponsor.attempt != *id)
+        };
+        let due = self.waiting.extract_if(.., is_due);
+        self.steps.extend(due.map(|(id, _)| Step::HandBack(id)));
     }
 
     /// Kills the setups that have had their time; with `is_pressed`, also those that nobody waits for.

@@ -15,15 +15,16 @@ use super::{
 
 impl Agent {
     /// Says of an assignment whether there are units for it.
-    pub(super) fn has_units(&self) -> impl Fn(&Assignment) -> bool {
-        let claims = std::cell::LazyCell::new(|| {
+    pub(super) fn has_units(&self, now: Moment) -> impl Fn(&Assignment) -> bool {
+        let claims = std::cell::LazyCell::new(move || {
             let claimed = sum(self.running.values().map(|attempt| &attempt.resources));
-            (claimed, self.units.taken())
+            let pinned = sum([&claimed, &self.workers.pinned_idle(now)].into_iter());
+            (claimed, pinned)
         });
         move |Assignment { launch, .. }| {
             let suffice = |taken| self.units.suffice(&launch.resources, taken);
-            // No worker is sent away for one that nothing has asked for yet.
-            let is_primer = launch.warm.as_ref().is_some_and(|warm| warm.primer);
+            // Only a worker that is no longer wanted is sent away for one that nothing has asked for yet.
+            let is_primer = launch.warm.as_ref().is_some_and(|warm| warm.primer) && !launch.probe;
             launch.resources.is_empty() || suffice(&claims.0) && (!is_primer || suffice(&claims.1))
         }
     }

@@ -53,7 +53,8 @@ pub enum Command {
     /// Looks for a job's bundle. Answered by [`Event::Found`], or by the job's [`Event::Exited`].
     Find(Arc<Assignment>),
     /// Gets a bundle in this job's name, unpacks it and runs its setup. Answered as the `Start` of a
-    /// [`SetupId::tree`] is. After an exit with 0 the bundle is ready.
+    /// [`SetupId::tree`] is, but [`Event::Started`] comes before the process, since it tells that the
+    /// job's name is needed no more. After an exit with 0 the bundle is ready.
     Prepare(SetupId, ContentId, Arc<Assignment>),
     /// Answered by [`Event::Started`] if a process comes of it, and always by [`Event::Exited`].
     /// For a [`WorkerId::tree`], [`Event::Ready`] may come in between.

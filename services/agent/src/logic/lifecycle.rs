@@ -115,7 +115,7 @@ impl Agent {
     }
 
     fn next_to_start(&self, now: Moment) -> Option<Arc<Assignment>> {
-        let (is_leased, has_units) = (self.lease.allows_start(now), self.has_units());
+        let (is_leased, has_units) = (self.lease.allows_start(now), self.has_units(now));
         (self.backlog).next(|job| (is_leased || !job.launch.exclusive) && has_units(job))
     }
 
@@ -174,6 +174,12 @@ impl Agent {
                     self.launch(now, job);
                 }
                 Step::End(id, exit) => self.on_exit(now, id, *exit),
+                Step::HandBack(id) => {
+                    let attempt = self.running.remove(&id).expect("it has waited");
+                    self.move_use(attempt.used(), Resources::default());
+                    attempt.class.inspect(|class| self.backlog.vacate(*class));
+                    self.hand_back(id, ReturnReason::NoSlot);
+                }
             }
         }
         self.follow_workers(now);

@@ -280,6 +280,7 @@ impl Agent {
             self.workers.review(now, self.leaving.is_some());
             let is_pressed = self.leaving.is_some() || self.paused().is_some();
             self.bundles.review(now, is_pressed);
+            self.bundles.hand_back_impatient(now);
             self.follow_steps(now);
         }
         self.work_off_backlog(now);

@@ -24,6 +24,7 @@ use super::{
     pipes::Pipes,
     program::{Program, SHELL},
     scratch::Scratch,
+    secrets,
     shell::{fit_line, sole_program, wrapped_program},
     spawn::{Plan, Startup, spawn},
     variables::Variables,
@@ -78,7 +79,12 @@ impl Launcher {
             None => Some(in_memory(&launch.stdin.0)?),
         };
 
-        let env = variables.of(assignment, user);
+        let mut env = variables.of(assignment, user);
+        let mut secrets = Vec::new();
+        for name in launch.service.iter().flat_map(|service| &service.secrets) {
+            env.remove(name.as_str());
+            secrets.push(secrets::variable(self.setup.secrets.as_deref(), name));
+        }
         let path = env.get("PATH").map_or("", Cow::as_ref);
         let shell = SHELL.to_string_lossy();
         let (name, argv, required) = match &launch.command {
@@ -96,8 +102,13 @@ impl Launcher {
         let plan = Plan {
             program: Program { name, path },
             required: required.map(|name| Program { name, path }),
+            only_checks: launch.probe && launch.warm.is_none(),
             argv: argv.collect::<Result<_, _>>()?,
-            env: env.iter().map(variable).collect::<Result<_, _>>()?,
+            env: env
+                .iter()
+                .map(variable)
+                .chain(secrets)
+                .collect::<Result<_, _>>()?,
             tmpdir: (tmpdir.map(|tmp| c_string([b"TMPDIR=", tmp.as_os_str().as_bytes()].concat())))
                 .transpose()?,
             folder: match &launch.cwd {

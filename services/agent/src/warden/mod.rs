@@ -19,6 +19,7 @@ mod places;
 mod program;
 mod reaper;
 mod scratch;
+mod secrets;
 mod sentinel;
 mod shell;
 mod spawn;
@@ -28,7 +29,7 @@ mod upkeep;
 mod variables;
 mod watch;
 
-use std::{collections::BTreeMap, io, process::ExitCode, sync::Arc};
+use std::{collections::BTreeMap, io, path::PathBuf, process::ExitCode, sync::Arc};
 
 use plimsoll_bus::allocator;
 use plimsoll_protocol::Incarnation;
@@ -61,6 +62,8 @@ pub(crate) struct Setup {
     pub(crate) budget: Budget,
     /// What every job's environment starts from.
     pub(crate) env: BTreeMap<String, String>,
+    /// The agent's `--secrets-dir`.
+    pub(crate) secrets: Option<PathBuf>,
     /// How many bytes of each output a result keeps.
     pub(crate) kept_output: usize,
     /// The limit that the agent was started with. Jobs get it, and not the raised one.

@@ -16,8 +16,11 @@ use rustix::{
 use super::spawn::{Failure, Step, errno};
 
 pub(super) const SHELL: &CStr = c"/bin/sh";
+const ELF: &[u8] = b"\x7fELF";
 /// A shell reads about this much of a file to tell a script from a binary.
 const HEAD_BYTES: usize = 128;
+/// The kernel reads this much for a `#!` line.
+const LINE_BYTES: usize = 256;
 
 #[derive(Clone, Copy)]
 pub(super) struct Program<'a> {
@@ -51,6 +54,48 @@ impl Program<'_> {
     pub(super) fn exists(self) -> bool {
         let found = |place: &CStr| access(place, Access::EXISTS).map_or(Continue(()), Break);
         self.search(found).is_some()
+    }
+
+    /// Fails as [`Self::exec`] would, as far as the file's mode and its first line tell.
+    pub(super) fn check(self) -> Result<(), Failure> {
+        let verdict = self.search(|place| match is_executable(place) {
+            true => Break(self.check_format(place)),
+            false => Continue(()),
+        });
+        verdict.unwrap_or_else(|| Err(self.diagnose(libc::ENOENT)))
+    }
+
+    fn check_format(self, file: &CStr) -> Result<(), Failure> {
+        let mut head = [0; LINE_BYTES];
+        // A binary need not be readable.
+        let head = read_head(file, &mut head).unwrap_or(ELF);
+        let Some(script) = head.strip_prefix(b"#!") else {
+            let is_known = head.starts_with(ELF) || is_text(file);
+            return is_known.then_some(()).ok_or((Step::Program, libc::ENOEXEC));
+        };
+        let line = script.split(|byte| *byte == b'\n').next();
+        let line = line.and_then(|line| str::from_utf8(line).ok());
+        let words = line.unwrap_or_default().split([' ', '\t']);
+        let mut words = words.filter(|word| !word.is_empty());
+        let is_found = |name, path| {
+            let found = |place: &CStr| {
+                if is_executable(place) {
+                    Break(())
+                } else {
+                    Continue(())
+                }
+            };
+            Program { name, path }.search(found).is_some()
+        };
+        let can_run = match (words.next(), words.next()) {
+            (Some("/usr/bin/env"), Some(name)) if !name.starts_with('-') => {
+                is_found(name, self.path)
+            }
+            (interpreter, _) => interpreter.is_none_or(|name| is_found(name, "")),
+        };
+        can_run
+            .then_some(())
+            .ok_or((Step::Interpreter, libc::ENOENT))
     }
 
     /// Returns only if it fails.
@@ -105,12 +150,20 @@ impl Program<'_> {
     }
 }
 
+fn is_executable(place: &CStr) -> bool {
+    stat(place).is_ok_and(|file| FileType::from_raw_mode(file.st_mode).is_file())
+        && access(place, Access::EXEC_OK).is_ok()
+}
+
+fn read_head<'a>(file: &CStr, head: &'a mut [u8]) -> Result<&'a [u8], Errno> {
+    let opened = open(file, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+    let length = rustix::io::read(opened, &mut *head)?;
+    Ok(&head[..length])
+}
+
 fn is_text(file: &CStr) -> bool {
-    let mut head = [0; HEAD_BYTES];
-    let opened = open(file, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
-    let read: Result<usize, Errno> = opened.and_then(|file| rustix::io::read(file, &mut head));
-    read.is_ok_and(|length| {
-        let mut first_line = head[..length].iter().take_while(|byte| **byte != b'\n');
+    read_head(file, &mut [0; HEAD_BYTES]).is_ok_and(|head| {
+        let mut first_line = head.iter().take_while(|byte| **byte != b'\n');
         first_line.all(|byte| *byte != 0)
     })
 }

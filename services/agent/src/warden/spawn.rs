@@ -44,6 +44,8 @@ pub(super) struct Plan<'a> {
     pub(super) program: Program<'a>,
     /// Must exist for the start to make sense.
     pub(super) required: Option<Program<'a>>,
+    /// It exits with 0 where it would have run the program.
+    pub(super) only_checks: bool,
     pub(super) argv: Vec<CString>,
     pub(super) env: Vec<CString>,
     /// One more variable, `TMPDIR=…`, which is left out if the job's user cannot reach it.
@@ -235,6 +237,13 @@ fn prepare_and_exec(context: &Context) -> Result<std::convert::Infallible, Failu
 
         if plan.required.is_some_and(|program| !program.exists()) {
             return Err((Step::Program, libc::ENOENT));
+        }
+        if plan.only_checks {
+            plan.required
+                .iter()
+                .try_for_each(|program| program.check())?;
+            plan.program.check()?;
+            libc::_exit(0);
         }
         let none: libc::sigset_t = std::mem::zeroed();
         libc::sigprocmask(libc::SIG_SETMASK, &none, std::ptr::null_mut());

@@ -27,7 +27,7 @@ pub(super) async fn upload(client: &Client, folder: &str) -> anyhow::Result<Stri
     (uploading.await).with_context(|| format!("cannot upload the bundle {folder:?}"))
 }
 
-fn pack(top: &Path) -> anyhow::Result<File> {
+pub(crate) fn pack(top: &Path) -> anyhow::Result<File> {
     let top = top.canonicalize()?;
     ensure!(top.is_dir(), "it is no folder: for one file, use --input");
     let file = tempfile::tempfile().context("cannot make a temporary file")?;

@@ -1,7 +1,10 @@
 //! `plimsoll jobs`: waiting, running and finished jobs.
 
 use plimsoll_bus::Settings;
-use plimsoll_protocol::api::{JobSummary, Jobs, ListRequest, State};
+use plimsoll_protocol::{
+    OwnerName,
+    api::{JobSummary, Jobs, ListRequest, State},
+};
 
 use crate::{connect, show};
 
@@ -24,6 +27,9 @@ pub(crate) struct Args {
     /// Only jobs of this batch
     #[arg(long, value_name = "NAME")]
     batch: Option<String>,
+    /// Only jobs of this owner
+    #[arg(long, value_name = "NAME")]
+    owner: Option<OwnerName>,
     /// List at most this many
     #[arg(long, value_name = "N", default_value = "100")]
     limit: std::num::NonZeroUsize,
@@ -47,6 +53,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<()> {
     };
     let (mut request, mut list) = (ListRequest::default(), Jobs::default());
     (request.state, request.kind, request.batch) = (args.state, args.kind, args.batch);
+    request.owner = args.owner;
     loop {
         request.limit = Some(limit - list.jobs.len());
         let page = client.jobs(&request).await?;

@@ -2,7 +2,7 @@
 
 mod bashisms;
 mod batch;
-mod bundle;
+pub(crate) mod bundle;
 pub(crate) mod cancel;
 mod delay;
 pub(crate) mod fetch;

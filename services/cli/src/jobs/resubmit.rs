@@ -11,6 +11,7 @@ use plimsoll_protocol::{
     api::{JobState, JobSummary, State},
     output_named_by,
 };
+use plimsoll_wire::resubmitted_id;
 
 use super::{
     batch,
@@ -21,7 +22,6 @@ use super::{
 use crate::{connect, nats_config::Holder, show};
 
 const READS_AT_ONCE: usize = 32;
-const MARK: &str = "redo-";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -118,7 +118,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
                 *source = format!("job:{id}/{name}");
             }
         }
-        let id = next_id(&old.id, done.seq);
+        let id = resubmitted_id(&old.id, done.seq);
         latest.known.insert(old.id, Run::Open(id.clone()));
         (job.id, job.after) = (Some(id), after);
         job.timeout = args.timeout.or(job.timeout);
@@ -182,20 +182,6 @@ fn job_of(id: &JobId, done: &Finished) -> anyhow::Result<JobSpec> {
     job.with_context(|| format!("{id} was too large to be kept: submit it again with --batch"))
 }
 
-/// The new id depends only on the run that it replaces, so that two people who resubmit at once
-/// make one job.
-fn next_id(old: &JobId, seq: u64) -> JobId {
-    let first = old
-        .as_str()
-        .rsplit_once(MARK)
-        .map_or(old.as_str(), |(first, _)| first);
-    let id = match first.trim_end_matches('-') {
-        first if first.is_empty() || old.seq().is_some() => format!("{MARK}{seq}"),
-        first => format!("{first:.38}-{MARK}{seq}"),
-    };
-    id.parse().expect("at most 64 of an id's own characters")
-}
-
 #[derive(Clone)]
 enum Run {
     Open(JobId),
@@ -221,7 +207,7 @@ impl LatestRuns<'_> {
                 Ok(Some(done)) if done.state == FinalState::Succeeded => {
                     break Run::Succeeded(id);
                 }
-                Ok(Some(done)) => id = next_id(&id, done.seq),
+                Ok(Some(done)) => id = resubmitted_id(&id, done.seq),
                 Ok(_) => break Run::Open(id),
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
                 Err(_) if id == *first => break Run::Forgotten,
@@ -230,26 +216,5 @@ impl LatestRuns<'_> {
         };
         self.known.insert(first.clone(), run.clone());
         Ok(run)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_new_id_recalls_the_old_one_and_does_not_grow() {
-        let long = "x".repeat(64);
-        for (old, seq, new) in [
-            ("j7", 7, "redo-7".into()),
-            ("redo-7", 9, "redo-9".into()),
-            ("sim-1", 7, "sim-1-redo-7".into()),
-            ("sim-1-redo-7", 9, "sim-1-redo-9".into()),
-            (
-                &long,
-                u64::MAX,
-                format!("{}-redo-{}", &long[..38], u64::MAX),
-            ),
-        ] {
-            assert_eq!(super::next_id(&old.parse().unwrap(), seq).as_str(), new);
-        }
     }
 }

@@ -57,7 +57,7 @@ pub(crate) struct Args {
     /// Where the jobs, the logins and the authority are [default: ~/.local/share/plimsoll/server]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// Where the gateway listens, for plain HTTP. Callers need the token in DIR/http-token
+    /// Where the gateway listens, for plain HTTP. Callers need a key, or the token in DIR/http-token
     /// [default: 127.0.0.1:8480, or any free port if that of --listen is changed]
     #[arg(long, value_name = "IP:PORT")]
     http_listen: Option<SocketAddr>,
@@ -201,8 +201,11 @@ async fn start(
     gateway
         .arg("--http-token-file")
         .arg(folder.join(HTTP_TOKEN));
-    gateway.arg(format!("--listen={address}"));
-    parts.add_stage(vec![Part::start("gateway", gateway)?]);
+    gateway.args([&format!("--listen={address}"), "--free-results"]);
+    let mut gateway = Part::start("gateway", gateway)?;
+    // It answers its callers first, and sets its own limit on that.
+    gateway.grace = Duration::MAX;
+    parts.add_stage(vec![gateway]);
     let serves = async || parts::is_healthy(address).await.then_some(address);
     parts.until(serves).await
 }

@@ -28,10 +28,19 @@ impl Callers {
         self.tickets += 1;
         let ticket = Ticket(self.tickets);
         self.inboxes.extend(call.reply.map(|inbox| (ticket, inbox)));
-        Input::Call {
-            ticket,
-            sender: super::sender(&call.subject, call.headers.as_ref()),
-            payload: call.payload,
+        let sender = super::sender(&call.subject, call.headers.as_ref());
+        let payload = call.payload;
+        match call.subject.ends_with(".call.probe") {
+            true => Input::Probe {
+                ticket,
+                sender,
+                payload,
+            },
+            false => Input::Call {
+                ticket,
+                sender,
+                payload,
+            },
         }
     }
 

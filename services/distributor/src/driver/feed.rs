@@ -61,18 +61,23 @@ enum Mode {
 
 impl Feed {
     pub(super) fn jobs(bus: &Bus, epoch: Epoch) -> Self {
-        Self::start(bus, Store::Jobs, Mode::WorkQueue(epoch))
+        Self::start(bus, Store::Jobs, Mode::WorkQueue(epoch), None)
     }
 
     pub(super) fn node_events(bus: &Bus) -> Self {
-        Self::start(bus, Store::NodeEvents, Mode::Latest)
+        Self::start(bus, Store::NodeEvents, Mode::Latest, None)
     }
 
     pub(super) fn bucket(bus: &Bus, store: Store) -> Self {
-        Self::start(bus, store, Mode::All)
+        Self::start(bus, store, Mode::All, None)
     }
 
-    fn start(bus: &Bus, store: Store, mode: Mode) -> Self {
+    /// As [`Self::bucket`], but only the messages that match a subject.
+    pub(super) fn matching(bus: &Bus, store: Store, subject: String) -> Self {
+        Self::start(bus, store, Mode::All, Some(subject))
+    }
+
+    fn start(bus: &Bus, store: Store, mode: Mode, filter: Option<String>) -> Self {
         let (sender, deliveries) = mpsc::channel(BATCH);
         let stream = store.stream(bus.namespace());
         let reader = Reader {
@@ -80,6 +85,7 @@ impl Feed {
             store,
             stream: stream.clone(),
             mode,
+            filter,
             sender,
             read: 0,
             caught_up: 0,
@@ -114,6 +120,7 @@ struct Reader {
     store: Store,
     stream: String,
     mode: Mode,
+    filter: Option<String>,
     sender: mpsc::Sender<Delivery>,
     /// The last sequence that was passed on.
     read: u64,
@@ -153,6 +160,9 @@ impl Reader {
                 config["filter_subject"] = self.bus.namespace().node_events().into();
             }
             Mode::All => {}
+        }
+        if let Some(subject) = &self.filter {
+            config["filter_subject"] = subject.as_str().into();
         }
         let last = self.bus.extent(self.store).await?.last_seq;
         if last < self.read {

@@ -1,6 +1,6 @@
 //! The keys of the two buckets.
 
-use plimsoll_protocol::{NodeName, OwnerName};
+use plimsoll_protocol::{JobId, NodeName, OwnerName};
 use plimsoll_wire::Seq;
 
 use crate::logic::{BLOCK, Day, Entry, PageId, Purge, fnv};
@@ -13,6 +13,22 @@ pub(super) const CHECKPOINT: &str = "checkpoint.jobs";
 
 pub(super) const SHARES: &str = "shares.owners";
 pub(super) const ALL_USAGE: &str = "usage.>";
+
+/// Those that a takeover reads, beside the usage. It skips the longer keys, which are for gateways.
+pub(super) const ALL_SHORT: &str = "*.*";
+
+pub(super) const SERVICES: &str = "gateway.list.services";
+pub(super) const GATEWAY_KEYS: &str = "gateway.list.keys";
+pub(super) const ALL_SERVICES_FILES: &str = "gateway.file.*";
+pub(super) const ALL_SUBSCRIBERS: &str = "gateway.subscriber.*.*";
+
+pub(super) fn subscriber(job: &JobId, request: &str) -> String {
+    format!("gateway.subscriber.{job}.{request}")
+}
+
+pub(super) fn services_file(bundle: &str) -> String {
+    format!("gateway.file.{:016x}", fnv(bundle.bytes()))
+}
 
 pub(super) fn job(seq: Seq) -> String {
     format!("{}.{seq}", seq / BLOCK)

@@ -2,6 +2,7 @@
 
 mod api;
 mod batch_logs;
+mod callbacks;
 mod callers;
 mod consumer;
 pub(crate) mod depot;
@@ -10,6 +11,7 @@ mod keys;
 mod limits;
 mod pipe;
 mod recovery;
+mod registry;
 mod requests;
 mod rescue;
 mod submits;
@@ -26,6 +28,7 @@ use async_nats::{HeaderMap, Message, Subject, SubscribeError};
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, future::FusedFuture};
 use plimsoll_bus::{Bus, Ended, Guard, Leadership, Messages, Store, StoreSettings, clock};
+use plimsoll_protocol::JobChange;
 use plimsoll_wire::{
     Epoch, Sender, Seq,
     subjects::{self, Channel},
@@ -39,9 +42,11 @@ use tracing::{debug, info, warn};
 
 use crate::logic::views;
 use crate::logic::{Action, Distributor, Failed, Input, Settings, Submission, Ticket};
+use callbacks::Callbacks;
 use callers::Callers;
 use feed::{Delivery, Feed};
 use pipe::{Pending, Pipe};
+use registry::Registry;
 
 /// Inputs of one source that are handled before the others get their turn.
 const BATCH: usize = 256;
@@ -98,6 +103,7 @@ struct Driver<'a> {
     core: &'a mut Core,
     pipe: Pipe,
     callers: Callers,
+    callbacks: Arc<Callbacks>,
     /// Every request but the writes of records and events.
     requests: requests::Requests,
     /// Where to acknowledge each message of the jobs stream.
@@ -135,10 +141,11 @@ pub(crate) async fn serve(
         requests: HashMap::new(),
         tickets: 0,
     };
+    let registry = Registry::new(bus);
     let restart = tokio::select! {
         biased;
         ended = lead.ended() => Restart::Ended(ended),
-        served = hold_office(bus, lead, depot, &mut core, shutdown.as_mut()) => match served {
+        served = hold_office(bus, lead, depot, &registry, &mut core, shutdown.as_mut()) => match served {
             Ok(()) => return Ok(()),
             Err(restart) => restart,
         },
@@ -147,7 +154,7 @@ pub(crate) async fn serve(
         return Ok(());
     }
     tokio::select! {
-        () = rescue::run(bus, stores, &core.logic) => Err(restart),
+        () = rescue::run(bus, stores, &core.logic, &registry) => Err(restart),
         () = shutdown => Ok(()),
     }
 }
@@ -156,6 +163,7 @@ async fn hold_office(
     bus: &Bus,
     lead: &Leadership,
     depot: &depot::Site,
+    registry: &Arc<Registry>,
     core: &mut Core,
     mut shutdown: Pin<&mut impl Future<Output = ()>>,
 ) -> Result<(), Restart> {
@@ -182,18 +190,20 @@ async fn hold_office(
     };
     // Dropping the set ends the queries with this time in office.
     let mut queries = JoinSet::new();
-    depot
-        .open(&mut queries, visitor.clone(), max_log_bytes)
+    let depot = depot
+        .open(
+            &mut queries,
+            visitor.clone(),
+            registry.clone(),
+            max_log_bytes,
+        )
         .await?;
     let requests = bus.subscribe_to_query(">").await?;
     let history_wanted = Arc::new(Notify::new());
-    queries.spawn(api::answer(
-        bus.clone(),
-        requests,
-        visitor,
-        caller,
-        history_wanted.clone(),
-    ));
+    let callbacks = Arc::new(Callbacks::new(bus));
+    queries.spawn(registry.clone().follow());
+    let api = api::Api::new(bus, registry.clone(), depot, callbacks.clone(), visitor);
+    queries.spawn(api::answer(api, requests, caller, history_wanted.clone()));
 
     let mut driver = Driver {
         bus,
@@ -201,6 +211,7 @@ async fn hold_office(
         core,
         pipe: Pipe::open(bus).await?,
         callers: Callers::new(bus),
+        callbacks,
         requests: requests::Requests::new(bus),
         acks: HashMap::new(),
         history_wanted,
@@ -331,6 +342,9 @@ impl Driver<'_> {
                     event,
                     guard,
                 } => {
+                    if matches!(event.change, JobChange::Started(_)) {
+                        self.callbacks.on_event(&event);
+                    }
                     let (subject, payload) = (event.subject(namespace), encode(&event));
                     self.pipe
                         .write(subject, payload, guard, Pending::Publish(ticket));
@@ -350,7 +364,10 @@ impl Driver<'_> {
                     }
                 }
                 Action::Answer { ticket, reply } => self.callers.answer(ticket, reply),
-                Action::Ended(event) => self.core.waiters.wake(&event),
+                Action::Ended(event) => {
+                    self.core.waiters.wake(&event);
+                    self.callbacks.on_event(&event);
+                }
                 Action::Restart => return Err(Restart::Shifted),
                 other => self.requests.start(other),
             }

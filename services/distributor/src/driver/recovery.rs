@@ -61,25 +61,23 @@ pub(super) async fn recover(
             }
             RecoveryStep::ReplayNodeEvents => {
                 let feed = node_events.insert(Feed::node_events(bus));
-                replay(bus, Store::NodeEvents, feed, |event| {
+                replay(bus, Store::NodeEvents, ">", feed, |event| {
                     take_node_event(logic, event)
                 })
                 .await?;
                 tell(logic, RecoveryInput::CaughtUp);
             }
             RecoveryStep::ReplayState => {
-                let take = |stored: &Delivery| {
+                let mut take = |stored: &Delivery| {
                     read_state(stored)
                         .into_iter()
                         .for_each(|input| tell(logic, input))
                 };
-                replay(
-                    bus,
-                    Store::State,
-                    &mut Feed::bucket(bus, Store::State),
-                    take,
-                )
-                .await?;
+                for keys in [keys::ALL_SHORT, keys::ALL_USAGE] {
+                    let subject = Store::State.key(bus.namespace(), keys);
+                    let mut feed = Feed::matching(bus, Store::State, subject.clone());
+                    replay(bus, Store::State, &subject, &mut feed, &mut take).await?;
+                }
                 tell(logic, RecoveryInput::CaughtUp);
             }
             RecoveryStep::ReplayQueue { .. } => {
@@ -133,16 +131,20 @@ async fn persist<T, F: Future<Output = Result<T, StoreError>>>(
     }
 }
 
-/// Reads a feed up to what its stream has now.
+/// Reads a feed, whose messages match `subject`, up to what its stream has now.
 async fn replay(
     bus: &Bus,
     store: Store,
+    subject: &str,
     feed: &mut Feed,
     mut take: impl FnMut(&Delivery),
 ) -> Result<(), Restart> {
-    let last = persist(bus, store, || bus.extent(store)).await?.last_seq;
+    let last = match subject {
+        ">" => persist(bus, store, || bus.extent(store)).await?.last_seq,
+        _ => (persist(bus, store, || bus.read_last(store, subject)).await?).map_or(0, |it| it.seq),
+    };
     let mut read = 0;
-    while persist(bus, store, || bus.read_from(store, read + 1))
+    while persist(bus, store, || bus.read_matching(store, subject, read + 1))
         .await?
         .is_some_and(|next| next.seq <= last)
     {

@@ -217,7 +217,12 @@ async fn save(bus: &Bus, key: &str, record: &impl serde::Serialize) -> Result<()
 }
 
 /// Purges the matching keys' entries under a revision; with 0, all of them.
-async fn remove(bus: &Bus, store: Store, key: &str, below: u64) -> Result<(), StoreError> {
+pub(super) async fn remove(
+    bus: &Bus,
+    store: Store,
+    key: &str,
+    below: u64,
+) -> Result<(), StoreError> {
     let api = format!("STREAM.PURGE.{}", store.stream(bus.namespace()));
     let request = json!({ "filter": store.key(bus.namespace(), key), "seq": below });
     bus.api::<serde_json::Map<_, _>>(&api, request)

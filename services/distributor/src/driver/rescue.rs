@@ -9,13 +9,19 @@ use tracing::info;
 
 use super::{
     encode, keys,
+    registry::Registry,
     requests::{RETRY_AFTER, save_setting},
 };
 use crate::logic::{Checkpoint, Distributor, views};
 
 const WRITES_AT_ONCE: usize = 256;
 
-pub(super) async fn run(bus: &Bus, stores: &StoreSettings, logic: &Distributor) {
+pub(super) async fn run(
+    bus: &Bus,
+    stores: &StoreSettings,
+    logic: &Distributor,
+    registry: &Registry,
+) {
     let queue = insist(|| bus.is_replaced(Store::Queue)).await;
     let state = insist(|| bus.is_replaced(Store::State)).await;
     let batches = insist(|| bus.is_replaced(Store::Batches)).await;
@@ -25,6 +31,7 @@ pub(super) async fn run(bus: &Bus, stores: &StoreSettings, logic: &Distributor) 
     }
     insist_on_write(bus, stores, || store_checkpoint(bus, logic)).await;
     if state {
+        insist_on_write(bus, stores, || registry.rescue()).await;
         for setting in views::settings(logic) {
             insist_on_write(bus, stores, || save_setting(bus, &setting)).await;
         }

@@ -87,6 +87,14 @@ pub enum Input {
         sender: Sender,
         payload: Bytes,
     },
+    /// As [`Self::Call`], but it only finds out whether the job of a service could start.
+    Probe {
+        ticket: Ticket,
+        sender: Sender,
+        payload: Bytes,
+    },
+    /// Somebody still waits for the call with this id.
+    AskedAbout(JobId),
     /// For a while, the cluster is to have so many workers for this warm job.
     Keep {
         job: Box<JobSpec>,

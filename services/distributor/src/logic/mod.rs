@@ -134,6 +134,12 @@ impl Distributor {
                 sender,
                 payload,
             } => calls::on_call(self, ticket, &sender, &payload),
+            Input::Probe {
+                ticket,
+                sender,
+                payload,
+            } => calls::on_probe(self, ticket, &sender, &payload),
+            Input::AskedAbout(id) => calls::on_asked_about(self, &id),
             Input::Keep { job, owner, count } => calls::on_keep(self, *job, &owner, count),
             Input::Cancel { id, only, ticket } => endings::cancel(self, &id, only.as_ref(), ticket),
             Input::Set { setting, ticket } => {
@@ -215,6 +221,7 @@ impl Distributor {
         nodes::ask_roster(self);
         attempts::give_up_on_orphans(self);
         endings::give_up_on_stops(self);
+        calls::cancel_lapsed(self);
         let is_slow = self.ticks.is_multiple_of(SLOW_TICKS);
         self.numbering.tick(is_slow);
         // A tick early, so that it is usually over before the sweep.

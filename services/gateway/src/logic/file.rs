@@ -1,9 +1,10 @@
 //! Reading the services file. Every mistake is found here, with its line, and not by a caller.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use plimsoll_protocol::{
-    Command, Counts, JobSpec, Labels, Needs, OwnerName, Seconds, check_file_name,
+    Bundle, Command, Counts, JobSpec, Labels, Needs, OwnerName, Seconds, ServiceRef,
+    check_file_name,
 };
 use serde::Deserialize;
 use toml::Spanned;
@@ -11,7 +12,7 @@ use toml::Spanned;
 use super::{
     Catalog,
     input::{Input, Type},
-    service::{Output, STDOUT, Service},
+    service::{Conduct, Output, STDOUT, Service},
     template::{Word, input_as_code},
     warm,
 };
@@ -20,6 +21,7 @@ use super::{
 const MAX_NAME: usize = 40;
 const MAX_OUTPUTS: usize = 16;
 const OUTLIVES: &str = "since a worker outlives the request";
+const ONLY_DEPLOYED: &str = "is only for a deployed folder: use `plimsoll deploy DIR`";
 const IN_STDIN: &str = "read the input from the JSON object in each request's `stdin`";
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -36,6 +38,7 @@ type Fault = (usize, String);
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
+    setup: Option<Spanned<Command>>,
     #[serde(default)]
     services: Named<Entry>,
 }
@@ -50,6 +53,8 @@ struct Entry {
     inputs: Named<Input>,
     #[serde(default)]
     outputs: Named<OutputEntry>,
+    #[serde(default)]
+    returns: Words,
     size: Option<Spanned<String>>,
     timeout: Option<Spanned<Seconds>>,
     deadline: Option<Spanned<Seconds>>,
@@ -71,6 +76,12 @@ struct Entry {
     record: bool,
     keep_warm: Option<Spanned<u32>>,
     urgent: Option<bool>,
+    #[serde(default)]
+    progress: bool,
+    caller_errors: Option<Spanned<Vec<i32>>>,
+    #[serde(default)]
+    hide_stderr: bool,
+    secrets: Option<Spanned<Vec<String>>>,
 }
 
 type Words = Vec<Spanned<String>>;
@@ -83,11 +94,17 @@ struct OutputEntry {
     media_type: Option<String>,
 }
 
+/// A gateway's own file.
 pub(crate) fn parse(bytes: &[u8]) -> Result<Catalog, Mistake> {
+    parse_in(bytes, None)
+}
+
+/// The file of a deployed folder, given the folder's object in the store.
+pub(crate) fn parse_in(bytes: &[u8], bundle: Option<&str>) -> Result<Catalog, Mistake> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     let catalog = match text.find(char::REPLACEMENT_CHARACTER) {
         Some(at) if is_malformed => Err((at, "save the file as UTF-8".into())),
-        _ => read(&text),
+        _ => read(&text, bundle),
     };
     catalog.map_err(|(at, message)| Mistake {
         line: 1 + text.bytes().take(at).filter(|b| *b == b'\n').count(),
@@ -95,7 +112,7 @@ pub(crate) fn parse(bytes: &[u8]) -> Result<Catalog, Mistake> {
     })
 }
 
-fn read(text: &str) -> Result<Catalog, Fault> {
+fn read(text: &str, bundle: Option<&str>) -> Result<Catalog, Fault> {
     let file: File = toml::from_str(text).map_err(|cause| {
         let at = cause.span().map_or(0, |span| span.start);
         // Text that is copied from a page often has a space or a quote that only looks right.
@@ -104,10 +121,13 @@ fn read(text: &str) -> Result<Catalog, Fault> {
             .and_then(|rest| rest.split(['\n', '"', '\'', '#']).next());
         let odd = odd.and_then(|rest| rest.chars().find(|c| !c.is_ascii()));
         let odd = odd.map(|c| format!(" (the line has the character U+{:04X})", u32::from(c)));
-        (
-            at,
-            cause.message().trim().to_owned() + &odd.unwrap_or_default(),
-        )
+        let message = match cause.message().trim() {
+            text if text.starts_with("unknown field `setup`") => {
+                "`setup` belongs at the top of the file, before any service"
+            }
+            text => text,
+        };
+        (at, message.to_owned() + &odd.unwrap_or_default())
     })?;
     if file.services.is_empty() {
         return Err((
@@ -115,9 +135,19 @@ fn read(text: &str) -> Result<Catalog, Fault> {
             "there is no service: begin one with [services.NAME]".into(),
         ));
     }
+    let mut bundle = bundle.map(|object| Bundle::new(object.into()));
+    if let Some(setup) = &file.setup {
+        let bundle =
+            (bundle.as_mut()).ok_or_else(|| at(setup, format!("`setup` {ONLY_DEPLOYED}")))?;
+        JobSpec::new(setup.get_ref().clone())
+            .validate()
+            .map_err(|cause| at(setup, cause.to_string().replace("`command`", "`setup`")))?;
+        bundle.setup = Some(setup.get_ref().clone());
+    }
     let services = file.services.into_iter().map(|(name, entry)| {
         let named = |(at, fault)| (at, format!("service `{name}`: {fault}"));
-        Ok((name.to_string(), service(&name, entry).map_err(named)?))
+        let service = service(&name, entry, bundle.as_ref()).map_err(named)?;
+        Ok((name.to_string(), Arc::new(service)))
     });
     services.collect()
 }
@@ -137,9 +167,16 @@ fn check_name(name: &Spanned<String>) -> Result<(), Fault> {
     Err(at(name, format!("{text:?} is not a valid name: {rule}")))
 }
 
-fn service(name: &Spanned<String>, entry: Entry) -> Result<Service, Fault> {
+fn service(
+    name: &Spanned<String>,
+    mut entry: Entry,
+    bundle: Option<&Bundle>,
+) -> Result<Service, Fault> {
     check_name(name)?;
     let command = command(&entry)?;
+    for (name, input) in &mut entry.inputs {
+        (input.complete()).map_err(|fault| at(name, format!("input `{name}`: {fault}")))?;
+    }
     check_inputs(&entry, &command)?;
     if let Some(size) = &entry.size
         && !entry.inputs.contains_key(size.get_ref().as_str())
@@ -158,7 +195,40 @@ fn service(name: &Spanned<String>, entry: Entry) -> Result<Service, Fault> {
         base.command = Command::argv(command.iter().map(Word::text));
     }
     base.kind = Some(name.to_string());
+    base.bundle = bundle.cloned().map(Box::new);
+    let mut own = ServiceRef::new(name.to_string());
+    if let Some(secrets) = &entry.secrets {
+        bundle.ok_or_else(|| at(secrets, format!("`secrets` {ONLY_DEPLOYED}")))?;
+        own.secrets.clone_from(secrets.get_ref());
+    }
+    // Other jobs go without, since the first release does not know the field.
+    base.service = (entry.warm || bundle.is_some()).then(|| Box::new(own));
+    if let Some(secrets) = &entry.secrets {
+        base.validate().map_err(|cause| at(secrets, cause))?;
+    }
+    if let Some(codes) = &entry.caller_errors
+        && !codes.get_ref().iter().all(|code| (1..=255).contains(code))
+    {
+        return Err(at(codes, "`caller_errors` are exit codes, from 1 to 255"));
+    }
+    let conduct = Conduct {
+        progress: entry.progress,
+        caller_errors: entry
+            .caller_errors
+            .map_or_else(Vec::new, Spanned::into_inner),
+        hide_stderr: entry.hide_stderr,
+    };
     let outputs = outputs(entry.outputs)?;
+    if let Some(name) = entry
+        .returns
+        .iter()
+        .find(|it| !outputs.contains_key(it.get_ref()))
+    {
+        return Err(at(
+            name,
+            format!("`returns`: {:?} is no output", name.get_ref()),
+        ));
+    }
     // Two files can be sound alone and not together, as `a` and `a/b` are.
     let mut whole = base.clone();
     let files = entry.inputs.values().filter_map(|input| input.file.clone());
@@ -168,10 +238,13 @@ fn service(name: &Spanned<String>, entry: Entry) -> Result<Service, Fault> {
     let inputs = entry.inputs.into_iter();
     Ok(Service {
         name: name.to_string(),
-        version: entry.version.unwrap_or_else(|| "1.0.0".into()),
+        label: entry.version,
+        deployed: None,
+        conduct,
         description: entry.description,
         inputs: inputs.map(|(n, input)| (n.into_inner(), input)).collect(),
         outputs,
+        returns: entry.returns.into_iter().map(Spanned::into_inner).collect(),
         size: entry.size.map(Spanned::into_inner),
         keep_warm: entry.keep_warm.map_or(0, Spanned::into_inner),
         record: entry.record,
@@ -237,7 +310,6 @@ fn check_inputs(entry: &Entry, command: &[Word]) -> Result<(), Fault> {
     for (name, input) in &entry.inputs {
         check_name(name)?;
         let fault = |fault: &str| at(name, format!("input `{name}`: {fault}"));
-        input.check().map_err(|cause| fault(&cause))?;
         let placed = (command.iter().flat_map(Word::inputs)).any(|used| used == name.get_ref());
         let places = [placed, input.stdin, input.file.is_some()];
         let places = places.iter().filter(|place| **place).count();
@@ -305,7 +377,8 @@ fn outputs(mut entries: Named<OutputEntry>) -> Result<BTreeMap<String, Output>, 
     Ok(outputs)
 }
 
-fn usual_media_type(file: Option<&str>) -> &'static str {
+/// Stored tickets rely on this, so an extension that has a type here keeps it.
+pub(super) fn usual_media_type(file: Option<&str>) -> &'static str {
     let extension = file.map(|file| Path::new(file).extension().unwrap_or_default());
     match extension.map_or(Some("txt"), |e| e.to_str()) {
         Some("txt" | "log") => "text/plain; charset=utf-8",

@@ -4,7 +4,10 @@
 mod file;
 mod format;
 mod input;
+mod kept;
 mod pattern;
+mod progress;
+mod schema;
 mod service;
 mod template;
 #[cfg(test)]
@@ -12,13 +15,15 @@ mod tests;
 mod ticket;
 mod warm;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-pub(crate) use file::parse;
+pub(crate) use file::{parse, parse_in};
 pub(crate) use format::Format;
-pub(crate) use input::{Given, Input};
-pub(crate) use service::{BadInput, Order, Output, Service, Urgency};
+pub(crate) use input::{Given, Input, Stored};
+pub(crate) use kept::{Kept, Place};
+pub(crate) use progress::{last_line, percentage};
+pub(crate) use service::{BadInput, Order, Output, Outputs, Service, Urgency};
 pub(crate) use ticket::{Form, Mode, Ticket};
 
 /// The services, by name.
-pub(crate) type Catalog = BTreeMap<String, Service>;
+pub(crate) type Catalog = BTreeMap<String, Arc<Service>>;

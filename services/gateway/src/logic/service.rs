@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use plimsoll_protocol::{Command, Data, JobSpec};
+use serde::{Deserialize, Serialize};
 
 use super::{
-    input::{Given, Input},
+    input::{Given, Input, Stored},
+    kept::{Kept, Place},
     template::{Piece, Word},
     ticket::{Mode, Ticket},
     warm,
@@ -21,10 +23,16 @@ const MAX_INLINE_STDIN: usize = 64 << 10;
 #[derive(Debug)]
 pub(crate) struct Service {
     pub name: String,
-    pub version: String,
+    /// Its own `version`.
+    pub label: Option<String>,
+    /// The number of its version, if it was deployed.
+    pub deployed: Option<u32>,
     pub description: Option<String>,
     pub inputs: BTreeMap<String, Input>,
-    pub outputs: BTreeMap<String, Output>,
+    pub outputs: Outputs,
+    /// The outputs of a request that names none. None stands for all.
+    pub returns: Vec<String>,
+    pub conduct: Conduct,
     pub(super) command: Vec<Word>,
     /// The input whose value, or else length, is the job's `size`.
     pub(super) size: Option<String>,
@@ -37,6 +45,20 @@ pub(crate) struct Service {
     pub(super) room_for_stdin: usize,
 }
 
+pub(crate) type Outputs = BTreeMap<String, Output>;
+
+/// What a service's callers are told of its stderr.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Conduct {
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub progress: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub caller_errors: Vec<i32>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub hide_stderr: bool,
+}
+
 /// Whether a job is urgent, and on whose word.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Urgency {
@@ -47,7 +69,7 @@ pub(crate) enum Urgency {
     Asked,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Output {
     pub description: Option<String>,
     /// `None` for stdout.
@@ -75,6 +97,8 @@ impl Output {
 pub(crate) struct Order {
     pub job: JobSpec,
     pub uploads: Vec<Upload>,
+    /// Each input's start, and where the job has the whole.
+    pub kept: BTreeMap<String, Kept>,
 }
 
 impl Order {
@@ -117,6 +141,25 @@ impl BadInput {
 type Values<'a> = BTreeMap<&'a str, Vec<u8>>;
 
 impl Service {
+    pub(crate) fn version(&self) -> String {
+        let number = || self.deployed.map(|number| number.to_string());
+        (self.label.clone().or_else(number)).unwrap_or_else(|| "1.0.0".into())
+    }
+
+    /// Whether a long value of this input can go to the file store as it arrives.
+    pub(crate) fn streams(&self, input: &Input) -> bool {
+        input.is_unchecked() && (input.file.is_some() || (input.stdin && !self.base.warm))
+    }
+
+    /// Whether an input is in the command, and if so whether it must not begin with `-`.
+    pub(crate) fn argument_rule(&self, name: &str) -> Option<bool> {
+        let is_it = |piece: &Piece| matches!(piece, Piece::Input(input) if input == name);
+        let mut options = self.command.iter().take_while(|word| !word.ends_options());
+        let leads = options.any(|word| word.0.first().is_some_and(is_it));
+        let is_placed = self.command.iter().any(|word| word.0.iter().any(is_it));
+        is_placed.then(|| leads && !self.inputs[name].expects_dash())
+    }
+
     pub(crate) fn input(&self, name: &str) -> Result<&Input, BadInput> {
         self.inputs.get(name).ok_or_else(|| {
             let known: Vec<_> = self.inputs.keys().collect();
@@ -126,17 +169,26 @@ impl Service {
 
     pub(crate) fn order(&self, mut given: BTreeMap<String, Given>) -> Result<Order, BadInput> {
         given.keys().try_for_each(|n| self.input(n).map(drop))?;
-        let mut values = Values::new();
+        let (mut values, mut stored) = (Values::new(), BTreeMap::<&str, Stored>::new());
         for (name, input) in &self.inputs {
             let default = || Some(Given::Json(input.default.as_ref()?.to_string()));
             let value = given.remove(name).or_else(default);
             let value = value.ok_or_else(|| BadInput::new(name, "is required"))?;
-            let value = input.accept(value);
-            values.insert(name, value.map_err(|rule| BadInput::new(name, rule))?);
+            match value {
+                Given::Stored(file) if self.streams(input) => drop(stored.insert(name, file)),
+                value => {
+                    let value = input.accept(value);
+                    values.insert(name, value.map_err(|rule| BadInput::new(name, rule))?);
+                }
+            }
         }
 
         let (mut job, mut uploads) = (self.base.clone(), Vec::new());
-        job.size = self.size.as_ref().map(|name| self.measure(name, &values));
+        let (mut kept, mut places) = (BTreeMap::new(), BTreeMap::new());
+        job.size = (self.size.as_deref()).map(|name| match stored.get(name) {
+            Some(file) => file.bytes as f64,
+            None => self.measure(name, &values),
+        });
         if job.warm {
             let bytes = self.object(&values);
             match warm::escaped_bytes(&bytes) <= self.room_for_stdin {
@@ -148,11 +200,23 @@ impl Service {
                 }),
             }
         } else {
-            job.command = Command::Argv(self.arguments(&values)?);
+            job.command = Command::Argv(self.arguments(&values, &mut places)?);
+        }
+        for (name, Stored { object, bytes }) in stored {
+            let file = self.inputs[name].file.clone();
+            let at = file.clone().map_or(Place::Stdin, Place::File);
+            kept.insert(name.into(), Kept::without_text(bytes, at));
+            match file {
+                Some(file) => job.inputs.insert(file, object),
+                None => job.stdin_file.replace(object),
+            };
         }
         for (name, bytes) in values {
-            let Input { file, stdin, .. } = &self.inputs[name];
+            let input @ Input { file, stdin, .. } = &self.inputs[name];
             let is_stdin = *stdin && !job.warm;
+            let at = file.clone().map(Place::File).or(places.remove(name));
+            let at = at.unwrap_or(if is_stdin { Place::Stdin } else { Place::Field });
+            kept.insert(name.into(), Kept::new(input, &bytes, at));
             if is_stdin && bytes.len() <= MAX_INLINE_STDIN {
                 job.stdin = Data(bytes);
             } else if is_stdin || file.is_some() {
@@ -160,7 +224,7 @@ impl Service {
                 uploads.push(Upload { input, file, bytes });
             }
         }
-        Ok(Order { job, uploads })
+        Ok(Order { job, uploads, kept })
     }
 
     /// Whether a request that waits must be a durable job, and cannot be a call.
@@ -168,8 +232,8 @@ impl Service {
         let is_kept = |(_, o, mode): (_, &Output, _)| o.file.is_some() || mode == Mode::Reference;
         !self.base.warm
             || self.record
-            || !order.uploads.is_empty()
-            || ticket.wanted(self).any(is_kept)
+            || !(order.uploads.is_empty() && order.job.inputs.is_empty())
+            || ticket.wanted(&self.outputs).any(is_kept)
     }
 
     pub(crate) fn urgency(&self, caller_waits: bool) -> Urgency {
@@ -186,7 +250,11 @@ impl Service {
     }
 
     /// Each value is put in once and never read again, so `{n}` in a value stays text.
-    fn arguments(&self, values: &Values) -> Result<Vec<String>, BadInput> {
+    fn arguments<'a>(
+        &'a self,
+        values: &Values,
+        places: &mut BTreeMap<&'a str, Place>,
+    ) -> Result<Vec<String>, BadInput> {
         let (mut arguments, mut options, mut bytes) = (Vec::new(), true, 0);
         for word in &self.command {
             let mut argument = String::new();
@@ -196,6 +264,7 @@ impl Service {
                     Piece::Input(name) => {
                         let leads = options && argument.is_empty();
                         let text = self.as_argument(name, &values[name.as_str()], leads)?;
+                        places.insert(name, Place::Argument(arguments.len(), argument.len()));
                         bytes += serde_json::to_vec(text).map_or(0, |json| json.len());
                         if bytes > MAX_ARGUMENTS {
                             let rule = "is too long: arguments may take 96 KiB together";

@@ -162,6 +162,27 @@ fn a_mistake_names_its_line() {
             "outputs.stdout.media_type = \"a/b\\r\\n\"",
             "media_type",
         ),
+        (cat, "inputs.x = { stdin = true }", "a `type` or a `schema`"),
+        (
+            cat,
+            "inputs.x = { type = 'object', items = 'number' }",
+            "only arrays",
+        ),
+        (
+            cat,
+            "inputs.x = { type = 'array', items = 'float' }",
+            "not valid JSON Schema",
+        ),
+        (cat, "inputs.x = { schema = '{' }", "not JSON"),
+        (
+            cat,
+            "inputs.x = { type = 'array', items = 'number', default = ['a'] }",
+            "at /0",
+        ),
+        (cat, "returns = ['plot']", "is no output"),
+        (cat, "setup = 'make'", "at the top of the file"),
+        (cat, "caller_errors = [0]", "from 1 to 255"),
+        (cat, "secrets = ['KEY']", "plimsoll deploy"),
         ("", "command = []", "is empty"),
         (x, "command = 'echo {x}'", "expected a sequence"),
         (x, "command = ['echo', '{x}', '{y}']", "{y} is no input"),
@@ -214,6 +235,33 @@ fn the_largest_ticket_fits_in_a_job() {
     (job.id, job.meta) = (Some(id), Some(ticket.meta()));
     job.validate().unwrap();
     assert_eq!(Ticket::read(job.meta.as_ref()), Some(ticket));
+}
+
+#[test]
+fn a_ticket_keeps_the_outputs_and_as_much_of_the_inputs_as_fits() {
+    let kept = |inputs: usize, length: usize| {
+        let names = (0..inputs).map(|number| format!("i{number}"));
+        let lines = names
+            .clone()
+            .map(|n| format!("inputs.{n} = {{ type = 'string', file = '{n}' }}\n"));
+        let file = "[services.s]\ncommand = ['p']\noutputs.plot.file = 'a.png'\n".to_owned();
+        let service = &parse((file + &String::from_iter(lines)).as_bytes()).unwrap()["s"];
+        let given = names.map(|name| (name, Given::Bytes("é".repeat(length).into())));
+        let Order { mut job, kept, .. } = service.order(given.collect()).unwrap();
+        job.meta = Some(Ticket::new(Form::Raw, [].into()).complete(service, kept));
+        job.validate().unwrap();
+        let mut ticket = Ticket::read(job.meta.as_ref()).unwrap();
+        assert_eq!(ticket.made().unwrap()["plot"].media_type, "image/png");
+        ticket.inputs.remove("i0")
+    };
+    assert_eq!(kept(1, 300), Some(Kept::Whole("é".repeat(300))));
+    let cut = Kept::Part {
+        bytes: 600,
+        start: Some("é".repeat(60)),
+        at: Place::File("i0".into()),
+    };
+    assert_eq!(kept(2, 300), Some(cut));
+    assert_eq!(kept(50, 300), None);
 }
 
 #[test]
@@ -276,7 +324,7 @@ fn a_worker_gets_one_object_of_the_inputs_that_have_no_file() {
         ("x", "0.10"),
         ("text", r#""-é\u0000\"""#),
     ];
-    let Order { job, uploads } = warm_order(&inputs);
+    let Order { job, uploads, .. } = warm_order(&inputs);
     assert_eq!(job.command, Command::argv(["w", "{n}", "{}"]));
     assert_eq!(
         str::from_utf8(&job.stdin.0).unwrap(),

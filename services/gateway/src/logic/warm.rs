@@ -5,12 +5,13 @@ use plimsoll_protocol::{JobSpec, MAX_JOB_BYTES};
 
 use super::input::Type;
 
-/// What a request adds to its service's job beside `stdin`: 1 KiB of `meta`, an id and a few fields.
-const ADDED_BYTES: usize = 1024 + 256;
+/// What a request adds to its service's job beside `stdin`: 1 KiB of `meta`, an id, an owner and a
+/// few more fields.
+const ADDED_BYTES: usize = 1024 + 384;
 /// The name of an uploaded file is shorter than this.
 const OBJECT_NAME_BYTES: usize = 80;
 
-/// The values have passed their checks, so a number or a boolean is already JSON.
+/// The values have passed their checks, so all but text and bytes are already JSON.
 pub(super) fn object<'a>(values: impl Iterator<Item = (&'a str, Type, &'a [u8])>) -> Vec<u8> {
     let mut json = vec![b'{'];
     for (index, (name, of, value)) in values.enumerate() {
@@ -26,7 +27,7 @@ pub(super) fn object<'a>(values: impl Iterator<Item = (&'a str, Type, &'a [u8])>
                     json.extend(part.as_bytes());
                 }
             }
-            Type::Integer | Type::Number | Type::Boolean => json.extend(value),
+            _ => json.extend(value),
         }
     }
     json.push(b'}');

@@ -1,18 +1,26 @@
 //! OGC API - Processes, Part 1: Core, version 1.0. Its "process" is our service.
 
 mod body;
+mod callbacks;
 mod discovery;
 mod durable;
 mod execute;
+mod form;
 mod jobs;
+mod json;
+pub(crate) mod kept;
 mod leftovers;
+mod list;
 mod openapi;
+mod outbound;
 mod outputs;
-mod references;
+mod prefer;
+mod ranges;
 mod request;
 mod results;
+mod status;
 
-use std::sync::Arc;
+use std::{num::IntErrorKind, sync::Arc};
 
 use axum::{
     Router,
@@ -20,14 +28,16 @@ use axum::{
     http::request::Parts,
     routing::{get, post},
 };
+pub(crate) use callbacks::call_back;
 pub(crate) use discovery::describe;
 pub(crate) use durable::UrgentRejected;
 pub(crate) use execute::{execute, executed};
-pub(crate) use references::Fetcher;
+pub(crate) use jobs::{hides_stderr, is_dismissed};
+pub(crate) use outbound::Outbound;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{Gateway, logic::Service, problem::Problem};
+use crate::{Gateway, problem::Problem};
 
 const RELATIONS: &str = "http://www.opengis.net/def/rel/ogc/1.0";
 /// The standard's own default and maximum for `limit`.
@@ -41,18 +51,10 @@ pub(crate) fn routes() -> Router<Arc<Gateway>> {
         .route("/processes", get(discovery::list))
         .route("/processes/{id}", get(discovery::one))
         .route("/processes/{id}/execution", post(execute::by_name))
-        .route("/jobs", get(jobs::list))
-        .route("/jobs/{id}", get(jobs::status).delete(jobs::dismiss))
+        .route("/jobs", get(list::jobs))
+        .route("/jobs/{id}", get(status::one).delete(status::dismiss))
         .route("/jobs/{id}/results", get(results::all))
         .route("/jobs/{id}/results/{output}", get(results::one))
-}
-
-impl Gateway {
-    fn service(&self, name: &str) -> Result<&Service, Problem> {
-        let unknown =
-            || Problem::missing("no-such-process", format!("no service is named {name:?}"));
-        self.services.get(name).ok_or_else(unknown)
-    }
 }
 
 /// From the system, since two gateways that chose one id would mix up their callers' results.
@@ -107,6 +109,7 @@ impl Parameters {
 
     fn limit(&self) -> Result<usize, Problem> {
         match self.one("limit").map_or(Ok(LIMITS.0), str::parse) {
+            Err(cause) if *cause.kind() == IntErrorKind::PosOverflow => Ok(LIMITS.1),
             Ok(limit @ 1..) => Ok(limit.min(LIMITS.1)),
             _ => Err(Problem::bad_request("`limit` must be 1 or more")),
         }

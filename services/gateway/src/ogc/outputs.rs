@@ -8,11 +8,12 @@ use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use plimsoll_client::Client;
+use plimsoll_client::{Client, Download, ErrorKind};
 use plimsoll_protocol::{
     Finished, JobId, Size,
     api::{STDOUT_FILE, Stream},
 };
+use tracing::debug;
 
 use crate::{logic::Output, problem::Problem};
 
@@ -33,11 +34,13 @@ pub(super) fn is_call(done: &Finished) -> bool {
     done.seq == 0
 }
 
-/// `None` if the program did not write the file.
+/// `None` if the program did not write the file. If it `delivers`, a file that has been read to its
+/// end may make way for others.
 pub(super) async fn open(
     client: &Client,
     (id, done): (&JobId, &Finished),
     output: &Output,
+    delivers: bool,
 ) -> Result<Option<Content>, Problem> {
     let file = match &output.file {
         Some(file) => file,
@@ -54,14 +57,48 @@ pub(super) async fn open(
     let Some(kept) = done.outputs.iter().find(|kept| kept.name == *file) else {
         return Ok(None);
     };
-    let download = client.download(&kept.object).await?;
+    let download = client
+        .download(&kept.object)
+        .await
+        .map_err(|error| match error.kind() {
+            ErrorKind::NotFound => {
+                let detail = "the output has expired, or has made way after it was delivered";
+                Problem::new(StatusCode::NOT_FOUND, detail)
+            }
+            _ => error.into(),
+        })?;
+    let (client, object) = (client.clone(), kept.object.clone());
+    let delivered = async move {
+        if delivers && let Err(cause) = client.mark_delivered(&object).await {
+            debug!("cannot mark {object} as delivered: {cause}");
+        }
+    };
+    Ok(Some(stored(download, delivered)))
+}
+
+/// Nobody asks for more once a response has its length. So the checksum is checked, and `then` is
+/// begun, before the last piece is given out.
+pub(super) fn stored(
+    download: Download,
+    then: impl Future<Output = ()> + Send + 'static,
+) -> Content {
     let bytes = download.size();
-    let pieces = stream::try_unfold(download, async |mut download| {
-        let piece = download.next().await.map_err(io::Error::other)?;
-        Ok(piece.map(|piece| (piece, download)))
-    });
+    let pieces = stream::try_unfold(
+        (download, bytes, Some(then)),
+        async |(mut download, left, mut then)| {
+            let Some(piece) = download.next().await.map_err(io::Error::other)? else {
+                return Ok(None);
+            };
+            let left = left.saturating_sub(piece.len() as u64);
+            if left == 0 {
+                download.next().await.map_err(io::Error::other)?;
+                then.take().map(tokio::spawn);
+            }
+            Ok(Some((piece, (download, left, then))))
+        },
+    );
     let pieces = pieces.boxed();
-    Ok(Some(Content { bytes, pieces }))
+    Content { bytes, pieces }
 }
 
 /// A result has only the start and the end of a long output.

@@ -1,11 +1,11 @@
-//! What some runs have on top of their workload: owners with limits, counted resources, and jobs
+//! What some runs have on top of their workload: owners with limits, services, counted resources, and jobs
 //! with `grace`, a `checkpoint` or `movable: false`.
 
 use std::time::Duration;
 
 use fastrand::Rng;
 use plimsoll_distributor::logic::Setting;
-use plimsoll_protocol::{GPU, JobSpec, OwnerName, api::Limits};
+use plimsoll_protocol::{GPU, JobSpec, OwnerName, ServiceRef, api::Limits};
 use plimsoll_wire::{Login, Sender};
 
 use super::{
@@ -40,7 +40,8 @@ pub(super) fn sender(job: &JobSpec) -> Sender {
 }
 
 pub(super) fn may_be_rejected(job: &JobSpec) -> bool {
-    (job.owner.iter()).any(|owner| [LIMITED, USER].contains(&owner.as_str()))
+    let has_limit = |owner: &OwnerName| [LIMITED, USER].contains(&owner.as_str());
+    (job.owner.iter()).any(|owner| job.service.is_some() || has_limit(owner))
 }
 
 pub(super) fn add(seed: u64, setup: &mut Setup, steps: &mut Vec<(Duration, Step)>) {
@@ -61,7 +62,9 @@ pub(super) fn add(seed: u64, setup: &mut Setup, steps: &mut Vec<(Duration, Step)
     ];
     let [owned, holding, long] = [(); 3].map(|()| rng.pick(&[0.0, 0.3, 0.9]));
     let has_rejections = rng.bool();
-    let mut change = |job: &mut JobSpec| {
+    let services = &mut Rng::with_seed(!seed ^ STREAM);
+    let served = services.pick(&[0.0, 0.5, 1.0]);
+    let mut change = |job: &mut JobSpec, is_call: bool| {
         if job.kind.as_deref() == Some(CANARY) {
             return;
         }
@@ -72,6 +75,10 @@ pub(super) fn add(seed: u64, setup: &mut Setup, steps: &mut Vec<(Duration, Step)
             has_rejections && job.id.is_none() && (job.batch.is_none() || job.after.is_empty());
         let owners = &[CAPPED, CHANGING, "other", LIMITED, USER][..if is_plain { 5 } else { 3 }];
         job.owner = rng.chance(owned).then(|| name(rng.pick(owners)));
+        let may_serve = is_call || job.owner.iter().all(|it| is_plain && it.as_str() != USER);
+        if may_serve && services.chance(served) {
+            job.service = Some(Box::new(ServiceRef::new(services.pick(&["a", "b"]).into())));
+        }
         for (resource, most) in [(GPU, least_gpus), (LICENCE, licences)] {
             if rng.chance(holding / 2.0) {
                 job.resources.insert(resource.into(), rng.u32(1..=most));
@@ -84,10 +91,10 @@ pub(super) fn add(seed: u64, setup: &mut Setup, steps: &mut Vec<(Duration, Step)
     for (_, step) in steps.iter_mut() {
         match step {
             Step::Submit(message) if let Ok(mut job) = JobSpec::parse(message.as_bytes()) => {
-                change(&mut job);
+                change(&mut job, false);
                 *message = serde_json::to_string(&job).expect("plain data");
             }
-            Step::Call(job) => change(job),
+            Step::Call(job) => change(job, true),
             _ => {}
         }
     }

@@ -18,7 +18,9 @@ fn consequence(store: Store) -> &'static str {
         Store::JobEvents => "finished jobs are forgotten, with their results",
         Store::NodeEvents => "the nodes' history is lost",
         Store::Queue => "unfinished jobs are lost, but for those that a distributor stores again",
-        Store::State => "kinds are learned anew; check the caps and the drains",
+        Store::State => {
+            "kinds are learned anew; check the caps, the drains, the services and the keys"
+        }
         Store::Batches => "batches forget the jobs whose events are gone",
         Store::Logs => "jobs' whole output is lost",
         Store::Files => "inputs and outputs are lost, and jobs that need one will fail",

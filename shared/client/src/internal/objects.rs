@@ -17,6 +17,8 @@ use super::{Connection, Store, StoreError};
 /// In an object's metadata: the file's permissions, in octal. Only whether it may be run counts.
 const MODE: &str = "mode";
 const EXECUTABLE: &str = "755";
+/// In an output's metadata: its caller has received it, so it may make way.
+const DELIVERED: &str = "plimsoll.delivered";
 
 /// What the store says of one object.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -61,6 +63,16 @@ impl Object {
 
     pub fn renamed(self, name: String) -> Self {
         Self { name, ..self }
+    }
+
+    pub fn delivered(mut self) -> Self {
+        let metadata = self.metadata.get_or_insert_default();
+        metadata.insert(DELIVERED.into(), "true".into());
+        self
+    }
+
+    pub fn is_delivered(&self) -> bool {
+        self.metadata.iter().any(|all| all.contains_key(DELIVERED))
     }
 
     pub fn is_executable(&self) -> bool {

@@ -104,6 +104,7 @@ pub struct Described {
 #[derive(Deserialize)]
 pub struct Used {
     pub bytes: i64,
+    pub messages: u64,
 }
 
 /// The object store's limits, and its use.
@@ -113,6 +114,8 @@ pub struct FileLimits {
     pub age: Duration,
     pub room: u64,
     pub used: u64,
+    pub max_messages: u64,
+    pub messages: u64,
 }
 
 impl Connection {
@@ -129,6 +132,8 @@ impl Connection {
             age: set(FILES_AGE_KEY).map_or(FILES_AGE, Duration::from_secs),
             room: config["max_bytes"].as_u64().unwrap_or(u64::MAX),
             used: state.bytes.unsigned_abs(),
+            max_messages: config["max_msgs"].as_u64().unwrap_or(u64::MAX),
+            messages: state.messages,
         })
     }
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{About, Job, JobState};
 use crate::{
-    FinalState, FinishReason, InvalidName, JobId, NodeName, Timestamp, Usage,
+    FinalState, FinishReason, InvalidName, JobId, NodeName, OwnerName, Timestamp, Usage,
     extensible::is_default,
 };
 
@@ -87,6 +87,24 @@ pub struct ListRequest {
     /// The `cursor` of the previous page.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cursor: Option<String>,
+    /// The first release ignores this filter, and the next two.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<OwnerName>,
+    /// Only jobs that were submitted at this time or later.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
+    /// Only jobs that were submitted at this time or earlier.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<Timestamp>,
+}
+
+impl ListRequest {
+    /// Whether a job that was submitted then passes `since` and `until`.
+    #[doc(hidden)]
+    pub fn covers(&self, submitted: Option<Timestamp>) -> bool {
+        self.since <= submitted
+            && (self.until).is_none_or(|end| submitted.is_some_and(|at| at <= end))
+    }
 }
 
 /// The reply of `jobs.list`: one page.
@@ -129,7 +147,7 @@ pub struct JobSummary {
     pub signal: Option<i32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<FinishReason>,
-    /// `reason`, for people.
+    /// For people: the `reason`, or else which output a failed job could not keep.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

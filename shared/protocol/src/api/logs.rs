@@ -46,6 +46,9 @@ pub struct LogRequest {
     /// Reply with a line of JSON whose `text` is empty, followed by the bytes as they are.
     #[serde(default)]
     pub raw: bool,
+    /// While the job is unfinished, begin near the end of what it has written, and not at `offset`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tail: bool,
 }
 
 impl LogRequest {
@@ -57,6 +60,7 @@ impl LogRequest {
             log: None,
             timeout: None,
             raw: false,
+            tail: false,
         }
     }
 }

@@ -1,5 +1,7 @@
 //! The queries for dashboards. Their cost does not grow with the number of jobs.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::extensible::{fields, words};
@@ -63,6 +65,18 @@ pub struct Counters {
     pub finished: FinishedCounts,
     /// From a job's submission to the start of its first attempt.
     pub waiting_seconds: Histogram,
+    /// The jobs and calls of each of the gateways' services.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub services: BTreeMap<String, ServiceCounters>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct ServiceCounters {
+    pub finished: FinishedCounts,
+    /// From a job's submission to its outcome.
+    pub seconds: Histogram,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

@@ -43,6 +43,9 @@ pub struct ApiError {
     /// With `unavailable`: a call was refused since too many wait. Asking again at once will not help.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub busy: bool,
+    /// With `busy`: it is the owner's own limit that is reached, and not the cluster's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub over_limit: bool,
 }
 
 impl ApiError {
@@ -51,6 +54,7 @@ impl ApiError {
             code,
             message: message.into(),
             busy: false,
+            over_limit: false,
         }
     }
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use plimsoll_protocol::{Command, JobChange, JobSpec};
-use plimsoll_tests::{Cluster, Port, until, within};
+use plimsoll_tests::{Cluster, FORMING, SERVERS, until, within};
 use serde_json::json;
 
 const RUNS: u32 = 10;
@@ -58,27 +58,33 @@ pub(crate) async fn run() -> bool {
 }
 
 pub(crate) async fn server_loss() -> bool {
-    let ports = [(); 6].map(|()| Port::free());
-    let cluster = crate::life_cycle::servers(3, &ports).await;
-    for service in ["monitor", "distributor"] {
-        cluster.add(service, &[service, "--replicas", "3"]);
-    }
-    cluster.add_node("n1", &[]).await;
+    let replicas = ["--replicas", "3"];
+    let cluster = Cluster::builder().three_servers().nodes(1);
+    let cluster = cluster
+        .flags("monitor", &replicas)
+        .flags("distributor", &replicas)
+        .start()
+        .await;
     let latch = cluster.latch("latch");
     cluster.submit(json!({"command": latch.command()})).await;
     latch.reached(1).await;
 
     let mut seconds = crate::figures::Spread::default();
-    for (run, server) in ["nats", "nats1", "nats2"].repeat(2).into_iter().enumerate() {
+    for (run, server) in SERVERS.repeat(2).into_iter().enumerate() {
         let death = Instant::now();
         cluster.kill(server);
         let probe = json!({"id": format!("probe{run}"), "command": ["true"]});
         cluster.run(probe).await;
         seconds.add(death.elapsed().as_secs_f64());
-        cluster.restart(server);
-        until("the replicas to catch up", async || {
+        let is_current = async || {
             let report = cluster.cli(&["doctor", "stores"]).await;
             report.status.success() && !report.stdout.contains("warn")
+        };
+        // It may start mute.
+        until("a restart that brings the server back", async || {
+            cluster.restart(server);
+            let caught_up = until("the replicas to catch up", is_current);
+            tokio::time::timeout(FORMING, caught_up).await.is_ok()
         })
         .await;
     }

@@ -3,7 +3,7 @@
 use std::{cell::Cell, time::Instant};
 
 use futures_util::future::join_all;
-use plimsoll_tests::{Cluster, Web};
+use plimsoll_tests::{Cluster, Web, until};
 use serde_json::json;
 
 use crate::{
@@ -20,7 +20,7 @@ const FACTORS: &[u8] = b"91: 7 13\n";
 
 pub(crate) async fn run() -> bool {
     let cluster = Cluster::start(1).await;
-    let web = cluster.add_gateway("gateway", SERVICES, &[]).await;
+    let web = with_key(&cluster, SERVICES, &[]).await;
     let (pid, failed) = (cluster.process("gateway").pid(), Cell::new(0));
     let [mut direct, mut served, mut ratio, mut latency] = [(); 4].map(|()| Spread::default());
     // The first round teaches the distributor what the jobs need, and opens the connections.
@@ -48,6 +48,21 @@ pub(crate) async fn run() -> bool {
     println!("ratio in each round: {ratio:.2}");
     at_most("failed requests", f64::from(failed.get()), 0.0)
         & at_least("gateway over NATS", ratio.median(), 0.8)
+}
+
+/// Starts a gateway that has a token, and gives a caller with a key.
+pub(crate) async fn with_key(cluster: &Cluster, services: &str, flags: &[&str]) -> Web {
+    let key = cluster.add_key("caller").await;
+    let token = cluster.path("token");
+    std::fs::write(&token, format!("{:032x}", fastrand::u128(..))).unwrap();
+    let flag = format!("--http-token-file={}", token.display());
+    let mut web = cluster
+        .add_gateway("gateway", services, &[flags, &[&flag]].concat())
+        .await;
+    web.authorization = Some(key);
+    let is_known = async || web.get("/processes").await.status == 200;
+    until("the gateway to know the key", is_known).await;
+    web
 }
 
 /// The cheapest way that there is: jobs without ids, and one listener for all their ends.

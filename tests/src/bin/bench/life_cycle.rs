@@ -1,7 +1,5 @@
 //! Pretend jobs through the distributor, against the same writes to JetStream and nothing else.
 
-use std::process::Command;
-
 use async_nats::{
     HeaderMap, Request,
     header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE,
@@ -10,7 +8,7 @@ use async_nats::{
 use futures_util::StreamExt;
 use plimsoll_bus::{Bus, Role, Settings, Store, StoreSettings};
 use plimsoll_protocol::JobId;
-use plimsoll_tests::{Cluster, Port, until};
+use plimsoll_tests::Cluster;
 use serde_json::json;
 
 use crate::{
@@ -38,8 +36,11 @@ pub(crate) async fn run(replicas: u8) -> bool {
 }
 
 async fn measure(replicas: u8, through_plimsoll: bool) -> f64 {
-    let ports: Vec<_> = (0..2 * replicas).map(|_| Port::free()).collect();
-    let cluster = servers(replicas, &ports).await;
+    let builder = Cluster::builder().without("monitor").without("distributor");
+    let cluster = match replicas {
+        1 => builder.start().await,
+        _ => builder.three_servers().start().await,
+    };
     let connect = Settings::new(cluster.url(), cluster.namespace());
     let bus = Bus::connect(&connect, Role::Service).await.unwrap();
     let stores = StoreSettings {
@@ -58,38 +59,6 @@ async fn measure(replicas: u8, through_plimsoll: bool) -> f64 {
     let (mut results, job) = (Results::listen(&cluster).await, pretend_job(0.0));
     results.rate(&cluster, &job, 1).await;
     results.rate(&cluster, &job, JOBS).await
-}
-
-/// A cluster of NATS servers, with Plimsoll's services not yet started.
-pub(crate) async fn servers(count: u8, ports: &[Port]) -> Cluster {
-    let builder = Cluster::builder().without("monitor").without("distributor");
-    if count == 1 {
-        return builder.start().await;
-    }
-    let (routes, listens) = ports.split_at(count.into());
-    let all = routes.iter().map(Port::url).collect::<Vec<_>>().join(",");
-    let flags = |n: usize| {
-        let route = routes[n].url();
-        format!("--name s{n} --cluster_name bench --cluster {route} --routes {all}")
-    };
-    let first = flags(0);
-    let first: Vec<_> = first.split(' ').collect();
-    let cluster = builder.flags("nats", &first).start().await;
-    for (n, port) in listens.iter().enumerate().skip(1) {
-        let flags = format!("--addr 127.0.0.1 --port {port} --jetstream {}", flags(n));
-        let (name, store) = (format!("nats{n}"), cluster.path(format!("nats{n}")));
-        cluster.add_command(&name, move || {
-            let mut nats = Command::new(plimsoll_nats_server::locate().unwrap());
-            nats.args(flags.split(' ')).arg("--store_dir").arg(&store);
-            nats
-        });
-    }
-    let jetstream = jetstream::new(cluster.nats().clone());
-    until("JetStream", async || {
-        jetstream.query_account().await.is_ok()
-    })
-    .await;
-    cluster
 }
 
 /// After the submit, five operations a job: record it with its assignment, acknowledge it,

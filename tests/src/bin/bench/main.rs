@@ -27,7 +27,7 @@ use std::{num::NonZeroUsize, process::ExitCode};
 
 use clap::{Parser, ValueEnum};
 
-use crate::warm::{beside_batch, durable, from_cold, many_services, serving, wrk};
+use crate::warm::{beside_batch, durable, from_cold, large_file, many_services, serving, wrk};
 
 #[derive(Parser)]
 struct Cli {
@@ -86,6 +86,8 @@ enum Benchmark {
     ServerLoss,
     /// 200 callers through a gateway, against the same straight to NATS
     Gateway,
+    /// 500 MB up by `curl -F` and down again: the gateway's memory and time, against FastAPI
+    LargeFile,
     /// Mixed work with nothing declared, against a launcher that is told the true needs
     Mixed,
     /// Jobs whose memory varies fifty-fold, with and without their `size`
@@ -165,6 +167,7 @@ async fn run(cli: Cli) -> ExitCode {
             Benchmark::SuspendedNode => trouble::suspended_node().await,
             Benchmark::NodeDeath => node_death::run().await,
             Benchmark::Gateway => gateway::run().await,
+            Benchmark::LargeFile => large_file::run(rounds(large_file::ROUNDS)).await,
             Benchmark::Failover => failover::run().await,
             Benchmark::ServerLoss => failover::server_loss().await,
             Benchmark::Mixed => mixed::run().await,

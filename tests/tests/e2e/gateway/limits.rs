@@ -175,3 +175,15 @@ async fn a_gateway_that_is_told_to_stop_answers_its_callers_first() {
     assert_eq!(status(&mut caller).await, "200");
     cluster.process("gateway").wait().await.code(0);
 }
+
+#[tokio::test]
+async fn a_call_that_lasts_longer_than_a_supervisor_waits_is_still_answered() {
+    let cluster = Cluster::start(1).await;
+    let services = "services.long.command = ['sleep', '11']";
+    let web = cluster.add_gateway("gateway", services, &[]).await;
+    let mut caller = begin(&web, "long", 2, "{}").await;
+    // Its connection may not even have been taken from the kernel yet.
+    cluster.process("gateway").signal(Signal::TERM);
+    assert_eq!(status(&mut caller).await, "200");
+    cluster.process("gateway").wait().await.code(0);
+}

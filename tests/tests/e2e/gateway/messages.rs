@@ -55,7 +55,7 @@ async fn a_call_is_sent_again_with_less_time_until_it_is_refused_as_busy() {
         let (message, first) = next(&mut calls).await;
         let expected = json!({
             "command": ["w"], "kind": "warm", "warm": true, "stdin": "{}",
-            "deadline": 120.0, "id": first["id"],
+            "deadline": 120.0, "id": first["id"], "service": {"name": "warm"},
         });
         assert_eq!(first, expected);
         pretend
@@ -144,7 +144,7 @@ async fn a_lasting_failure_to_keep_workers_is_logged_once_and_so_is_its_end() {
     let logged = |text| pretend.cluster.log("gateway").matches(text).count();
     for _ in 0..4 {
         let (message, request) = next(&mut requests).await;
-        let job = json!({"command": ["w"], "kind": "s", "warm": true});
+        let job = json!({"command": ["w"], "kind": "s", "warm": true, "service": {"name": "s"}});
         assert_eq!(request, json!({"job": job, "count": 3}));
         pretend
             .refuse(

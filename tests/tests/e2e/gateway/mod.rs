@@ -1,14 +1,23 @@
 //! The gateway, over HTTP.
 
 mod access;
+mod callbacks;
+mod console;
+mod console_api;
 mod dashboard;
 mod files;
 mod formats;
+mod forms;
 mod inputs;
 mod jobs;
+mod keys;
 mod limits;
 mod messages;
 mod peers;
+mod repeating;
+mod results;
+mod standard;
+mod stderr;
 mod warm;
 
 use plimsoll_tests::{Cluster, Latch, Web};

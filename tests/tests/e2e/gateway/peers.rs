@@ -1,25 +1,78 @@
 //! The gateway as other people's tools see it.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, path::Path, process::Command, sync::OnceLock};
 
-use plimsoll_tests::{Process, has_packages, has_tool};
+use plimsoll_tests::{Cluster, Process, has_packages, has_tool};
 use serde_json::json;
 
-use super::start;
+use super::{access::token_flag, callbacks::Site, start};
 
 const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/gateway");
 
+const TYPED: &str = include_str!("typed.toml");
+
+/// Python with the peers' packages. `None` without pip.
+fn python() -> Option<Command> {
+    static INSTALLED: OnceLock<bool> = OnceLock::new();
+    let packages = Path::new(env!("CARGO_TARGET_TMPDIR")).join("peers");
+    let install = || has_packages(&Path::new(HERE).join("requirements.txt"), &packages);
+    INSTALLED.get_or_init(install).then_some(())?;
+    let mut python = Command::new("python3");
+    python
+        .env("PYTHONPATH", packages)
+        .env("no_proxy", "127.0.0.1");
+    Some(python)
+}
+
+#[tokio::test]
+async fn owslib_runs_a_service_with_an_array_and_a_callback() {
+    let Some(mut python) = python() else { return };
+    let (cluster, site) = (Cluster::start(1).await, Site::open().await);
+    let web = cluster
+        .add_gateway("gateway", TYPED, &["--callback-to", &site.url("")])
+        .await;
+    python
+        .arg(Path::new(HERE).join("ogc_subscriber.py"))
+        .args([web.url("/"), site.url("/sum")]);
+    let seen = Process::spawn(python).wait().await.code(0).json();
+    let sum = |n| json!({"stdout": {"value": n, "mediaType": "application/json"}});
+    assert_eq!(seen, sum(6));
+    assert_eq!(site.answer("200 OK").await.1, sum(9));
+}
+
+#[tokio::test]
+async fn schemathesis_finds_no_disagreement_with_the_api_document() {
+    let Some(mut python) = python() else { return };
+    let cluster = Cluster::start(1).await;
+    let web = cluster
+        .add_gateway("gateway", TYPED, &["--free-results", &token_flag(&cluster)])
+        .await;
+    python
+        .current_dir(cluster.path(""))
+        .args(["-m", "schemathesis.cli", "--config-file"]);
+    python
+        .arg(Path::new(HERE).join("schemathesis.toml"))
+        .args(["run", &web.url("/api")]);
+    python.args(["--seed=1", "--max-examples=5", "--phases=coverage,fuzzing"]);
+    python.arg(format!(
+        "--header=Authorization: {}",
+        cluster.add_key("ann").await
+    ));
+    let ended = Process::spawn(python).wait().await;
+    assert!(
+        ended.status.success() && ended.stdout.contains("Tested: 13"),
+        "{}",
+        ended.stdout
+    );
+}
+
 #[tokio::test]
 async fn owslib_lists_describes_and_runs_a_service() {
-    let (here, target) = (Path::new(HERE), Path::new(env!("CARGO_TARGET_TMPDIR")));
-    if !has_packages(&here.join("requirements.txt"), &target.join("owslib")) {
-        return;
-    }
+    let Some(mut python) = python() else { return };
     let (_cluster, web) = start(1, &[]).await;
-    let mut python = Command::new("python3");
-    python.arg(here.join("ogc_client.py")).arg(web.url("/"));
-    python.env("PYTHONPATH", target.join("owslib"));
-    python.env("no_proxy", "127.0.0.1");
+    python
+        .arg(Path::new(HERE).join("ogc_client.py"))
+        .arg(web.url("/"));
     let seen = Process::spawn(python).wait().await.code(0).json();
 
     assert_eq!(seen["listed"], json!(["factor", "gzip", "sort"]));

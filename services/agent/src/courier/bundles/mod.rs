@@ -174,7 +174,7 @@ async fn find(site: &Site, job: &Assignment) -> Result<Event, Failure> {
         None => (source.content(&source.head(0).await?.file))
             .ok_or_else(|| Failure::because("it was stored without a SHA-256 digest"))?,
     };
-    let id = archive.with_setup(bundle.setup.as_ref(), &job.launch.owner);
+    let id = archive.bundle_for(&job.launch);
     let hold = (site.cache).hold(Key::Bundle(id), Some(SourceId::of_bundle(bundle)));
     let is_there = blocking(move || hold.is_there()).await;
     Ok(Event::Found(job.attempt, id, is_there))
@@ -189,8 +189,7 @@ async fn unpack(site: &Site, id: ContentId, job: &Assignment) -> Result<Option<U
         return Ok(None);
     }
     let head = source.head(0).await?;
-    let now = (source.content(&head.file))
-        .map(|tar| tar.with_setup(bundle.setup.as_ref(), &job.launch.owner));
+    let now = (source.content(&head.file)).map(|tar| tar.bundle_for(&job.launch));
     if now != Some(id) {
         return Ok(None);
     }

@@ -1,6 +1,6 @@
 //! Attempts that wait for a bundle, and its setup.
 
-use plimsoll_protocol::{Bundle, Output};
+use plimsoll_protocol::{Bundle, Output, ServiceRef};
 
 use super::{workers::warm, *};
 
@@ -100,6 +100,22 @@ fn a_setup_that_nobody_waits_for_goes_on_until_its_room_is_needed() {
     rig.tree(FIRST).memory = 90 * UNIT;
     rig.wait(1000);
     assert_eq!(rig.signals, [(FIRST, Signal::Kill)]);
+}
+
+#[test]
+fn a_services_setup_goes_on_when_its_caller_hangs_up_but_not_when_its_deploy_is_given_up() {
+    for (is_service, probe, goes_on) in [
+        (false, false, false),
+        (true, false, true),
+        (true, true, false),
+    ] {
+        let (mut rig, mut job) = (Rig::new(), bundled(job(1)));
+        job.launch.service = is_service.then(|| ServiceRef::new("s".into()).into());
+        job.launch.probe = probe;
+        rig.start(job);
+        rig.order(Order::Stop(id(1), StopReason::Cancelled));
+        assert_eq!(rig.signals.is_empty(), goes_on);
+    }
 }
 
 #[test]

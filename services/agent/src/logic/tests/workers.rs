@@ -9,6 +9,7 @@ pub(super) fn warm(number: u64, pool: u64) -> Assignment {
         pool: PoolId(pool),
         kind: "kind".into(),
         primer: false,
+        impatient: false,
         last: false,
     });
     Assignment {

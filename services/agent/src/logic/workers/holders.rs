@@ -1,12 +1,17 @@
 //! Workers as the holders of counted resources and of a lease, which they keep while they live.
 
 use plimsoll_flow::Moment;
+use plimsoll_protocol::Counts;
 use plimsoll_wire::AttemptId;
 
-use super::{Workers, cache, worker::State};
+use super::{
+    KEEP, Workers, cache,
+    pool::Pool,
+    worker::{State, Worker},
+};
 use crate::logic::{
     Signal, WorkerId,
-    units::{Units, subtract},
+    units::{Units, subtract, sum},
 };
 
 impl Workers {
@@ -23,6 +28,26 @@ impl Workers {
     /// Whether an attempt's end is to wait for its worker's.
     pub(in crate::logic) fn is_parting(&self, attempt: AttemptId) -> bool {
         self.parting.contains_key(&attempt)
+    }
+
+    /// A pool's workers whose units no primer gets: those that are kept, or were used lately. One
+    /// that starts for an attempt is left out, since that attempt's claim stands for it.
+    pub(super) fn pinned(&self, now: Moment, pool: &Pool) -> impl Iterator<Item = &Worker> {
+        let kept = pool.kept(now).count();
+        let members = pool.members.iter().map(|id| &self.all[id]).enumerate();
+        let is_pinned = move |(place, worker): &(usize, &Worker)| match worker.job {
+            Some(_) => !worker.is_starting(),
+            None => *place < kept || now < worker.last_used + KEEP,
+        };
+        members.filter(is_pinned).map(|(_, worker)| worker)
+    }
+
+    /// What such workers hold while they have no job.
+    pub(in crate::logic) fn pinned_idle(&self, now: Moment) -> Counts {
+        sum(self.pools.values().flat_map(|pool| {
+            let idle = self.pinned(now, pool).filter(|worker| worker.job.is_none());
+            idle.map(|_| &pool.resources)
+        }))
     }
 
     /// Sends away one worker without a job, if that helps the starts that wait for units. Returns

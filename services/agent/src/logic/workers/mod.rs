@@ -26,7 +26,7 @@ use self::{
     pool::Pool,
     worker::{State, Worker},
 };
-use super::{Command, End, Exit, GRACE, Signal, TreeUse, WorkerId};
+use super::{Command, End, Exit, GRACE, Signal, TreeUse, WorkerId, units::sum};
 
 const LONGEST_START: Duration = Duration::from_secs(600);
 const LONGEST_IDLE: Duration = Duration::from_secs(3600);
@@ -155,6 +155,7 @@ impl Workers {
         let pool = self.pools.entry(warm.pool).or_default();
         if pool.command.is_empty() {
             pool.command = launch.command.summary().into();
+            pool.resources = launch.resources.clone();
         }
         pool.kind = warm.kind.clone();
         pool.waiting.push_back(attempt);
@@ -195,7 +196,7 @@ impl Workers {
             if let Some(&worker) = spare.next().filter(|_| !self.tasks[&attempt].is_primer) {
                 self.attach(attempt, Some(worker));
             } else if let Some(exit) = pool.refusal(now) {
-                if pool.ready() == 0 {
+                if pool.ready() == 0 || self.tasks[&attempt].assignment.launch.probe {
                     self.end_unserved(attempt, exit.clone());
                 }
             } else if pool.starting.len() < self.cpus.max(pool.ready()).max(1) {
@@ -230,6 +231,8 @@ impl Workers {
         let pool = self.pools.entry(task.pool).or_default();
         pool.members.insert(id);
         pool.starting.insert(id);
+        // The first tells that its bundle is ready.
+        self.has_changed |= pool.members.len() == 1;
         self.all.insert(id, worker);
         self.attach(attempt, Some(id));
     }
@@ -457,15 +460,16 @@ impl Workers {
     }
 
     /// Passes a signal for an attempt on to its worker. If it has none yet, a stop ends it at once,
-    /// and only a kill also ends the start.
+    /// and only a kill also ends the start. So does the stop of a probe, which no job follows.
     pub(super) fn signal(&mut self, attempt: AttemptId, signal: Signal) {
         let Some(task) = self.tasks.get(&attempt) else {
             return;
         };
         let (worker, is_served) = (task.worker, task.served.is_some());
         let stops = matches!(signal, Signal::Terminate | Signal::Kill);
+        let ends_start = signal == Signal::Kill || task.assignment.launch.probe;
         match worker {
-            Some(id) if stops && (is_served || signal == Signal::Kill) => self.stop(id, signal),
+            Some(id) if stops && (is_served || ends_start) => self.stop(id, signal),
             Some(id) if is_served => self.command(Command::Signal(id.tree(), signal)),
             _ => {}
         }
@@ -616,6 +620,7 @@ impl Workers {
                 kind: pool.kind.clone(),
                 command: pool.command.clone(),
                 workers: members.map(describe).collect(),
+                pinned: sum(self.pinned(now, pool).map(|_| &pool.resources)),
             }
         };
         Some(pools.take(MAX_POOLS).map(describe).collect())

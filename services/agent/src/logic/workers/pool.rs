@@ -7,6 +7,7 @@ use std::{
 };
 
 use plimsoll_flow::Moment;
+use plimsoll_protocol::Counts;
 use plimsoll_wire::{AttemptId, ContentId};
 
 use crate::logic::{Exit, WorkerId};
@@ -21,6 +22,8 @@ pub(super) struct Pool {
     /// For people.
     pub kind: Arc<str>,
     pub command: Arc<str>,
+    /// What each of its workers holds.
+    pub resources: Counts,
     /// Its workers that have not been dismissed, and those of them that are not ready yet.
     pub members: BTreeSet<WorkerId>,
     pub starting: BTreeSet<WorkerId>,

@@ -225,7 +225,7 @@ fn latest(snapshot: &Snapshot) -> Vec<Line> {
     let jobs = snapshot.job_events.iter().map(|event| {
         let trouble = match &event.change {
             JobChange::Finished(done) => done.state != FinalState::Succeeded,
-            change => !matches!(change, JobChange::Started(_)),
+            change => !matches!(change, JobChange::Started(_) | JobChange::Dismissed),
         };
         (event.time, trouble, events::about_job(event))
     });

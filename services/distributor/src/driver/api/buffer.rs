@@ -53,7 +53,7 @@ impl Buffer {
         let Ok(job) = JobSpec::parse(&message.payload) else {
             return;
         };
-        let Ok(owner) = message.sender.owner(job.owner.as_ref()) else {
+        let Ok(owner) = message.sender.owner_of(&job) else {
             return;
         };
         match job.id.clone().map(|id| self.ids.entry(id)) {
@@ -92,11 +92,11 @@ impl Api {
         }
     }
 
-    /// The job that names itself `id`, and when it was accepted, once it has been read ahead.
+    /// The job that names itself `id`, its owner, and when it was accepted, once it has been read ahead.
     pub(super) async fn buffered(
         &self,
         id: &JobId,
-    ) -> Result<Option<(JobSpec, Timestamp)>, ApiError> {
+    ) -> Result<Option<(JobSpec, OwnerName, Timestamp)>, ApiError> {
         let mut buffer = self.buffer.lock().await;
         if !buffer.ids.contains_key(id) {
             self.read_ahead(&mut buffer, Seq::MAX).await?;
@@ -106,8 +106,12 @@ impl Api {
         };
         drop(buffer);
         let message = self.read(submits::read_from(&self.bus, seq)).await?;
-        let job = message.and_then(|m| Some((JobSpec::parse(&m.payload).ok()?, m.time)));
-        Ok(job.filter(|(job, _)| job.id.as_ref() == Some(id)))
+        let job = message.and_then(|message| {
+            let job = JobSpec::parse(&message.payload).ok()?;
+            let owner = message.sender.owner_of(&job).ok()?;
+            Some((job, owner.name, message.time))
+        });
+        Ok(job.filter(|(job, ..)| job.id.as_ref() == Some(id)))
     }
 
     /// Returns whether there is more to do at once.

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use plimsoll_bus::Store;
 use plimsoll_protocol::{
-    JobChange, JobEvent, JobId,
+    JobChange, JobEvent, JobId, OwnerName,
     api::{ApiError, ErrorCode, Job, JobRequest, JobState, Queued, WaitRequest},
 };
 use tokio::{
@@ -23,7 +23,7 @@ const CATCH_UP: Duration = Duration::from_millis(1000);
 const CATCH_UP_STEP: Duration = Duration::from_millis(10);
 
 #[expect(clippy::large_enum_variant, reason = "it is only ever returned")]
-pub(super) enum Place {
+pub(in crate::driver) enum Place {
     Known(Job),
     /// Surely in the jobs stream, or perhaps: a message's own id shows only once it is read.
     Unread {
@@ -61,10 +61,11 @@ impl Api {
             Place::Known(job) => return Ok(job),
             Place::Unread { surely: true } => {}
             Place::Unread { surely: false } => {
-                let (job, submitted) = self.buffered(&id).await?.ok_or_else(behind)?;
+                let (job, owner, submitted) = self.buffered(&id).await?.ok_or_else(behind)?;
                 let about = &mut queued.about;
                 (about.command, about.submitted) = (Some(job.command.summary()), Some(submitted));
                 about.fingerprint = Some(job.fingerprint());
+                about.owner = Some(owner).filter(|name| *name != OwnerName::default());
                 (about.kind, about.batch, meta) = (job.kind, job.batch, job.meta);
             }
         }

@@ -33,6 +33,14 @@ const SNAPSHOTS: usize = 4;
 /// The batches that are being listed, each as it was at its first page.
 pub(super) type Snapshots = VecDeque<(ListRequest, Vec<Listed>)>;
 
+/// A job may have moved on since it was picked, and the logic picks some by too little.
+fn matches(request: &ListRequest, row: &JobSummary) -> bool {
+    let owner = (!row.forgotten).then(|| row.about.owner.clone().unwrap_or_default());
+    request.covers(row.about.submitted.or(row.time))
+        && request.state.is_none_or(|state| state == row.state)
+        && (request.owner.is_none() || request.owner == owner)
+}
+
 impl Api {
     /// Just after a failover, the kinds and states of some jobs are not known yet.
     pub(super) async fn loaded(&self) -> Result<(), ApiError> {
@@ -69,9 +77,7 @@ impl Api {
             .map(async |listed| (listed.place, self.row(&request, listed).await));
         let (mut rows, mut bytes) = (stream::iter(rows).buffered(READS_AT_ONCE), 0);
         while let Some((place, row)) = rows.next().await {
-            // It may have moved on since it was picked.
-            let still = |row: &JobSummary| request.state.is_none_or(|state| state == row.state);
-            if let Some(row) = row?.filter(still) {
+            if let Some(row) = row?.filter(|row| matches(&request, row)) {
                 bytes += encode(&row).len();
                 page.jobs.push(row);
             }

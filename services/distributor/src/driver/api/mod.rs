@@ -4,6 +4,7 @@ mod admission;
 mod buffer;
 mod cancel;
 mod details;
+mod dismiss;
 mod history;
 mod jobs;
 mod kinds;
@@ -11,6 +12,7 @@ mod lines;
 mod list;
 mod owners;
 mod pages;
+mod registry;
 mod workers;
 
 use std::sync::Arc;
@@ -31,11 +33,18 @@ use tokio::{
     task::{JoinSet, yield_now},
 };
 
+pub(super) use self::jobs::Place;
 use self::{
     admission::{Admission, Pass},
     lines::Lines,
 };
-use super::{Core, Visit, encode, ready};
+use super::{
+    Core, Visit,
+    callbacks::{Callbacks, MAX_SUBSCRIBER_BYTES},
+    depot::Depot,
+    encode, ready,
+    registry::Registry,
+};
 use crate::logic::views;
 use crate::logic::{Drain, Input, Setting};
 
@@ -47,16 +56,31 @@ const MAX_REQUEST_BYTES: usize = 4096;
 const STATUS_PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
 
 /// The queries that a user's login may not ask, and what each does.
-const FOR_ADMINS: [(&str, &str); 5] = [
+const FOR_ADMINS: &[(&str, &str)] = &[
     ("node.drain", "drain a node"),
     ("kinds.cap", "set or lift a cap"),
     ("resources.cap", "change a pool"),
     ("kinds.forget", "have a kind forgotten"),
     ("workers.keep", "have workers kept"),
+    ("gateway.watch", "run a gateway"),
+    ("services.file", "read a service's file"),
+    ("services.deploy", "deploy"),
+    ("services.switch", "change a service"),
+    ("services.forget", "change a service"),
+    ("keys.list", "list keys"),
+    ("keys.change", "add or revoke keys"),
+    ("callbacks.add", "ask for a callback"),
+    ("callbacks.take", "make callbacks"),
+    ("callbacks.report", "make callbacks"),
+    ("job.dismiss", "dismiss a job"),
+    ("files.make_room", "have room made"),
 ];
 
-struct Api {
+pub(super) struct Api {
     bus: Bus,
+    registry: Arc<Registry>,
+    depot: Arc<Depot>,
+    callbacks: Arc<Callbacks>,
     visitor: mpsc::Sender<Visit>,
     reading: Semaphore,
     /// A setting is checked and made in one turn, so that two cannot both take the last free place.
@@ -69,33 +93,27 @@ struct Api {
 }
 
 pub(super) async fn answer(
-    bus: Bus,
+    api: Api,
     mut requests: Queries,
-    visitor: mpsc::Sender<Visit>,
     calls: mpsc::Sender<Message>,
     history_wanted: Arc<Notify>,
 ) {
-    let api = Arc::new(Api {
-        bus,
-        visitor,
-        reading: Semaphore::new(MAX_READING),
-        storing: Mutex::default(),
-        summing: Mutex::default(),
-        buffer: Mutex::default(),
-        history: Mutex::default(),
-        snapshots: Mutex::default(),
-    });
+    let api = Arc::new(api);
     let (mut chores, mut queries) = (JoinSet::new(), JoinSet::new());
     chores.spawn(api.clone().keep_history(history_wanted));
     chores.spawn(api.clone().watch_buffer());
+    chores.spawn(api.clone().keep_callbacks());
     let (mut admission, mut lines) = (Admission::default(), Lines::new());
     let line_up = |lines: &mut Lines<Asked>, message: Message| {
         let query = query_of(&message);
         let most = match query {
             "workers.keep" => MAX_JOB_BYTES,
+            // JSON can make a file twice as long, and the rest is its services' names.
+            "services.deploy" => 3 * plimsoll_wire::registry::MAX_FILE_BYTES,
+            "callbacks.add" => MAX_SUBSCRIBER_BYTES,
             _ => MAX_REQUEST_BYTES,
         };
-        if query == "call" {
+        if matches!(query, "call" | "call.probe") {
             if let Err(refused) = calls.try_send(message) {
                 let mut error = unavailable("calls come faster than they can be read");
                 error.busy = matches!(refused, mpsc::error::TrySendError::Full(_));
@@ -179,6 +197,28 @@ impl Drop for Asked {
 }
 
 impl Api {
+    pub(super) fn new(
+        bus: &Bus,
+        registry: Arc<Registry>,
+        depot: Arc<Depot>,
+        callbacks: Arc<Callbacks>,
+        visitor: mpsc::Sender<Visit>,
+    ) -> Self {
+        Self {
+            bus: bus.clone(),
+            registry,
+            depot,
+            callbacks,
+            visitor,
+            reading: Semaphore::new(MAX_READING),
+            storing: Mutex::default(),
+            summing: Mutex::default(),
+            buffer: Mutex::default(),
+            history: Mutex::default(),
+            snapshots: Mutex::default(),
+        }
+    }
+
     async fn dispatch(&self, message: &Message) -> Result<Bytes, ApiError> {
         let query = query_of(message);
         let login = Login::split(&message.subject).and_then(|(login, _)| login);
@@ -186,6 +226,7 @@ impl Api {
         if let Some((_, what)) = FOR_ADMINS.iter().find(|(name, _)| *name == query) {
             require_admin(user, what)?;
         }
+        let in_office = || self.check_office();
         match query {
             "status" => reply(self.status().await),
             "job.get" => reply(self.get(parse(message)?).await),
@@ -206,8 +247,22 @@ impl Api {
             "call.get" => reply(self.get_call(parse(message)?).await),
             "workers" => reply(self.workers(parse(message)?).await),
             "workers.keep" => reply(self.keep(parse(message)?, message).await),
-            _ => Err(bad_request(format!("there is no query {query:?}"))),
+            "callbacks.add" => reply(self.callbacks.add(parse(message)?, in_office).await),
+            "callbacks.take" => reply(self.callbacks.take(parse(message)?, in_office).await),
+            "callbacks.report" => Ok(encode(&self.callbacks.report(parse(message)?).await)),
+            "job.dismiss" => reply(self.dismiss(parse(message)?).await),
+            "files.make_room" => {
+                let made = self.depot.make_room().await;
+                reply(made.map(|()| json!({})).map_err(unavailable))
+            }
+            _ => self.ask_registry(query, message, login.as_ref()).await,
         }
+    }
+
+    async fn keep_callbacks(self: Arc<Self>) {
+        let api = &self;
+        let find = |id| async move { api.find(&id).await };
+        self.callbacks.keep(find).await;
     }
 
     /// Runs a function in the driver's loop.
@@ -221,6 +276,12 @@ impl Api {
             .send(Box::new(|core| drop(sender.send(visit(core)))))
             .await;
         result.await.map_err(|_| changing())
+    }
+
+    /// Returns once the lease has been valid since the call. The loop checks it between two visits.
+    async fn check_office(&self) -> Result<(), ApiError> {
+        self.visit(|_| ()).await?;
+        self.visit(|_| ()).await
     }
 
     async fn read<T>(
@@ -310,7 +371,11 @@ pub(super) fn failure(error: &ApiError) -> Bytes {
     encode(&json!({ "error": error }))
 }
 
-fn bad_request(cause: impl std::fmt::Display) -> ApiError {
+fn no_such_query(query: &str) -> ApiError {
+    bad_request(format!("there is no query {query:?}"))
+}
+
+pub(super) fn bad_request(cause: impl std::fmt::Display) -> ApiError {
     ApiError::new(ErrorCode::BadRequest, format!("bad request: {cause}"))
 }
 
@@ -318,6 +383,6 @@ pub(super) fn changing() -> ApiError {
     unavailable("the distributor is changing")
 }
 
-fn unavailable(cause: impl std::fmt::Display) -> ApiError {
+pub(super) fn unavailable(cause: impl std::fmt::Display) -> ApiError {
     ApiError::new(ErrorCode::Unavailable, format!("{cause}: ask again"))
 }

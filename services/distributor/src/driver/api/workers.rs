@@ -31,7 +31,7 @@ impl Api {
             return Err(bad_request("only a `warm` job has workers"));
         }
         let sender = crate::driver::sender(&message.subject, message.headers.as_ref());
-        let owner = sender.owner(job.owner.as_ref()).map_err(bad_request)?;
+        let owner = sender.owner_of(&job).map_err(bad_request)?;
         self.visit(move |core| {
             let kept = views::kept_workers(&core.logic, job.clone(), &owner);
             let job = Box::new(job);
@@ -43,7 +43,10 @@ impl Api {
 
     pub(super) async fn get_call(&self, request: JobRequest) -> Result<Job, ApiError> {
         let message = format!("no call with the id {} is under way", request.id);
-        let call = self.visit(move |core| views::describe_call(&core.logic, &request.id));
+        let call = self.visit(move |core| {
+            core.handle(Input::AskedAbout(request.id.clone()));
+            views::describe_call(&core.logic, &request.id)
+        });
         (call.await?).ok_or(ApiError::new(ErrorCode::NotFound, message))
     }
 }

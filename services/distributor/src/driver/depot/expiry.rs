@@ -14,26 +14,41 @@ use plimsoll_protocol::{JobSpec, output_named_by};
 use plimsoll_wire::ContentId;
 use serde::Deserialize;
 use serde_json::json;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, info};
 
-use super::{Depot, holdings::Description, quotas::Holding};
+use super::{
+    Depot,
+    holdings::Description,
+    quotas::{Amount, Holding},
+};
 use crate::logic::views;
 
 /// How often to look at how full the store is. A full one is swept as often.
 const LOOK: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
-/// Above this share of the store, inputs go as soon as their jobs have finished. So do those of
-/// a user who has half of what it may hold.
-const CROWDED: f64 = 0.5;
+/// A write that was refused waits for a sweep only if the last one took less.
+const QUICK: Duration = Duration::from_millis(500);
 /// An upload is left this long to be completed, and in a crowded store to be named by a job.
 const GRACE: Duration = Duration::from_secs(3600);
 /// Jobs that are asked of the logic in one visit, and records that are read at once.
 const PAGE: usize = 1024;
 const READS: usize = 8;
 
+#[derive(Clone, Copy)]
+pub(super) struct LastSweep {
+    began: Instant,
+    took: Duration,
+}
+
+impl LastSweep {
+    pub(super) fn since(began: Instant) -> Self {
+        let took = began.elapsed();
+        Self { began, took }
+    }
+}
+
 pub(super) async fn run(depot: Arc<Depot>) {
-    let (mut swept, mut took) = (Instant::now(), Duration::ZERO);
     loop {
         let first = !*depot.counted.borrow();
         tokio::select! {
@@ -43,45 +58,74 @@ pub(super) async fn run(depot: Arc<Depot>) {
         let Ok(limits) = depot.bus.file_limits().await else {
             continue;
         };
+        depot.note_use(&limits);
+        let mut last = depot.last_sweep.lock().await;
         let pause = match is_crowded(&limits) || depot.quotas().wants_sweep() {
             // Sweeping takes a tenth of the time at most.
-            true => 10 * took,
+            true => 10 * last.took,
             false => (limits.age / 4).min(LONGEST_PAUSE),
         };
         if limits.used == 0 {
             depot.counted.send_replace(true);
-        } else if first || swept.elapsed() >= pause {
-            let began = Instant::now();
-            match depot.sweep(&limits).await {
-                Ok(0) => {}
-                Ok(removed) => info!("removed {removed} files that no job needs"),
-                Err(error) => debug!("could not sweep the files: {error}"),
-            }
-            (swept, took) = (Instant::now(), began.elapsed());
+        } else if first || last.began.elapsed() >= last.took + pause {
+            *last = depot.timed_sweep(&limits).await;
         }
+        drop(last);
         if let Err(error) = depot.remove_spent_checkpoints().await {
             debug!("could not remove checkpoints: {error}");
         }
     }
 }
 
-fn is_crowded(limits: &FileLimits) -> bool {
-    limits.used as f64 > CROWDED * limits.room as f64
+/// What the store has beyond half of its bytes, and of its messages.
+pub(super) fn surplus(limits: &FileLimits) -> Amount {
+    Amount {
+        bytes: limits.used.saturating_sub(limits.room / 2),
+        messages: limits.messages.saturating_sub(limits.max_messages / 2),
+    }
+}
+
+/// Inputs then go as soon as their jobs have finished. So do those of a user who has half of what
+/// it may hold.
+pub(super) fn is_crowded(limits: &FileLimits) -> bool {
+    surplus(limits) != Amount::default()
 }
 
 /// The job whose output an object is.
-fn maker(object: &Object) -> Option<&str> {
+pub(super) fn maker(object: &Object) -> Option<&str> {
     object.name.strip_prefix("out/")?.split('/').next()
 }
 
 /// An object that is to go, and the message that described it.
-struct Due {
-    object: Object,
-    subject: String,
-    seq: u64,
+pub(super) struct Due {
+    pub object: Object,
+    pub subject: String,
+    pub seq: u64,
 }
 
 impl Depot {
+    /// Writes that wait together share one sweep.
+    pub(super) async fn sweep_if_quick(&self) -> Result<(), StoreError> {
+        let asked = Instant::now();
+        if let Ok(mut last) = timeout(QUICK, self.last_sweep.lock()).await
+            && last.took < QUICK
+            && last.began < asked
+        {
+            *last = self.timed_sweep(&self.bus.file_limits().await?).await;
+        }
+        Ok(())
+    }
+
+    async fn timed_sweep(&self, limits: &FileLimits) -> LastSweep {
+        let began = Instant::now();
+        match self.sweep(limits).await {
+            Ok(0) => {}
+            Ok(removed) => info!("removed {removed} files that no job needs"),
+            Err(error) => debug!("could not sweep the files: {error}"),
+        }
+        LastSweep::since(began)
+    }
+
     async fn sweep(&self, limits: &FileLimits) -> Result<usize, StoreError> {
         self.quotas().begin_count();
         // First, so that an upload which is completed meanwhile is seen with its description.
@@ -91,6 +135,8 @@ impl Depot {
         let (mut due, mut present, mut from) = (Vec::new(), HashSet::new(), 1);
         let (all, bundles) = (self.bus.all_objects(), self.consult(views::named_bundles));
         let bundles = bundles.await?;
+        // Without the list, any bundle may be a service's.
+        let deployed = self.registry.bundles().await.ok();
         while let Some(found) = self.bus.read_matching(Store::Files, &all, from).await? {
             from = found.seq + 1;
             let age = clock::wall().since(found.time);
@@ -111,15 +157,20 @@ impl Depot {
             if self.note_checkpoint(&object) {
                 continue;
             }
-            let named = bundles.last_named(&object.name);
             let is_shared = ContentId::named_by(&object.name).is_some();
+            let named = match &deployed {
+                Some(all) if all.contains(&object.name) => Some(clock::wall()),
+                None if is_shared => continue,
+                _ => bundles.last_named(&object.name),
+            };
             if is_shared && named > Some(found.time) && age > GRACE.min(limits.age / 4) {
                 // So that the next leader knows too. In a full store it fails, and is tried again.
                 let _ = self.store_description(description).await;
             }
             let age = named.map_or(age, |time| age.min(clock::wall().since(time)));
             let was_used = !is_shared && named.is_none() && self.used().contains(&object.nuid);
-            // A result is never given up for room: better that a new job fails, and says why.
+            // A result that was not delivered is never given up for room: better that a new job fails,
+            // and says why.
             let spent = maker(&object).is_none() && (age > GRACE || was_used);
             let is_short = is_crowded(limits) || user.is_some_and(|u| self.quotas().is_crowded(&u));
             if age > limits.age || (spent && is_short) {
@@ -143,20 +194,22 @@ impl Depot {
         }
         self.quotas().end_count();
         self.counted.send_replace(true);
-        if due.is_empty() {
-            return Ok(0);
-        }
         self.spare_the_needed(&mut due).await?;
         let mut removed = 0;
         for due in &due {
-            // Someone may have renewed it since, or stored a new file under its name.
-            let last = self.bus.read_last(Store::Files, &due.subject).await?;
-            if last.is_some_and(|last| last.seq == due.seq) {
-                self.remove(&due.object).await?;
-                removed += 1;
-            }
+            removed += usize::from(self.remove_unless_renewed(due).await?);
         }
         Ok(removed)
+    }
+
+    /// Someone may have renewed it since it was read, or stored a new file under its name.
+    pub(super) async fn remove_unless_renewed(&self, due: &Due) -> Result<bool, StoreError> {
+        let last = self.bus.read_last(Store::Files, &due.subject).await?;
+        let is_same = last.is_some_and(|last| last.seq == due.seq);
+        if is_same {
+            self.remove(&due.object).await?;
+        }
+        Ok(is_same)
     }
 
     /// Counts a user's object, given how many chunks it has.
@@ -210,8 +263,15 @@ impl Depot {
         }
     }
 
-    /// A job moves from the jobs stream to the queue, so it is sought in that order.
-    async fn spare_the_needed(&self, due: &mut Vec<Due>) -> Result<(), StoreError> {
+    /// Takes out and returns those that an unfinished job names. A job moves from the jobs stream to
+    /// the queue, so it is sought in that order.
+    pub(super) async fn spare_the_needed(
+        &self,
+        due: &mut Vec<Due>,
+    ) -> Result<Vec<Due>, StoreError> {
+        if due.is_empty() {
+            return Ok(Vec::new());
+        }
         let objects = || due.iter().map(|due| &due.object);
         let mut names: HashSet<_> = objects().map(|object| object.name.clone()).collect();
         let mut makers: HashSet<_> = objects().filter_map(maker).map(String::from).collect();
@@ -251,9 +311,9 @@ impl Depot {
                 break;
             }
         }
-        due.retain(|Due { object, .. }| {
-            names.contains(&object.name) && maker(object).is_none_or(|id| makers.contains(id))
-        });
-        Ok(())
+        let is_needed = |Due { object, .. }: &mut Due| {
+            !names.contains(&object.name) || maker(object).is_some_and(|id| !makers.contains(id))
+        };
+        Ok(due.extract_if(.., is_needed).collect())
     }
 }

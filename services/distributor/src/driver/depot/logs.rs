@@ -8,7 +8,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use async_nats::Message;
 use bytes::Bytes;
 use futures_util::StreamExt;
-use plimsoll_bus::{PIECE_BYTES, Queries, Store, StoreError};
+use plimsoll_bus::{PIECE_BYTES, Queries, Record, Store, StoreError};
 use plimsoll_protocol::{
     Data, Finished, JobChange, JobId,
     api::{ApiError, ErrorCode, JobRequest, LogPiece, LogRequest, Stream},
@@ -32,6 +32,8 @@ use crate::{
 };
 
 const BLOCK: u64 = PIECE_BYTES as u64;
+/// What a `tail` gives: enough for a line of progress.
+const TAIL_BYTES: u64 = 512;
 /// Queries under way, most of them waiting. Past this, a query is told to ask again. A user's login
 /// may have half of what the others leave.
 const MAX_READERS: usize = 4096;
@@ -333,22 +335,44 @@ impl Depot {
             return Ok(piece(asked.log.clone(), asked.offset, Vec::new()));
         };
         let log = Some(attempt.to_string());
+        if asked.tail {
+            let (offset, data) = self.read_tail(attempt, asked.stream).await?;
+            return Ok(piece(log, offset, data));
+        }
         let mut offset = resume(asked, &log);
         let mut data = self.read_block(attempt, asked.stream, offset).await?;
         if data.is_none() {
             // Either nothing is there yet, or it has expired while later output has not.
             let all = self.subject(attempt, asked.stream, "*");
             let first = self.bus.read_matching(Store::Logs, &all, 1).await?;
-            let first = first.and_then(|first| {
-                let block: u64 = first.subject.rsplit('.').next()?.parse().ok()?;
-                block.checked_mul(BLOCK)?.checked_add(first.span().start)
-            });
+            let first = first.as_ref().and_then(start_of);
             if let Some(first) = first.filter(|first| *first > offset) {
                 offset = first;
                 data = self.read_block(attempt, asked.stream, offset).await?;
             }
         }
         Ok(piece(log, offset, data.unwrap_or_default()))
+    }
+
+    /// The end of an output, and where that begins.
+    async fn read_tail(
+        &self,
+        attempt: AttemptId,
+        stream: Stream,
+    ) -> Result<(u64, Vec<u8>), StoreError> {
+        let all = self.subject(attempt, stream, "*");
+        let last = self.bus.read_last(Store::Logs, &all).await?;
+        let end = last.and_then(|last| Some(start_of(&last)? + last.payload.len() as u64));
+        let end = end.unwrap_or(0);
+        let (offset, mut data) = (end.saturating_sub(TAIL_BYTES), Vec::new());
+        while let at = offset + data.len() as u64
+            && at < end
+            && let Some(more) = self.read_block(attempt, stream, at).await?
+            && !more.is_empty()
+        {
+            data.extend(more);
+        }
+        Ok((offset, data))
     }
 
     /// From an offset to the end of its block, if that is full. It then never changes, so any
@@ -392,6 +416,12 @@ impl Depot {
         }
         Ok((!data.is_empty()).then_some(data))
     }
+}
+
+/// Where in its output a stored message begins.
+fn start_of(message: &Record) -> Option<u64> {
+    let block: u64 = message.subject.rsplit('.').next()?.parse().ok()?;
+    block.checked_mul(BLOCK)?.checked_add(message.span().start)
 }
 
 /// The offset that was asked for, unless it was an offset in another attempt's output.

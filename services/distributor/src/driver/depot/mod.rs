@@ -4,6 +4,7 @@
 //! write to the queue. It remembers nothing that a successor would need.
 
 mod checkpoints;
+mod delivered;
 mod expiry;
 mod holdings;
 mod logs;
@@ -29,7 +30,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{Visit, keys, requests::RETRY_AFTER};
+use super::{Visit, keys, registry::Registry, requests::RETRY_AFTER};
 use crate::logic::{Distributor, Record};
 
 /// Readers that wait for output share this many bells, by job.
@@ -46,9 +47,10 @@ pub(crate) struct Site {
     _alive: oneshot::Sender<()>,
 }
 
-struct Depot {
+pub(super) struct Depot {
     bus: Bus,
     visitor: mpsc::Sender<Visit>,
+    registry: Arc<Registry>,
     max_log_bytes: u64,
     written: [Notify; BELLS],
     /// The uploads that jobs have read, by `nuid`. Each sweep drops those that are gone.
@@ -61,6 +63,11 @@ struct Depot {
     /// Whether a sweep has counted users' files since then, and the call for one that does.
     counted: watch::Sender<bool>,
     count_wanted: Notify,
+    /// Held while a sweep runs.
+    last_sweep: sync::Mutex<expiry::LastSweep>,
+    delivered: sync::Mutex<delivered::Delivered>,
+    /// Rung when the store is seen to be crowded.
+    crowded: Notify,
 }
 
 /// Reads what [`AttemptId`] displays.
@@ -125,8 +132,9 @@ impl Site {
         &self,
         tasks: &mut JoinSet<()>,
         visitor: mpsc::Sender<Visit>,
+        registry: Arc<Registry>,
         max_log_bytes: u64,
-    ) -> Result<(), SubscribeError> {
+    ) -> Result<Arc<Depot>, SubscribeError> {
         let namespace = self.bus.namespace();
         let transfers = self
             .bus
@@ -138,6 +146,7 @@ impl Site {
         let depot = Arc::new(Depot {
             bus: self.bus.clone(),
             visitor,
+            registry,
             max_log_bytes,
             written: std::array::from_fn(|_| Notify::new()),
             used: Mutex::default(),
@@ -147,12 +156,16 @@ impl Site {
             opened: Instant::now(),
             counted: watch::Sender::new(false),
             count_wanted: Notify::new(),
+            last_sweep: sync::Mutex::new(expiry::LastSweep::since(Instant::now())),
+            delivered: sync::Mutex::default(),
+            crowded: Notify::new(),
         });
         tasks.spawn_on(transfers::serve(depot.clone(), transfers), &self.thread);
         tasks.spawn_on(logs::serve(depot.clone(), readers), &self.thread);
         tasks.spawn_on(users::serve(depot.clone(), writes), &self.thread);
-        tasks.spawn_on(expiry::run(depot), &self.thread);
-        Ok(())
+        tasks.spawn_on(delivered::run(depot.clone()), &self.thread);
+        tasks.spawn_on(expiry::run(depot.clone()), &self.thread);
+        Ok(depot)
     }
 }
 

@@ -223,11 +223,12 @@ impl Depot {
     }
 
     async fn check_size(&self, size: u64) -> Result<(), Declined> {
-        let limit = self.bus.file_limits().await?.largest;
-        if size <= limit {
+        let limits = self.bus.file_limits().await?;
+        self.note_use(&limits);
+        if size <= limits.largest {
             return Ok(());
         }
-        let (size, limit) = (Size(size), Size(limit));
+        let (size, limit) = (Size(size), Size(limits.largest));
         Err(refused(format!(
             "it is {size}, and the distributor's --max-file-size is {limit}"
         )))
@@ -239,7 +240,7 @@ impl Depot {
         user: Option<OwnerName>,
         offset: u64,
         bytes: Bytes,
-        mut after: u64,
+        after: u64,
     ) -> Result<u64, Declined> {
         let end = offset.saturating_add(bytes.len() as u64);
         if !offset.is_multiple_of(PIECE) || end != object.size.min(offset.saturating_add(PIECE)) {
@@ -252,7 +253,8 @@ impl Depot {
         let subject = self.bus.chunks_of(&object.nuid);
         let amount = Amount::of(&subject, end, end.div_ceil(self.bus.chunk_bytes() as u64));
         let held = user.map(|user| Holding { user, amount });
-        let stored = async {
+        let store = || async {
+            let mut after = after;
             if let Some(held) = &held {
                 self.prepare_quotas().await?;
                 self.quotas().hold(&subject, held.clone())?;
@@ -260,11 +262,11 @@ impl Depot {
             if !bytes.is_empty() {
                 let append = self
                     .bus
-                    .append(Store::Files, &subject, offset, bytes, after);
+                    .append(Store::Files, &subject, offset, bytes.clone(), after);
                 after = append.await?;
             }
             if end == object.size {
-                match held {
+                match held.clone() {
                     Some(held) => {
                         _ = (self.add_description(self.description_of(object, held))).await?
                     }
@@ -274,7 +276,11 @@ impl Depot {
             }
             Ok::<_, Failure>(after)
         };
-        let stored = stored.await;
+        let mut stored = store().await;
+        if stored.as_ref().is_err_and(Failure::is_for_room) {
+            self.make_room().await?;
+            stored = store().await;
+        }
         if stored.as_ref().is_err_and(Failure::is_for_room) {
             // Half a file is of no use, and its room may let other jobs finish.
             self.purge(&subject).await?;

@@ -91,7 +91,14 @@ impl Depot {
         self.prepare_quotas().await?;
         let subject = self.bus.chunks_of(nuid);
         let mut held = self.own_chunks(user, &subject).await?;
-        self.add_chunk(&subject, &mut held, headers, message.payload)
+        let (first, bytes) = (headers.clone(), message.payload);
+        match self.add_chunk(&subject, &mut held.clone(), first, bytes.clone()) {
+            Err(Failure::OverShare(_)) if self.remove_delivered(true).await? => {
+                self.measure_free_room().await?;
+                self.add_chunk(&subject, &mut held, headers, bytes)
+            }
+            begun => begun,
+        }
     }
 
     pub(super) async fn put_description(

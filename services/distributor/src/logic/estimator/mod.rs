@@ -80,7 +80,7 @@ impl Estimator {
             cpus: declared(Cpu).unwrap_or(1.0),
             memory: declared(Memory).map_or(share, |_| 0.0),
         };
-        let mut learned = match self.needs_are_exact {
+        let mut learned = match self.needs_are_exact || key.is_probe() {
             true => Demand::default(),
             false => kind.demand(key.size(), guess),
         };

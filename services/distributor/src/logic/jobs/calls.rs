@@ -43,6 +43,7 @@ struct Open {
     caller: Caller,
     kind: Arc<str>,
     bytes: u64,
+    opened: Moment,
 }
 
 #[derive(Debug)]
@@ -54,6 +55,8 @@ pub(crate) struct Calls {
     /// The callers' ids. Several calls may have the same.
     named: BTreeSet<(JobId, Seq)>,
     primers: BTreeSet<(PoolId, Seq)>,
+    /// Probes and primers, with when each lapses unless it is asked for again.
+    lapses: BTreeMap<Seq, Moment>,
     bytes: u64,
     bytes_by_kind: BTreeMap<Arc<str>, u64>,
     /// When the last failures were told.
@@ -101,6 +104,7 @@ impl Calls {
             open: BTreeMap::new(),
             named: BTreeSet::new(),
             primers: BTreeSet::new(),
+            lapses: BTreeMap::new(),
             bytes: 0,
             bytes_by_kind: BTreeMap::new(),
             told: VecDeque::new(),
@@ -127,9 +131,22 @@ impl Calls {
         named.map(|(_, seq)| *seq).chain(own)
     }
 
-    pub(crate) fn is_priming(&self, pool: PoolId) -> bool {
-        let mut primers = self.primers.range((pool, 0)..=(pool, Seq::MAX));
-        primers.next().is_some()
+    pub(crate) fn opened(&self, seq: Seq) -> Option<Moment> {
+        self.open.get(&seq).map(|open| open.opened)
+    }
+
+    pub(crate) fn primers(&self, pool: PoolId) -> impl Iterator<Item = Seq> {
+        let primers = self.primers.range((pool, 0)..=(pool, Seq::MAX));
+        primers.map(|(_, seq)| *seq)
+    }
+
+    pub(crate) fn want_until(&mut self, seq: Seq, until: Moment) {
+        self.lapses.insert(seq, until);
+    }
+
+    pub(crate) fn lapsed(&self, now: Moment) -> Vec<Seq> {
+        let lapsed = self.lapses.iter().filter(|(_, until)| **until <= now);
+        lapsed.map(|(seq, _)| *seq).collect()
     }
 
     /// A kind may take half of what the others leave, so there is always room for one more kind.
@@ -138,7 +155,7 @@ impl Calls {
         2 * (own + u64::from(bytes).max(LEAST_BYTES)) <= MAX_BYTES - (self.bytes - own)
     }
 
-    pub(super) fn open(&mut self, caller: Caller, kind: Arc<str>, bytes: u32) -> Seq {
+    pub(super) fn open(&mut self, now: Moment, caller: Caller, kind: Arc<str>, bytes: u32) -> Seq {
         let (seq, bytes) = (self.next, u64::from(bytes).max(LEAST_BYTES));
         self.next += 1;
         match &caller {
@@ -151,6 +168,7 @@ impl Calls {
             caller,
             kind,
             bytes,
+            opened: now,
         };
         self.open.insert(seq, open);
         seq
@@ -158,6 +176,7 @@ impl Calls {
 
     pub(super) fn close(&mut self, seq: Seq) -> Option<Caller> {
         let open = self.open.remove(&seq)?;
+        self.lapses.remove(&seq);
         match &open.caller {
             Caller::Client(_, None) => false,
             Caller::Client(_, Some(id)) => self.named.remove(&(id.clone(), seq)),

@@ -4,7 +4,7 @@
 
 use std::{collections::BTreeMap, fmt, num::ParseIntError, str::FromStr};
 
-use plimsoll_protocol::{FinalState, JobChange, JobEvent, JobId};
+use plimsoll_protocol::{FinalState, JobChange, JobEvent, JobId, OwnerName, Timestamp};
 use plimsoll_wire::Seq;
 
 use crate::logic::model::{SeqMap, fnv};
@@ -46,9 +46,16 @@ pub(crate) struct Past {
     name: Option<JobId>,
     /// The sequence of its `finished`.
     event: u64,
-    /// The hashes of its kind's two names.
-    kind: [u64; 2],
+    /// The hashes of its kind's two names, and of its owner's. A match is checked when the job is read.
+    kind: [u32; 2],
+    owner: u32,
+    pub submitted: Timestamp,
     pub state: FinalState,
+}
+
+fn hash(name: &str) -> u32 {
+    let whole = fnv(name.bytes());
+    (whole >> 32 ^ whole) as u32
 }
 
 impl Past {
@@ -57,7 +64,11 @@ impl Past {
     }
 
     pub(crate) fn is_of(&self, kind: &str) -> bool {
-        self.kind.contains(&fnv(kind.bytes()))
+        self.kind.contains(&hash(kind))
+    }
+
+    pub(crate) fn belongs_to(&self, owner: &OwnerName) -> bool {
+        self.owner == hash(owner.as_str())
     }
 }
 
@@ -114,7 +125,9 @@ impl History {
             name: (event.id.seq() != Some(done.seq)).then(|| event.id.clone()),
             event: place,
             kind: [&done.kind, done.kind_alias.as_ref().unwrap_or(&done.kind)]
-                .map(|name| fnv(name.bytes())),
+                .map(|name| hash(name)),
+            owner: hash(done.owner.clone().unwrap_or_default().as_str()),
+            submitted: done.submitted.unwrap_or(event.time),
             state: done.state,
         };
         if done.seq > 0 {
@@ -135,5 +148,13 @@ pub(super) fn ending(state: FinalState) -> &'static str {
         FinalState::Failed => "failed",
         FinalState::Cancelled => "was cancelled",
         FinalState::TimedOut => "timed out",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_index_takes_48_bytes_a_job() {
+        assert_eq!(size_of::<super::Past>(), 48);
     }
 }

@@ -42,7 +42,7 @@ pub(crate) use intake::{Arrival, Decision, Message};
 pub(crate) use job::{Job, State};
 pub(crate) use logs::Log;
 use logs::Logs;
-pub(crate) use outcome::{Outcome, Report, Verdict, judge, shortened};
+pub(crate) use outcome::{Outcome, Report, Verdict, attach_request, judge, shortened};
 use runs::Run;
 use table::Table;
 
@@ -151,8 +151,8 @@ impl Jobs {
     }
 
     /// Enters a call, as `Dequeued`.
-    pub(crate) fn open_call(&mut self, caller: Caller, body: Body) -> Seq {
-        let seq = (self.calls).open(caller, body.call_group(), body.bytes);
+    pub(crate) fn open_call(&mut self, now: Moment, caller: Caller, body: Body) -> Seq {
+        let seq = (self.calls).open(now, caller, body.call_group(), body.bytes);
         let mut job = Job::new(seq, None, LEVEL, State::Dequeued);
         job.body = Some(Box::new(body));
         self.table.insert(seq, job);
@@ -454,6 +454,7 @@ impl Jobs {
         let mut finished = outcome::finished(seq, job, outcome, report);
         if let Some(body) = job.open().filter(|body| body.call.is_none()) {
             batches::annotate(&mut finished, &body.job, || self.work_of(&body.job));
+            attach_request(&mut finished, body);
         }
         finished
     }

@@ -1,10 +1,11 @@
 //! What the end of an attempt means for its job, and the `finished` that says so.
 
 use plimsoll_protocol::{
-    FinalState, FinishReason, Finished, NodeName, OutputFile, RequeueReason, Resource, Size, Usage,
+    FinalState, FinishReason, Finished, JobSpec, NodeName, OutputFile, RequeueReason, Resource,
+    Size, Usage,
 };
 use plimsoll_wire::{
-    Cause, Ended, Seq, StopReason, WorkerEnd,
+    Cause, Ended, Seq, StopReason, WorkerEnd, attach_job,
     depot::{KeptFile, output_object},
 };
 
@@ -194,4 +195,15 @@ pub(super) fn finished(seq: Seq, job: &Job, outcome: Outcome, report: Option<Rep
         finished.message = how.map(|how| shortened(&format!("{how}, and {fault}")));
     }
     finished
+}
+
+/// Puts a gateway's request that did not succeed in its outcome, to be shown and sent again. Its `env` is
+/// the service's, and none of a caller's business. A batch has its own rule.
+pub(crate) fn attach_request(finished: &mut Finished, body: &Body) {
+    let is_wanted = finished.state != FinalState::Succeeded && body.job.batch.is_none();
+    if is_wanted && body.service().is_some() {
+        let mut job = JobSpec::clone(&body.job);
+        job.env.clear();
+        attach_job(finished, &job);
+    }
 }

@@ -11,6 +11,8 @@ pub(crate) enum Call {
     Asked,
     /// It only starts a worker that is to be kept.
     Primer,
+    /// It only finds out whether a service's jobs could start. It teaches nothing, and counts nowhere.
+    Probe,
 }
 
 /// A call's own id. The caller's could be that of a durable job, whose `finished` it must not take.

@@ -107,8 +107,18 @@ impl ClassKey {
         }
     }
 
+    /// A warm probe is one too.
     pub(crate) fn is_primer(&self) -> bool {
+        self.only_primes() || self.is_probe() && self.pool.is_some()
+    }
+
+    /// Nobody waits for its jobs, so no other job is held back for them.
+    pub(crate) fn only_primes(&self) -> bool {
         self.call == Some(Call::Primer)
+    }
+
+    pub(crate) fn is_probe(&self) -> bool {
+        self.call == Some(Call::Probe)
     }
 
     /// The pool of which its job would occupy a worker. A primer only adds one.
@@ -121,6 +131,7 @@ impl ClassKey {
             pool: self.pool?,
             kind: self.kind.name.clone(),
             primer: self.is_primer(),
+            impatient: false,
             last: self
                 .constraints
                 .resources

@@ -6,7 +6,7 @@ use plimsoll_protocol::{
     Incarnation, JobChange, JobEvent, JobId, JobSpec, NodeName, OwnerName, Requeued, Resource,
     Timestamp,
 };
-use plimsoll_wire::{AttemptId, Epoch, FIRST_LEVEL, LEVEL, Owner, Proof, Seq};
+use plimsoll_wire::{AttemptId, Epoch, FIRST_LEVEL, LEVEL, Owner, Seq, registry::TICKET};
 use serde::{Deserialize, Serialize};
 
 use super::{Call, KindName, Trial};
@@ -101,11 +101,25 @@ impl Body {
         }
     }
 
-    /// Whose part of the room for calls it takes: its kind's, or else a user could take all of it.
+    /// Whose part of the room for calls it takes: its kind's, or else one owner could take all of it.
     pub(crate) fn call_group(&self) -> Arc<str> {
-        match self.owner.proof {
-            Proof::User => format!("\0{}", self.owner.name).into(),
-            _ => self.kind.name.clone(),
+        match self.owner.has_default_limits() {
+            true => format!("\0{}", self.owner.name).into(),
+            false => self.kind.name.clone(),
+        }
+    }
+
+    pub(crate) fn is_probe(&self) -> bool {
+        self.call == Some(Call::Probe)
+    }
+
+    /// The service that it is a gateway's request to. A gateway names none where a released
+    /// distributor could run the job, but the kind is that name too.
+    pub(crate) fn service(&self) -> Option<&str> {
+        let has_ticket = || self.job.meta.iter().any(|meta| meta.get(TICKET).is_some());
+        match &self.job.service {
+            Some(service) => Some(&service.name),
+            None => has_ticket().then_some(&self.kind.name),
         }
     }
 

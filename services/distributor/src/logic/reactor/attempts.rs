@@ -26,7 +26,7 @@ pub(super) fn started(d: &mut Distributor, attempt: AttemptId, may_repeat: bool)
     let Some(to) = d.jobs.current(attempt) else {
         return;
     };
-    if to.number == 1 && !may_repeat {
+    if to.number == 1 && !may_repeat && !body(d, attempt.job()).is_probe() {
         let wait = d.wall().since(body(d, attempt.job()).submitted);
         d.counters.waited(wait);
     }
@@ -39,6 +39,7 @@ pub(super) fn learn(d: &mut Distributor, (name, ended): Report) {
     let body = body(d, ended.attempt.job());
     let (kind, size, has_bundle) = (body.kind.clone(), body.job.size, body.job.bundle.is_some());
     match body.call {
+        Some(Call::Probe) => return,
         Some(Call::Primer) => d.estimator.primed(&kind.name, ended),
         _ => d.estimator.learn(&kind, size, ended),
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use plimsoll_protocol::{FinishReason, JobChange, JobId, OwnerName, Resource};
+use plimsoll_protocol::{FinalState, FinishReason, JobChange, JobId, OwnerName, Resource};
 use plimsoll_wire::{Order, Seq, StopReason, is_call};
 
 use super::{
@@ -22,13 +22,26 @@ const STOP_PATIENCE: Duration = Duration::from_secs(5);
 pub(super) fn finish(d: &mut Distributor, seq: Seq, outcome: Outcome, report: Option<Report>) {
     let mut finished = d.jobs.finished(seq, outcome, report);
     crate::logic::jobs::result_size::fit(&mut finished, d.settings.max_result_bytes);
-    if body(d, seq).call != Some(Call::Primer) {
-        d.counters.ended(finished.state);
+    if matches!(body(d, seq).call, None | Some(Call::Asked)) {
+        count(d, seq, finished.state);
         owners::count_finished(d, seq);
     }
     match is_call(seq) {
         true => calls::finish(d, seq, finished),
         false => settle(d, seq, JobChange::Finished(Box::new(finished))),
+    }
+}
+
+fn count(d: &mut Distributor, seq: Seq, state: FinalState) {
+    d.counters.ended(state);
+    let body = d.jobs.body(seq).expect("the job is open and loaded");
+    if let Some(service) = body.service() {
+        // The wall clock has only milliseconds, and a call may take less than one.
+        let took = match d.jobs.calls().opened(seq) {
+            Some(opened) => d.now.since(opened),
+            None => d.wall().since(body.submitted),
+        };
+        d.counters.served(d.now, service, state, took);
     }
 }
 

@@ -35,7 +35,7 @@ pub(super) fn confine(d: &Distributor, owner: &Owner, job: &mut JobSpec) {
 }
 
 pub(super) fn may_turn_away(d: &Distributor, owner: &Owner) -> bool {
-    owner.proof == Proof::User
+    owner.has_default_limits()
         || d.scheduler
             .shares()
             .limits(&owner.name)
@@ -74,19 +74,15 @@ pub(super) fn turn_away(
     }
 }
 
-/// The error says why an owner may not have one more job. A user may take half of what the others
-/// leave, so there is always room for one more user.
+/// The error says why an owner may not have one more job. A user, or a caller with a key, may take
+/// half of what the others leave, so there is always room for one more.
 pub(super) fn admit(d: &Distributor, owner: &Owner, bytes: u32) -> Result<(), String> {
-    let (shares, name, is_user) = (
-        d.scheduler.shares(),
-        &owner.name,
-        owner.proof == Proof::User,
-    );
+    let (shares, name) = (d.scheduler.shares(), &owner.name);
     let (limits, own) = (shares.limits(name), shares.occupancy(name));
     let all = shares.total_occupancy();
     let takes_half = |of: fn(Occupancy) -> u64, more: u64, limit: u64| {
         let left = limit.saturating_sub(of(all) - of(own));
-        is_user && own.jobs > 0 && 2 * (of(own) + more) > left
+        owner.has_default_limits() && own.jobs > 0 && 2 * (of(own) + more) > left
     };
     let part = |what| format!("{what}, its part of the queue");
     let why = match limits.max_queued {
@@ -108,10 +104,13 @@ pub(super) fn admit(d: &Distributor, owner: &Owner, bytes: u32) -> Result<(), St
     ))
 }
 
-/// Counts an attempt that has ended. Its job's record changes with it, so no leader counts it again.
+/// Counts an attempt that has ended. Once its job's record is written, no leader counts it again.
 pub(super) fn charge(d: &mut Distributor, seq: Seq, used: &Measured) {
     let today = Day::of(d.wall());
     let body = d.jobs.body(seq).expect("the job is open and loaded");
+    if body.is_probe() {
+        return;
+    }
     let gpus = body.job.resources.get(GPU).copied().unwrap_or(0);
     let totals = Totals {
         jobs: 0,

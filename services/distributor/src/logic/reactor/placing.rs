@@ -9,7 +9,7 @@ use super::{attempts, nodes, records, shedding};
 use crate::logic::{
     Distributor,
     jobs::{Awaited, State},
-    model::{Body, ClassKey, Effect, Operation},
+    model::{Body, Call, ClassKey, Effect, Operation},
     scheduler::Facts,
 };
 
@@ -138,6 +138,16 @@ pub(super) fn send_start(
     let mut launch = Launch::of(&body.job, &body.owner, terms.warm, d.settings.max_log_bytes);
     let object = |earlier| depot::output_object(&job.id(seq), earlier, depot::CHECKPOINT);
     launch.restore = body.tally.checkpoint.map(object);
+    launch.probe = body.is_probe();
+    match (body.call, &mut launch.warm) {
+        // The worker stays, as the service's.
+        (Some(Call::Probe), Some(warm)) => warm.kind = body.service().unwrap_or_default().into(),
+        (Some(Call::Asked), Some(warm)) if launch.bundle.is_some() => {
+            let pools = d.scheduler.pools();
+            warm.impatient = pools.is_ready_only_elsewhere(warm.pool, name);
+        }
+        _ => {}
+    }
     let assignment = Assignment {
         attempt,
         id: job.id(seq),

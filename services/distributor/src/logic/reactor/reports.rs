@@ -79,7 +79,8 @@ fn on_report(d: &mut Distributor, name: &NodeName, session: Session, report: Rep
             if allocation.stopping {
                 d.cluster.note_stopped(name, serial);
             }
-            if let Some(key) = allocation.class.and_then(|c| d.scheduler.queue().key(c)) {
+            let key = allocation.class.and_then(|c| d.scheduler.queue().key(c));
+            if let Some(key) = key.filter(|key| !key.is_probe()) {
                 d.estimator
                     .learn_growth(&key.kind.name, allocation.growth, &ended);
             }
@@ -111,7 +112,9 @@ pub(super) fn on_figures(
     let wanted: f64 = usage.iter().map(|used| used.now.cpus).sum();
     let slowdown = (wanted / (wanted - waiting).max(wanted / MOST_SLOWDOWN)).max(1.0);
     for used in usage {
-        if let Some(key) = d.scheduler.observe(name, used, slowdown) {
+        if let Some(key) = d.scheduler.observe(name, used, slowdown)
+            && !key.is_probe()
+        {
             d.estimator.sample(&key.kind.name, used);
         }
     }

@@ -5,7 +5,7 @@
 use std::{cell::OnceCell, fmt};
 
 use plimsoll_protocol::{NodeName, NodeState, Resource};
-use plimsoll_wire::{ClassId, Seq};
+use plimsoll_wire::{ClassId, PoolId, Seq};
 
 use super::{Facts, Scheduler, node::Node, rank::Rank, turns, urgent_window};
 use crate::logic::model::{ClassKey, Closed, Forecast, Machine, QUICK, Unsuitable};
@@ -174,21 +174,29 @@ impl<'a, F: Facts> Candidate<'a, F> {
         )
     }
 
-    /// The agent gives out the units, and takes back those of an idle worker.
+    /// The agent gives out the units, and takes back those of an idle worker. For a primer it takes
+    /// back none that are pinned.
     fn has_counted_resources(&self) -> Result<(), Refusal> {
         let is_left = |(name, wanted): (&String, &u32)| {
-            let held = self.node.slots().filter_map(|(class, slots)| {
-                let each = self
-                    .scheduler
-                    .queue
-                    .key(class)?
-                    .constraints
-                    .resources
-                    .get(name)?;
-                Some(u64::from(slots) * u64::from(*each))
-            });
+            let held_in = |pool: Option<PoolId>| {
+                let held = self.node.slots().filter_map(|(class, slots)| {
+                    let key = self.scheduler.queue.key(class)?;
+                    let each = key.constraints.resources.get(name)?;
+                    (pool.is_none() || pool == key.served_by())
+                        .then(|| u64::from(slots) * u64::from(*each))
+                });
+                held.sum::<u64>()
+            };
+            let mut held = held_in(None);
+            if self.key.only_primes() {
+                let idle = self.node.pools().iter().filter_map(|listed| {
+                    let pinned = u64::from(*listed.pinned.get(name)?);
+                    Some(pinned.saturating_sub(held_in(Some(listed.pool))))
+                });
+                held += idle.sum::<u64>();
+            }
             let offered = self.machine.offer.resources.get(name);
-            offered.is_none_or(|all| held.sum::<u64>() + u64::from(*wanted) <= u64::from(*all))
+            offered.is_none_or(|all| held + u64::from(*wanted) <= u64::from(*all))
         };
         require(
             self.key.constraints.resources.iter().all(is_left),
@@ -200,7 +208,11 @@ impl<'a, F: Facts> Candidate<'a, F> {
         let (room, job) = (self.node.room(), self.forecast());
         let of_kind = || self.scheduler.slots_of_kind(self.name, &self.key.kind);
         let is_unknown = job.seconds.is_none() && job.demand.guessed > 0.0;
-        let fit = if self.key.is_primer() && !room.has_free_memory(&job.demand) {
+        let fit = if self.key.is_probe() {
+            // A deploy does not wait for a batch job to end.
+            let short = room.fit(&job.demand).err();
+            short.filter(|r| *r != Resource::Cpu).map_or(Ok(()), Err)
+        } else if self.key.is_primer() && !room.has_free_memory(&job.demand) {
             Err(Resource::Memory)
         } else if job.urgent && !self.rank.is_urgent() {
             room.fit_beside_urgent(&job.demand)

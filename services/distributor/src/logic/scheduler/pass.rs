@@ -99,6 +99,7 @@ impl Pass {
         } = scheduler;
         let key = queue.key(class).expect("a waiting class exists");
         let (constraints, urgent) = (&key.constraints, key.urgent);
+        let only_primes = key.only_primes();
         if let Some(pool) = key.served_by() {
             pools.note_line(facts.now(), pool, queue.waiting_in(class), false);
         }
@@ -125,7 +126,7 @@ impl Pass {
             return queue.park(class, &LineKey::Unsuited(Arc::new(constraints.clone())));
         }
         // A flooded service is always passed, and must not hold up the others for that.
-        if !(urgent && is_served) {
+        if !(urgent && is_served || only_primes) {
             reservations.reserve_if_starved(class, queue, nodes, facts);
         }
         self.visits.note_refused(rank, class);

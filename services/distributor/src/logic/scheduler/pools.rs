@@ -65,6 +65,10 @@ impl Pools {
         hosts.map(|(name, crew)| (name, crew.all, crew.ready))
     }
 
+    pub(crate) fn is_ready_only_elsewhere(&self, pool: PoolId, name: &NodeName) -> bool {
+        self.crew(pool, name).ready == 0 && self.0.get(&pool).is_some_and(|pool| pool.ready > 0)
+    }
+
     /// How many of a pool's jobs run, or wait for their worker to start.
     pub(super) fn slots(&self, pool: PoolId) -> u32 {
         self.0.get(&pool).map_or(0, |pool| pool.slots)

@@ -228,6 +228,8 @@ impl Shares {
         self.members.insert(seq, member);
         self.change(owner, |account| account.occupancy.add(member));
         self.total.add(member);
+        // So that the time up to now is counted before this job takes anything.
+        self.changed.insert(owner);
     }
 
     pub(super) fn leave(&mut self, seq: Seq) {
@@ -333,8 +335,10 @@ impl Shares {
     /// Adds up what an owner has had by being urgent. Where its jobs take turns with others' at one GPU,
     /// say, it has nothing at the very moment that the next is chosen.
     pub(super) fn keep_time(&mut self, now: Moment, id: OwnerId, others_wait: bool) {
-        let due = self.due(&self.accounts[&id]);
-        let account = self.accounts.get_mut(&id).expect("it has just been found");
+        let account = (self.accounts.get_mut(&id)).expect("an owner that changed is known");
+        // A caller has no job between two calls, and has its due all the same.
+        let weight = account.limits.weight;
+        let due = weight / (self.active.1 + weight * f64::from(account.occupancy.jobs == 0));
         let had = mem::take(&mut account.peak).max(account.urgent_share(self.cluster));
         let seconds = now
             .since(mem::replace(&mut account.timed, now))

@@ -140,7 +140,7 @@ impl fmt::Display for Waiting {
                 "the nodes that would suit it are `--reserved` for other jobs: see `plimsoll nodes`",
             ),
             Self::NoLogin => f.write_str(
-                "the nodes that would suit it run jobs as their owners, so submit it with its owner's own login",
+                "the nodes that would suit it run jobs as their owners, so submit it with its owner's own login, or give them a `--job-user`",
             ),
             Self::NoNodes => f.write_str("no node has joined: start one with `plimsoll agent`"),
             Self::NoLabels(labels) => {

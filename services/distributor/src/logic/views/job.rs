@@ -1,10 +1,10 @@
 //! One job whose `finished` is not in the stream yet.
 
 use plimsoll_protocol::{
-    FinalState, Finished, JobId, JobSpec,
+    FinalState, Finished, JobId, JobSpec, NodeName,
     api::{self, About, JobState, Queued, Running},
 };
-use plimsoll_wire::Seq;
+use plimsoll_wire::{ClassId, Seq};
 
 use crate::logic::{
     Distributor, Record,
@@ -134,17 +134,31 @@ fn why_waiting(d: &Distributor, seq: Seq, job: &Job, spec: Option<&JobSpec>) -> 
                 "its attempt may still run on {node}, which has left; it restarts in {seconds} s, when that one's lease is over"
             )
         }
-        (_, Some(to), _) if let Some(job) = spec.filter(|job| job.bundle.is_some()) => {
-            let worker = if job.warm { ", and a worker is" } else { "" };
-            let node = &to.node;
-            format!("it starts on {node} once its bundle is unpacked, set up and ready{worker}")
+        (_, Some(to), class)
+            if spec.is_some_and(|job| job.bundle.is_some()) && !has_worker(d, class, &to.node) =>
+        {
+            format!(
+                "it starts on {} once its bundle is unpacked and set up",
+                to.node
+            )
         }
         (_, Some(to), _) if spec.is_some_and(|job| job.warm) => format!(
-            r#"it starts on {} once a worker is free, or has written {{"ready": true}} to descriptor 4"#,
+            r#"it starts on {} once a worker is free, or has written {{"ready": true}} to descriptor 4, for which it has 10 min"#,
             to.node
         ),
         (_, Some(to), _) => format!("it is about to start on {}", to.node),
         _ => "its record is being read or written".into(),
+    })
+}
+
+/// Whether a node has a worker of a class, ready or not, and so has its bundle.
+fn has_worker(d: &Distributor, class: Option<ClassId>, node: &NodeName) -> bool {
+    let pool = class.and_then(|class| d.scheduler.queue().key(class)?.pool);
+    pool.is_some_and(|pool| {
+        d.scheduler
+            .pools()
+            .hosts(pool)
+            .any(|(name, ..)| name == node)
     })
 }
 

@@ -56,12 +56,16 @@ fn rejection(job: &Job) -> Option<&JobEvent> {
     matches!(event.change, JobChange::Rejected(_)).then_some(event)
 }
 
+/// What memory does not have is checked when the job is read.
 fn pick_open(d: &Distributor, request: &ListRequest, seq: Seq, job: &Job) -> Option<Listed> {
     let state = || match running(d, job) {
         Some(_) => State::Running,
         None => State::Queued,
     };
+    let owner = || d.scheduler.shares().owner_name(seq);
     let wanted = rejection(job).is_none()
+        && (request.owner.iter()).all(|wanted| owner().is_none_or(|owner| owner == wanted))
+        && (job.open()).is_none_or(|body| request.covers(Some(body.submitted)))
         && request.state.is_none_or(|wanted| wanted == state())
         && request.kind.iter().all(|kind| {
             is_of(d, job, kind)
@@ -81,7 +85,9 @@ fn pick_past(d: &Distributor, request: &ListRequest, place: Place, past: &Past) 
     let wanted = request
         .state
         .is_none_or(|wanted| wanted == past.state.into())
+        && request.covers(Some(past.submitted))
         && request.kind.iter().all(|kind| past.is_of(kind))
+        && request.owner.iter().all(|owner| past.belongs_to(owner))
         && d.jobs
             .history()
             .is_some_and(|history| history.is_in_stream(past));
@@ -139,7 +145,7 @@ pub(crate) fn list(
     (found, None)
 }
 
-/// `None` until the batch's log has been read. A log has no kinds, so finished jobs match any.
+/// `None` until the batch's log has been read. A log has no kinds, owners or times, so finished jobs match any.
 pub(crate) fn list_batch(
     d: &Distributor,
     request: &ListRequest,

@@ -35,7 +35,7 @@ pub fn status(d: &Distributor) -> api::Status {
 }
 
 pub(crate) fn counters(d: &Distributor) -> api::Counters {
-    let mut counters = api::Counters::from(d.counters);
+    let mut counters = d.counters.describe(d.settings.max_result_bytes);
     counters.retransmissions = d.cluster.links().retransmissions();
     counters
 }

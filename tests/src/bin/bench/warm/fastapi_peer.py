@@ -1,10 +1,12 @@
 """FastAPI on one uvicorn process, with the gateway's paths and bodies. Arguments: PORT [MODEL]."""
 
+import shutil
 import sys
+from pathlib import Path
 
 import uvicorn
-from fastapi import FastAPI
-from fastapi.responses import JSONResponse
+from fastapi import FastAPI, UploadFile
+from fastapi.responses import FileResponse, JSONResponse
 from pydantic import BaseModel
 
 
@@ -26,6 +28,13 @@ def embed(call: Call) -> JSONResponse:
     return JSONResponse(model.embed(call.inputs.text))
 
 
+def copy(data: UploadFile) -> FileResponse:
+    path = Path(__file__).with_suffix(".copy")
+    with path.open("wb") as file:
+        shutil.copyfileobj(data.file, file)
+    return FileResponse(path)
+
+
 app = FastAPI()
 if len(sys.argv) > 2:
     from embed import Model
@@ -34,6 +43,7 @@ if len(sys.argv) > 2:
     app.post("/processes/embed/execution")(embed)
 else:
     app.post("/processes/echo/execution")(echo)
+    app.post("/processes/copy/execution")(copy)
 
 uvicorn.run(
     app,

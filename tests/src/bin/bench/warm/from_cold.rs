@@ -7,6 +7,7 @@ use futures_util::future::join_all;
 use super::{echo_service, echoes};
 use crate::{
     figures::{Spread, at_least, at_most},
+    gateway::with_key,
     peers::default_node,
 };
 
@@ -41,7 +42,7 @@ pub(crate) async fn run(rounds: usize) -> bool {
 async fn answers() -> Vec<(f64, bool)> {
     let cluster = default_node().await;
     let services = echo_service(&cluster, "sleep", &["sleep=1"]);
-    let web = cluster.add_gateway("gateway", &services, &[]).await;
+    let web = with_key(&cluster, &services, &[]).await;
     let began = Instant::now();
     let caller = async || {
         let mut answers = Vec::new();

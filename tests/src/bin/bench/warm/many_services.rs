@@ -5,7 +5,10 @@ use std::{collections::VecDeque, fs, path::PathBuf};
 use plimsoll_tests::{Cluster, is_alive};
 
 use super::{echo_service, echoes};
-use crate::figures::{Spread, at_most, below};
+use crate::{
+    figures::{Spread, at_most, below},
+    gateway::with_key,
+};
 
 /// One long run tells more than several short ones, in which every cache is still filling.
 pub(crate) const ROUNDS: usize = 1;
@@ -65,7 +68,7 @@ async fn serve(calls: &[usize]) -> Seen {
         echo_service(&cluster, &name(service), &["take=200", &note])
     });
     let services: String = services.collect();
-    let web = cluster.add_gateway("gateway", &services, &[]).await;
+    let web = with_key(&cluster, &services, &[]).await;
 
     let mut seen = Seen::default();
     for service in calls {

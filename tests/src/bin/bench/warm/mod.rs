@@ -3,6 +3,7 @@
 pub(crate) mod beside_batch;
 pub(crate) mod durable;
 pub(crate) mod from_cold;
+pub(crate) mod large_file;
 pub(crate) mod many_services;
 mod peer;
 pub(crate) mod serving;
@@ -11,7 +12,7 @@ pub(crate) mod wrk;
 use plimsoll_tests::{Cluster, Web};
 use serde_json::{Value, json};
 
-use crate::peers::python;
+use crate::{gateway::with_key, peers::python};
 
 const SENTENCE: &str = "A worker loads its model once, and then answers one call after another.";
 
@@ -38,7 +39,7 @@ async fn embedding_gateway(cluster: &Cluster) -> Web {
         .replace("python3", &python())
         .replace("/opt/embed.py", &install(cluster, "embed.py", worker))
         .replace("/opt/minilm", &model_folder());
-    cluster.add_gateway("gateway", &services, &[]).await
+    with_key(cluster, &services, &[]).await
 }
 
 /// The lines of a services file that serve `echo_worker.py`, with these flags, under this name.

@@ -10,11 +10,11 @@ use crate::tether::Tethered;
 /// It runs until it is dropped.
 pub(super) struct Peer {
     pub(super) web: Web,
-    _server: Tethered,
+    server: Tethered,
 }
 
 impl Peer {
-    /// Serves `echo`.
+    /// Serves `echo` and `copy`.
     pub(super) async fn fastapi(cluster: &Cluster) -> Self {
         Self::start(cluster, include_str!("fastapi_peer.py"), &[]).await
     }
@@ -41,9 +41,10 @@ impl Peer {
             TcpStream::connect(web.address()).is_ok()
         })
         .await;
-        Self {
-            web,
-            _server: server,
-        }
+        Self { web, server }
+    }
+
+    pub(super) fn pid(&self) -> u32 {
+        self.server.process.pid()
     }
 }

@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     figures::{Spread, at_least, at_most},
+    gateway::with_key,
     peers::default_node,
 };
 
@@ -52,7 +53,7 @@ type Servers<'a, const N: usize> = [(&'a str, &'a Web); N];
 async fn with_echoes<T>(measure: impl AsyncFnOnce(Servers<4>) -> T) -> T {
     let cluster = default_node().await;
     let services = echo_service(&cluster, "echo", &[]);
-    let gateway = cluster.add_gateway("gateway", &services, &[]).await;
+    let gateway = with_key(&cluster, &services, &[]).await;
     let (fastapi, usual, fast) = tokio::join!(
         Peer::fastapi(&cluster),
         Peer::litserve(&cluster, "usual"),

@@ -1,8 +1,9 @@
--- Posts the JSON that is its argument, and prints the figures as a last line of JSON.
+-- Posts the JSON that is its first argument, with the second as its Authorization, and prints the figures as a last line of JSON.
 
 function init(arguments)
   wrk.method = "POST"
   wrk.headers["Content-Type"] = "application/json"
+  wrk.headers["Authorization"] = arguments[2]
   wrk.body = arguments[1]
 end
 

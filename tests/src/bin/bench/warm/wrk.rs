@@ -30,7 +30,8 @@ pub(super) async fn load(web: &Web, service: &str, callers: u32, seconds: u32) -
         .arg(format!("--connections={callers}"))
         .arg(format!("--duration={seconds}s"))
         .arg(web.url(&format!("/processes/{service}/execution")))
-        .arg(json!({"inputs": super::inputs()}).to_string());
+        .arg(json!({"inputs": super::inputs()}).to_string())
+        .args(&web.authorization);
     let report = Process::spawn(wrk).wait().await.code(0).stdout;
     let figures = report.lines().last().unwrap_or_default();
     let load: Load = serde_json::from_str(figures).unwrap_or_else(|e| panic!("{e}: {report}"));

@@ -142,7 +142,7 @@ impl Arrival {
             }
             _ => JobSpec::parse(payload).map_err(|cause| cause.to_string()),
         };
-        let owned = |job: JobSpec| Ok((message.sender.owner(job.owner.as_ref())?, job));
+        let owned = |job: JobSpec| Ok((message.sender.owner_of(&job)?, job));
         let (owner, job) = parsed.and_then(owned).map_err(|why| {
             let (id, meta) = JobSpec::salvage(payload);
             Box::new(Decision::Refuse {

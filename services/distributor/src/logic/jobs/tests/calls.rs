@@ -10,7 +10,7 @@ use crate::logic::{Ticket, jobs::calls::Calls};
 fn flood(calls: &mut Calls, kind: &str, bytes: u32) -> Vec<Seq> {
     let open = || {
         let caller = Caller::Client(Ticket(0), None);
-        (calls.has_room(kind, bytes)).then(|| calls.open(caller, kind.into(), bytes))
+        (calls.has_room(kind, bytes)).then(|| calls.open(Moment::ZERO, caller, kind.into(), bytes))
     };
     iter::from_fn(open).collect()
 }

@@ -130,3 +130,25 @@ fn urgent_jobs_that_each_take_the_only_room_get_half_of_the_time_however_long_th
         assert!((0.8..1.25).contains(&(had[0] / had[1])), "{had:?}");
     }
 }
+
+#[test]
+fn a_trickle_of_urgent_jobs_is_not_charged_for_its_pauses() {
+    let on_cpus = |cpus, urgent| {
+        job_with("x", |body| {
+            let job = Arc::make_mut(&mut body.job);
+            (job.needs.cpus, job.urgent) = (Some(cpus), Some(urgent));
+        })
+    };
+    let mut f = Fixture::with_nodes(&[("a", 1)]);
+    f.submit_as("batch", 6, on_cpus(16.0, false));
+    f.place();
+    for seq in 7..500 {
+        f.submit_as("caller", 1, on_cpus(48.0, true));
+        assert_eq!(f.place(), format!("{seq}@a"));
+        f.place();
+        f.wait(10);
+        f.end(seq);
+        f.place();
+        f.wait(90);
+    }
+}

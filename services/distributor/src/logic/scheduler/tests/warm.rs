@@ -27,6 +27,7 @@ impl Fixture {
             kind: "quick".into(),
             command: "true".into(),
             workers: (0..count).map(worker).collect(),
+            pinned: Default::default(),
         };
         self.node(node).gauge.serial += 1;
         let serial = self.node(node).gauge.serial;

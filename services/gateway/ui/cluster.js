@@ -1,7 +1,9 @@
-// The totals, the queue, the workers, the kinds, the running jobs and the events.
+// The cluster's page: its totals, queue, workers, kinds, running jobs and events.
 
+import { ask } from "./api.js";
 import { badge, byId, fact, h, jobLink, note, show, table } from "./dom.js";
 import { clock, count, duration, size } from "./format.js";
+import { recall, showNodes } from "./nodes.js";
 
 /** @typedef {import("./dom.js").Child} Child */
 
@@ -53,7 +55,7 @@ function kindCells(kind) {
 /** @param {KindWorkers[] | null} workers */
 function showWorkers(workers) {
   byId("warm").hidden = workers !== null && workers.length === 0;
-  const columns = ["Kind", ">Starting", ">Busy", ">Idle", ">Nodes", ">Memory", ">Jobs"];
+  const columns = ["Kind", "~>Starting", ">Busy", ">Idle", "~>Nodes", ">Memory", ">Jobs"];
   panel("workers", workers, "", columns, (sum) => [
     h("b", sum.kind),
     ...[sum.starting, sum.busy, sum.idle, sum.nodes].map(count),
@@ -83,16 +85,16 @@ function eventCells(event) {
 }
 
 /** @param {Overview} overview */
-export function showPanels(overview) {
+function showPanels(overview) {
   showTotals(overview);
   showWorkers(overview.workers);
   const { queue, kinds, running, job_events: ofJobs, node_events: ofNodes } = overview;
   const reasons = ["Kind", ">Running", ">Queued", "Why they wait"];
   panel("queue", queue && queue.kinds, "No job waits or runs.", reasons, queueCells);
-  const needs = ["Kind", ">Runs", ">CPUs", ">Memory", ">Disk", ">Time"];
+  const needs = ["Kind", ">Runs", ">CPUs", ">Memory", "~>Disk", ">Time"];
   panel("kinds", kinds, "Nothing has run yet.", needs, kindCells);
   const owned = (running || []).some((job) => job.owner);
-  const facts = ["Job", ...(owned ? ["Owner"] : []), "Node", "Command"];
+  const facts = ["Job", ...(owned ? ["Owner"] : []), "Node", "~Command"];
   panel("running", running, "No job runs.", facts, (job) => [
     jobLink(job.id),
     ...(owned ? [job.owner || "default"] : []),
@@ -101,5 +103,22 @@ export function showPanels(overview) {
   ]);
   const events = ofJobs && ofNodes && [...ofNodes, ...ofJobs].reverse();
   if (events) events.sort((a, b) => b.time.localeCompare(a.time));
-  panel("events", events, "Nothing has happened yet.", ["Time", "Event", "Of", ""], eventCells);
+  panel("events", events, "Nothing has happened yet.", ["Time", "Event", "Of", "~"], eventCells);
 }
+
+/** @type {Page} */
+export const cluster = {
+  id: "cluster",
+  tab: "Cluster",
+  every: 1000,
+  open() {},
+  async refresh(isCurrent) {
+    /** @type {Overview} */
+    const overview = await ask("ui/api/overview");
+    await recall(overview.nodes || []);
+    if (!isCurrent()) return undefined;
+    showNodes(overview.nodes);
+    showPanels(overview);
+    return overview.status ? undefined : "no distributor";
+  },
+};

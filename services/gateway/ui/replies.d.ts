@@ -1,4 +1,4 @@
-// The parts of the gateway's JSON that the dashboard reads. docs/protocol.md explains them.
+// The parts of the gateway's JSON that the console reads. docs/protocol.md explains them.
 
 type Capacity = { total: number; used: number };
 type Watermarks = { mark: number; pause: number; overload: number };
@@ -69,11 +69,14 @@ interface Happening {
 
 interface Attempt {
   attempt: number;
-  node: string;
+  node?: string;
   started: string | null;
   ended: string | null;
   requeued: string | null;
 }
+
+/** All of an input as `value`, or else its size and perhaps its start. */
+type KeptInput = { value?: string; bytes?: number; start?: string | null; whole?: boolean };
 
 interface Job {
   id: string;
@@ -95,9 +98,19 @@ interface Job {
   history?: Attempt[];
   stdout?: Output | null;
   stderr?: Output | null;
+  service?: string;
+  version?: number | null;
+  inputs?: Record<string, KeptInput>;
+  /** The outputs that can be fetched. */
+  results?: string[];
+  may_cancel?: boolean;
+  may_resubmit?: boolean;
+  /** Why an operator cannot resubmit it. */
+  no_resubmit?: string;
 }
 
 interface Overview {
+  nodes: Member[] | null;
   status: Record<"nodes" | "running" | "queued", number> | null;
   counters: {
     finished: Record<"succeeded" | "failed" | "timed_out", number>;
@@ -110,3 +123,65 @@ interface Overview {
   job_events: Happening[] | null;
   node_events: Happening[] | null;
 }
+
+type Caller = { role: "operator" | "anyone" | "key"; owner?: string };
+type Problem = { detail: string; input?: string; stderr?: string };
+
+interface Page {
+  /** Of its element. */
+  id: string;
+  tab: string;
+  /** Milliseconds between refreshes. */
+  every: number;
+  /** Called whenever its address changes. */
+  open(caller: Caller): void;
+  /** May give a few words on what is wrong with the cluster. */
+  refresh(isCurrent: () => boolean): Promise<string | void>;
+}
+
+/** A service's requests over some time. Latencies are in seconds. */
+interface Figures {
+  time: number;
+  seconds: number;
+  requests: number;
+  errors: number;
+  median: number | null;
+  p95: number | null;
+}
+
+interface Service {
+  name: string;
+  description: string | null;
+  version: string;
+  warm: boolean;
+  /** Null for one from the gateway's file. */
+  live: number | null;
+  traffic?: { whole: Figures; points: Figures[] } | null;
+  versions?: { number: number; label: string | null; deployed: string; by?: string }[];
+  workers?: ServiceWorkerRow[] | null;
+}
+
+interface ServiceWorkerRow extends Record<"memory" | "jobs" | "seconds", number> {
+  node: string;
+  state: string;
+}
+
+interface Schema extends Partial<Record<"minimum" | "maximum" | "maxLength", number>> {
+  type?: string;
+  items?: Schema;
+  enum?: unknown[];
+  default?: unknown;
+  pattern?: string;
+  contentEncoding?: string;
+}
+
+/** A service as `/processes/NAME` describes it. */
+interface Process {
+  id: string;
+  inputs: Record<string, { description?: string; minOccurs: number; schema: Schema }>;
+  outputs: Record<string, unknown>;
+  returns?: string[];
+}
+
+/** A job as `/jobs/ID` describes it. */
+type Status = { jobID: string; status: string; message?: string; progress?: number };

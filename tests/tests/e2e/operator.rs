@@ -1,14 +1,10 @@
-//! NATS as others run it: with an operator's signed accounts, and as a cluster of three.
+//! NATS as others run it: with an operator's signed accounts.
 
 use std::{fs, path::Path};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use nkeys::KeyPair;
-use plimsoll_tests::Port;
 use serde_json::{Value, json};
-use tempfile::TempDir;
-
-use crate::credentials::Server;
 
 fn jwt(issuer: &KeyPair, subject: &KeyPair, mut nats: Value) -> String {
     nats["version"] = 2.into();
@@ -53,39 +49,4 @@ pub(crate) fn operator_conf(creds: &Path, mut limits: Value) -> String {
     let settings = conf.as_object().unwrap().iter();
     let lines = settings.map(|(name, value)| format!("{name}: {value:#}\n"));
     lines.collect()
-}
-
-/// Two servers of a cluster, and the configuration of the third.
-pub(crate) struct Peers {
-    pub(crate) third: String,
-    pub(crate) servers: Vec<Server>,
-    _routes: [Port; 3],
-    _folder: TempDir,
-}
-
-impl Peers {
-    pub(crate) async fn start(common: &str) -> Self {
-        let (folder, routes) = (tempfile::tempdir().unwrap(), [(); 3].map(|()| Port::free()));
-        let urls = json!(routes.each_ref().map(Port::url));
-        let conf = |port: &Port| {
-            let cluster = format!("name: c, listen: \"127.0.0.1:{port}\", routes: {urls}");
-            format!("server_name: s{port}\ncluster {{ {cluster} }}\n{common}")
-        };
-        let mut servers = Vec::new();
-        for port in &routes[..2] {
-            let path = folder.path().join(format!("{port}.conf"));
-            fs::write(
-                &path,
-                format!("jetstream {{ store_dir: $STORE }}\n{}", conf(port)),
-            )
-            .unwrap();
-            servers.push(Server::start(&path).await);
-        }
-        Self {
-            third: conf(&routes[2]),
-            servers,
-            _routes: routes,
-            _folder: folder,
-        }
-    }
 }
