@@ -157,6 +157,16 @@ async fn a_process_whose_main_thread_has_ended_is_still_seen() {
 }
 
 #[tokio::test]
+async fn a_child_that_has_yet_to_exec_does_not_count_its_parents_memory_again() {
+    tokio::join!(
+        counts("memory", "take=48 vfork=1"),
+        counts("memory", "behead take=48 vfork=1"),
+        counts("memory", "fork=2 take=24 vfork=1"),
+        counts("memory", "take=24 fork=2 take=12 vfork=1"),
+    );
+}
+
+#[tokio::test]
 async fn a_work_folder_on_a_tmpfs_takes_memory_too() {
     let cluster = Cluster::start(0).await;
     let mount = "mount -t tmpfs -o size=256m work \"$0\"";

@@ -46,6 +46,28 @@ impl Stat {
         Self::parse(&read(format!("/proc/{pid}/stat"))?)
     }
 
+    /// Also gives the id under which to see the process. Once its main thread has ended, the kernel
+    /// shows no state, no memory and no files under that one's.
+    pub(super) fn of_living_thread(pid: Pid) -> Option<(Pid, Self)> {
+        let main = Self::of(pid)?;
+        let other = || {
+            let threads = std::fs::read_dir(format!("/proc/{pid}/task")).ok()?;
+            let ids = (threads.flatten()).filter_map(|t| t.file_name().to_str()?.parse().ok());
+            let (id, thread) =
+                (ids.filter(|id| *id != pid)).find_map(|id| Some((id, Self::of(id)?)))?;
+            // The kernel marks every further thread as a copy.
+            Some((
+                id,
+                Self {
+                    is_copy: main.is_copy,
+                    ..thread
+                },
+            ))
+        };
+        let is_headless = main.state == 'Z' && main.threads > 1;
+        Some(is_headless.then(other).flatten().unwrap_or((pid, main)))
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let (_name, rest) = text.rsplit_once(')')?;
         let words: Vec<&str> = rest.split_ascii_whitespace().take(21).collect();
@@ -60,14 +82,6 @@ impl Stat {
             address_space: number(20)?,
         })
     }
-}
-
-/// A thread through which to see a process whose main thread has ended. The kernel shows no memory
-/// and no files for that one.
-pub(super) fn living_thread(pid: Pid) -> Option<Pid> {
-    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).ok()?;
-    let mut ids = (threads.flatten()).filter_map(|t| t.file_name().to_str()?.parse().ok());
-    ids.find(|id| *id != pid)
 }
 
 /// Seconds on a CPU, and seconds spent waiting for one.

@@ -96,7 +96,7 @@ impl Process {
         if is_new {
             let _ = std::fs::write(format!("/proc/{pid}/oom_score_adj"), OOM_SCORE);
         }
-        self.stat = Stat::of(pid)?;
+        (self.view, self.stat) = Stat::of_living_thread(pid)?;
         self.cpu_seconds = cpu_seconds;
 
         let schedule = match self.stat.threads {
@@ -112,9 +112,6 @@ impl Process {
             waited: schedule.waited.max(at_least),
         };
 
-        let is_headless = self.stat.state == 'Z' && self.stat.threads > 1;
-        let thread = is_headless.then(|| procfs::living_thread(pid));
-        self.view = thread.flatten().unwrap_or(pid);
         self.pages = Pages::of(self.view)?;
         if was_copy && !self.stat.is_copy {
             self.shared = 0;
@@ -199,13 +196,17 @@ impl Tree {
     }
 
     /// Between `vfork` and `exec` a child shows its waiting parent's memory as its own.
+    ///
+    /// A true copy shares some pages with its parent, but so may the parent with its own. Then the
+    /// file pages tell, which a true copy does not inherit.
     fn borrows_memory(&self, child: &Process) -> bool {
         self.processes
             .get(&child.stat.parent)
             .is_some_and(|parent| {
                 let waits = parent.is_stuck() || parent.stat.threads > 1;
                 let same = |p: &Process| (p.stat.address_space, p.pages.anonymous);
-                waits && child.stat.is_copy && child.shared == 0 && same(parent) == same(child)
+                let is_no_true_copy = child.shared == 0 || child.pages == parent.pages;
+                waits && child.stat.is_copy && is_no_true_copy && same(parent) == same(child)
             })
     }
 

@@ -10,6 +10,7 @@
 //! | `spin=THREADS` | Keeps threads busy from now on |
 //! | `sh=COMMAND` | Runs a command to its end |
 //! | `fork=COUNT` | Becomes so many processes, which each take the other steps |
+//! | `vfork=SECONDS` | Waits for a child that stays in its memory for this long, as if to `exec` |
 //! | `behead` | Ends its main thread, and takes the other steps in another |
 //! | `exit=CODE` | Exits at once |
 //! | `serve` | Becomes a [`worker`], and takes the other steps once its requests end |
@@ -76,6 +77,7 @@ impl State {
                 shell.args(["-c", value]).envs(self.env.clone());
                 ensure!(shell.status()?.success());
             }
+            "vfork" => vfork(Duration::try_from_secs_f64(value.parse()?)?)?,
             // SAFETY: no test forks once there are threads.
             "fork" => drop((1..value.parse()?).find(|_: &u32| unsafe { libc::fork() } == 0)),
             "exit" => std::process::exit(value.parse()?),
@@ -90,6 +92,20 @@ fn write(mut file: &File, mebibytes: usize) -> std::io::Result<()> {
     let mut block = vec![0; 1 << 20];
     fastrand::fill(&mut block);
     (0..mebibytes).try_for_each(|_| file.write_all(&block))
+}
+
+fn vfork(mut time: Duration) -> anyhow::Result<()> {
+    extern "C" fn sleep(time: *mut libc::c_void) -> i32 {
+        // SAFETY: its parent keeps the value until this child has exited.
+        thread::sleep(unsafe { *time.cast() });
+        0
+    }
+    let mut stack = vec![0_u128; 1 << 12];
+    let (top, time) = (stack.as_mut_ptr_range().end, &raw mut time);
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: the child has a stack of its own, and the call returns only when it has exited.
+    ensure!(unsafe { libc::clone(sleep, top.cast(), flags, time.cast()) } > 0);
+    Ok(())
 }
 
 fn compute(seconds: f64) {
