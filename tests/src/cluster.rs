@@ -15,8 +15,8 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::{
-    Build, Ended, Port, Process, SERVERS, Signal, history::History, plimsoll, plimsoll_path,
-    servers, until, until_some, within,
+    Build, Ended, Port, Process, SERVERS, Signal, history::History, last_panic, plimsoll,
+    plimsoll_path, servers, until, until_some, within,
 };
 
 /// Each node's budget unless a test gives its own, so that other tests' load is not its concern.
@@ -107,6 +107,7 @@ impl Builder {
     /// Returns once every part that was started answers, and every node can be given jobs.
     pub async fn start(self) -> Cluster {
         plimsoll_path();
+        last_panic::remember();
         let flags_of = |names: &[&str]| -> Vec<&str> {
             let given = self.flags.iter().filter(|(n, _)| names.contains(&&**n));
             given.flat_map(|(_, f)| f).map(String::as_str).collect()
@@ -437,6 +438,9 @@ impl Drop for Cluster {
                 }
                 run.kill();
             }
+        }
+        if std::thread::panicking() {
+            last_panic::repeat();
         }
     }
 }

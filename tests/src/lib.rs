@@ -8,7 +8,8 @@
 //! # }
 //! ```
 //!
-//! Whatever goes wrong panics, and a cluster that is dropped by a panic prints its logs.
+//! Whatever goes wrong panics, and a cluster that is dropped by a panic prints its logs, and
+//! then the panic again.
 
 mod binary;
 mod browser;
@@ -18,6 +19,7 @@ mod cluster;
 mod history;
 mod hostile;
 mod jobs;
+mod last_panic;
 mod latch;
 mod logins;
 mod port;
