@@ -27,8 +27,9 @@ use crate::logic::views;
 /// How often to look at how full the store is. A full one is swept as often.
 const LOOK: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
-/// A write that was refused waits for a sweep only if the last one took less.
-const QUICK: Duration = Duration::from_millis(500);
+/// A write that was refused waits for a sweep only if the last one took less, as even on a busy
+/// machine all but a huge store's do. It may wait for two, and a client waits 10 s for room.
+const QUICK: Duration = Duration::from_secs(4);
 /// An upload is left this long to be completed, and in a crowded store to be named by a job.
 const GRACE: Duration = Duration::from_secs(3600);
 /// Jobs that are asked of the logic in one visit, and records that are read at once.
