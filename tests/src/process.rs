@@ -6,11 +6,12 @@ use std::{
     os::unix::{fs::FileExt, process::CommandExt},
     process::{Child, Command, ExitStatus, Stdio},
     sync::{LazyLock, Mutex, mpsc},
+    time::Duration,
 };
 
 use rustix::process::{self, Pid, Signal};
 
-use crate::until_some;
+use crate::until::{PATIENCE, keep_probing, no_longer_than};
 
 /// Dropping it kills it. So does the death of the test's process.
 #[derive(Debug)]
@@ -99,7 +100,17 @@ impl Process {
     }
 
     pub async fn wait(&self) -> Ended {
-        let status = until_some("a process to exit", async || self.status()).await;
+        self.wait_up_to(PATIENCE).await
+    }
+
+    /// For one that computes for many seconds even on an idle machine.
+    pub async fn wait_long(&self) -> Ended {
+        self.wait_up_to(4 * PATIENCE).await
+    }
+
+    async fn wait_up_to(&self, limit: Duration) -> Ended {
+        let exit = keep_probing(async || self.status());
+        let status = no_longer_than(limit, "a process to exit", exit).await;
         Ended {
             status,
             stdout: self.stdout(),

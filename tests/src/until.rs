@@ -7,23 +7,32 @@ pub const PATIENCE: Duration = Duration::from_secs(90);
 
 /// Awaits a future, and panics with `what` after [`PATIENCE`].
 pub async fn within<T>(what: &str, future: impl Future<Output = T>) -> T {
-    let outcome = tokio::time::timeout(PATIENCE, future).await;
-    outcome.unwrap_or_else(|_| panic!("waited {PATIENCE:?} in vain for: {what}"))
+    no_longer_than(PATIENCE, what, future).await
+}
+
+pub(crate) async fn no_longer_than<T>(
+    limit: Duration,
+    what: &str,
+    future: impl Future<Output = T>,
+) -> T {
+    let outcome = tokio::time::timeout(limit, future).await;
+    outcome.unwrap_or_else(|_| panic!("waited {limit:?} in vain for: {what}"))
 }
 
 /// Probes until there is a value.
-pub async fn until_some<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+pub async fn until_some<T>(what: &str, probe: impl AsyncFnMut() -> Option<T>) -> T {
+    within(what, keep_probing(probe)).await
+}
+
+pub(crate) async fn keep_probing<T>(mut probe: impl AsyncFnMut() -> Option<T>) -> T {
     let mut pause = Duration::from_millis(2);
-    let probing = async {
-        loop {
-            if let Some(value) = probe().await {
-                return value;
-            }
-            tokio::time::sleep(pause).await;
-            pause = (pause * 2).min(Duration::from_millis(50));
+    loop {
+        if let Some(value) = probe().await {
+            return value;
         }
-    };
-    within(what, probing).await
+        tokio::time::sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_millis(50));
+    }
 }
 
 /// Probes until a condition is true.

@@ -55,7 +55,7 @@ async fn each_package_runs_a_job_outside_the_checkout() {
          if command -v dpkg-deb; then dpkg-deb --extract plimsoll_*.deb .; fi"
     );
     let unpacking = Process::spawn(shell(folder, "", folder, &unpack));
-    unpacking.wait().await.code(0);
+    unpacking.wait_long().await.code(0);
 
     let has_deb = folder.join("usr/bin").exists();
     for prefix in ["usr/local"].into_iter().chain(has_deb.then_some("usr")) {

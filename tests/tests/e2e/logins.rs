@@ -389,8 +389,14 @@ async fn no_login_reaches_the_subjects_of_another_or_of_the_services() {
     }
     for (subject, arrivals) in others.into_iter().zip(&mut arrivals) {
         arrivals.drain().await.unwrap();
-        let arrived = arrivals.next().await;
-        assert!(arrived.is_none(), "{subject}: {arrived:?}");
+        while let Some(arrived) = arrivals.next().await {
+            // The services use some of these themselves, as a leader does when it takes office.
+            let inbox = arrived.reply.as_deref().unwrap_or_default();
+            assert!(
+                inbox.starts_with("_INBOX_plimsoll.service."),
+                "{subject}: {arrived:?}"
+            );
+        }
     }
 }
 

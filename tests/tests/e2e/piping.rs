@@ -20,7 +20,7 @@ async fn a_long_binary_output_comes_back_whole_and_leaves_memory_flat() {
         "plimsoll run --id big -- cat <data | cmp - data",
         "plimsoll logs big | cmp - data",
     ] {
-        script(&cluster, step).wait().await.code(0);
+        script(&cluster, step).wait_long().await.code(0);
     }
     for (before, after) in before.into_iter().zip(peaks()) {
         assert!(after - before < 10 << 10, "from {before} to {after} KiB");

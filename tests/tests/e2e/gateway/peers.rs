@@ -58,7 +58,7 @@ async fn schemathesis_finds_no_disagreement_with_the_api_document() {
         "--header=Authorization: {}",
         cluster.add_key("ann").await
     ));
-    let ended = Process::spawn(python).wait().await;
+    let ended = Process::spawn(python).wait_long().await;
     assert!(
         ended.status.success() && ended.stdout.contains("Tested: 13"),
         "{}",
