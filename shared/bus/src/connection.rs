@@ -30,8 +30,8 @@ pub type Queries = Select<Subscriber, Subscriber>;
 #[derive(Default)]
 struct Known {
     told: Mutex<Told>,
-    /// Each store's stream, as this term knows it.
-    sightings: Mutex<HashMap<String, Sighting>>,
+    /// Each stream that any term has seen, as this term knows it.
+    sightings: Mutex<HashMap<String, Option<Sighting>>>,
 }
 
 impl Deref for Bus {
@@ -67,7 +67,7 @@ impl Bus {
         self.1.told.lock().expect("no holder panics")
     }
 
-    pub(crate) fn sightings(&self) -> MutexGuard<'_, HashMap<String, Sighting>> {
+    pub(crate) fn sightings(&self) -> MutexGuard<'_, HashMap<String, Option<Sighting>>> {
         self.1.sightings.lock().expect("no holder panics")
     }
 

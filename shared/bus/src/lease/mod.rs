@@ -115,7 +115,8 @@ impl Bus {
             }
         };
         info!(epoch, "{} is now the active {service}", self.name());
-        self.sightings().clear();
+        // The names stay, so that a store which goes between two terms is reported.
+        self.sightings().values_mut().for_each(|seen| *seen = None);
         let (publish, watched) = watch::channel(lease.clone());
         let bus = self.clone();
         let renewing = tokio::spawn(async move {

@@ -69,7 +69,8 @@ impl Bus {
         match info.and_then(StreamInfo::if_current) {
             Ok(info) => {
                 let (now, mut all) = (Sighting::of(info), self.sightings());
-                Ok(!all.entry(name).or_insert(now.clone()).recognise(now))
+                let first = all.entry(name).or_default().get_or_insert(now.clone());
+                Ok(!first.recognise(now))
             }
             Err(StoreError::Missing) => Ok(true),
             Err(error) => Err(error),
