@@ -211,10 +211,16 @@ async fn no_job_is_lost_with(stores: &[Store]) {
     }
     latch.reached(1).await;
     until_taken(&cluster).await;
+    // Several go at once, as the leader sees it. Were its term to end between two of them, the
+    // second might go while no distributor is active.
+    if stores.len() > 1 {
+        cluster.suspend("distributor");
+    }
     for store in stores {
         let name = store.stream(&cluster.namespace());
         jetstream(&cluster).delete_stream(name).await.unwrap();
     }
+    cluster.resume("distributor");
     until("the next term", async || {
         cluster.log("distributor").matches("recovered").count() > 1
     })

@@ -19,6 +19,8 @@ use tokio::{
 use super::{add_gateway, deploy};
 
 const EVERY: Duration = Duration::from_millis(5);
+/// On a machine that cannot keep up, more would only queue, and the commands' queries behind them.
+const AT_ONCE: usize = 40;
 /// Each version's media type. Its code, its data and the name of its output file have its number.
 const TYPES: [&str; 3] = ["text/plain", "text/csv", "text/html"];
 
@@ -182,7 +184,7 @@ async fn deploys_a_rollback_and_a_restart_fail_no_call_and_mix_no_versions() {
     let turns = ticks
         .take_while(|_| std::future::ready(!is_over.get()))
         .enumerate();
-    let calls = turns.for_each_concurrent(200, |(turn, _)| callers.call(turn));
+    let calls = turns.for_each_concurrent(AT_ONCE, |(turn, _)| callers.call(turn));
     tokio::join!(calls, async {
         changes.await;
         is_over.set(true);
