@@ -6,7 +6,7 @@
 use plimsoll_protocol::{JobSpec, Namespace, OWNER_HEADER, OwnerName};
 use serde::{Deserialize, Serialize};
 
-use crate::registry::TICKET;
+use crate::registry::{TICKET, has_ticket};
 
 /// The owner of the usage that has no row of its own.
 pub const OTHER_OWNERS: &str = "_other";
@@ -91,7 +91,7 @@ impl Sender {
     pub fn owner_of(&self, job: &JobSpec) -> Result<Owner, String> {
         let Owner { name, proof } = self.owner(job.owner.as_ref())?;
         let proof = match proof {
-            Proof::User if job.meta.iter().any(|meta| meta.get(TICKET).is_some()) => {
+            Proof::User if has_ticket(job.meta.as_ref()) => {
                 return Err(format!(
                     "the user {name} may not set `{TICKET}` in `meta`: it marks a gateway's request"
                 ));

@@ -20,6 +20,11 @@ pub const KEY_PREFIX: &str = "plk_";
 /// The key in a job's `meta` under which a gateway describes the request.
 pub const TICKET: &str = "gateway";
 
+/// Whether a job with this `meta` is a gateway's request.
+pub fn has_ticket(meta: Option<&serde_json::Value>) -> bool {
+    meta.is_some_and(|meta| meta.get(TICKET).is_some())
+}
+
 /// The request of `gateway.watch`, whose reply is the current [`Revisions`]: at once if they differ
 /// from `has`, and otherwise after a change or [`LONG_POLL`].
 ///

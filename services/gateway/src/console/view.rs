@@ -67,8 +67,7 @@ pub(super) async fn is_shown(
     caller: &Caller,
     job: &JobSummary,
 ) -> Result<bool, Problem> {
-    let may_be_gone = is_stranger(caller) && job.state.has_ended();
-    Ok(caller.may_see(job) && !(may_be_gone && ogc::is_dismissed(gateway, job).await?))
+    Ok(caller.may_see(job) && !(is_stranger(caller) && ogc::is_dismissed(gateway, job).await?))
 }
 
 /// Takes from a job, a row or an event what this caller must not read.

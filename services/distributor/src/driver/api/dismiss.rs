@@ -5,7 +5,7 @@ use plimsoll_protocol::{
     JobChange, JobEvent,
     api::{ApiError, JobState},
 };
-use plimsoll_wire::registry::{Dismiss, TICKET};
+use plimsoll_wire::registry::{Dismiss, has_ticket};
 use serde_json::{Value, json};
 
 use super::{Api, bad_request, encode, jobs::Place, unavailable};
@@ -39,7 +39,7 @@ impl Api {
         (self.bus.purge(Store::Logs, &log).await).map_err(unavailable)?;
 
         // A gateway uploads each request's inputs for that job alone.
-        let is_a_request = job.meta.is_some_and(|meta| meta.get(TICKET).is_some());
+        let is_a_request = has_ticket(job.meta.as_ref());
         let spec = done.submitted_job().ok().flatten().filter(|_| is_a_request);
         let uploads = spec.iter().flat_map(|spec| spec.sources());
         let uploads = Vec::from_iter(uploads.filter(|source| source.starts_with("in/")));

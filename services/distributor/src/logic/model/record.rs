@@ -6,7 +6,7 @@ use plimsoll_protocol::{
     Incarnation, JobChange, JobEvent, JobId, JobSpec, NodeName, OwnerName, Requeued, Resource,
     Timestamp,
 };
-use plimsoll_wire::{AttemptId, Epoch, FIRST_LEVEL, LEVEL, Owner, Seq, registry::TICKET};
+use plimsoll_wire::{AttemptId, Epoch, FIRST_LEVEL, LEVEL, Owner, Seq, registry::has_ticket};
 use serde::{Deserialize, Serialize};
 
 use super::{Call, KindName, Trial};
@@ -116,10 +116,9 @@ impl Body {
     /// The service that it is a gateway's request to. A gateway names none where a released
     /// distributor could run the job, but the kind is that name too.
     pub(crate) fn service(&self) -> Option<&str> {
-        let has_ticket = || self.job.meta.iter().any(|meta| meta.get(TICKET).is_some());
         match &self.job.service {
             Some(service) => Some(&service.name),
-            None => has_ticket().then_some(&self.kind.name),
+            None => has_ticket(self.job.meta.as_ref()).then_some(&self.kind.name),
         }
     }
 
