@@ -9,6 +9,8 @@ use std::{
 use anyhow::{Context, ensure};
 use plimsoll_protocol::{Bundle, Command, JobSpec, MAX_FILES, check_file_name, output_named_by};
 
+use super::places::Values;
+
 pub(super) const LOCAL: &str = "file:";
 
 #[derive(Debug, Default, clap::Args)]
@@ -42,9 +44,21 @@ impl FileFlags {
         paths.any(|path| path.contains("{}")) || self.stdin_file.iter().any(|p| p.contains("{}"))
     }
 
-    /// With `item` in the place of `{}`.
-    pub(super) fn apply(&self, job: &mut JobSpec, item: &str) -> anyhow::Result<()> {
-        let fill = |template: &str| template.replace("{}", item);
+    /// The texts that [`Self::apply`] fills.
+    #[allow(dead_code)]
+    pub(super) fn templates(&self) -> impl Iterator<Item = &String> {
+        let lists = self.inputs.iter().chain(&self.outputs);
+        lists.chain(&self.stdin_file).chain(&self.bundle)
+    }
+
+    /// Whether [`Self::apply`] may look at this machine's files, and so not do the same twice.
+    #[allow(dead_code)]
+    pub(super) fn look_at_files(&self) -> bool {
+        !self.inputs.is_empty() || self.stdin_file.is_some()
+    }
+
+    pub(super) fn apply(&self, job: &mut JobSpec, values: &Values) -> anyhow::Result<()> {
+        let fill = |template: &str| values.fill(template);
         job.stdin_file = self
             .stdin_file
             .as_deref()

@@ -7,7 +7,7 @@ use plimsoll_protocol::{
     Command, Data, GPU, JobSpec, OwnerName, Seconds, Size, check_resource_name,
 };
 
-use super::files::FileFlags;
+use super::{files::FileFlags, places::Values};
 
 #[derive(Debug, Default, clap::Args)]
 #[command(next_help_heading = "Job")]
@@ -182,7 +182,7 @@ impl JobFlags {
         job.id = self.id.as_ref().map(id).transpose()?;
         job.work = self.work.as_ref().map(|name| name.replace("{}", item));
         job.after = self.after.iter().map(id).collect::<Result<_, _>>()?;
-        self.files.apply(job, item)
+        self.files.apply(job, &Values::item(item))
     }
 
     /// The one job of a command line.

@@ -16,6 +16,7 @@ pub(crate) mod logs;
 mod many;
 pub(crate) mod outcome;
 mod over_limit;
+mod places;
 mod progress;
 mod relay;
 pub(crate) mod resubmit;
