@@ -43,6 +43,7 @@ class CommonFields(TypedDict, total=False):
     timeout: Duration
     deadline: Duration
     retries: int
+    retry_delay: Duration
     max_losses: int
     grace: Duration
     checkpoint: StrPath
@@ -51,6 +52,7 @@ class CommonFields(TypedDict, total=False):
     batch: str
     after: Sequence[str | HasId]
     after_batch: str
+    always: bool
     owner: str
     meta: Any
 

@@ -189,6 +189,8 @@ fields! {
     added {
         /// For people: why its checkpoint was not kept, or may be half written.
         message: Option<String>,
+        /// What the attempt used. If its node was lost, as far as that had told.
+        usage: Option<crate::Usage>,
     }
 }
 

@@ -10,6 +10,7 @@ use crate::{
     check_resource_name,
     extensible::is_default,
     lenient::{object_or_default, or_default, whole, whole_or_default},
+    output_named_by,
 };
 
 /// The default limit on one job message. Larger input travels as a file.
@@ -193,6 +194,16 @@ pub struct JobSpec {
     /// The gateway's service that it is a request to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub service: Option<Box<ServiceRef>>,
+    /// The wait before each retry. If unset: none before the first, and then 1, 2 and 4 s.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_delay: Option<Seconds>,
+    /// It runs once the jobs that it waits for have ended, however they ended.
+    #[serde(
+        default,
+        deserialize_with = "or_default",
+        skip_serializing_if = "is_default"
+    )]
+    pub always: bool,
 }
 
 /// Why a message is not a job. The text names the field and the cause.
@@ -242,6 +253,8 @@ impl JobSpec {
             movable: None,
             owner: None,
             service: None,
+            retry_delay: None,
+            always: false,
         }
     }
 
@@ -438,6 +451,22 @@ impl JobSpec {
         let mut held = self.resources.clone();
         held.retain(|_, count| *count > 0);
         held
+    }
+
+    /// The jobs whose outputs it takes. It waits for those that are unfinished when it is submitted.
+    #[doc(hidden)]
+    pub fn source_jobs(&self) -> impl Iterator<Item = JobId> {
+        (self.sources().filter_map(output_named_by)).map(|(id, _)| id)
+    }
+
+    /// Its `after_batch`, and the batches whose outputs it takes. One may come twice.
+    #[doc(hidden)]
+    pub fn awaited_batches(&self) -> impl Iterator<Item = &str> {
+        let taken = self
+            .inputs
+            .values()
+            .filter_map(|s| s.strip_prefix("batch:"));
+        self.after_batch.as_deref().into_iter().chain(taken)
     }
 
     /// `max_losses`, with its default applied.

@@ -140,6 +140,10 @@ pub struct Finished {
     /// stays JSON, so that fields from a later release are kept.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub spec: Option<Value>,
+    /// The job's fields, however it ended, for repeating it. Each value of `env` is null. A call and a
+    /// gateway's request have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub submitted_as: Option<Value>,
 }
 
 /// An outcome must stay readable even if the job in it is not.
@@ -188,6 +192,7 @@ impl Finished {
             work: None,
             job: None,
             spec: None,
+            submitted_as: None,
         }
     }
 

@@ -73,6 +73,18 @@ const ADDED_FIELDS: &[AddedField] = &[
         node_acts_on_it: false,
         is_set: |job| job.service.is_some(),
     },
+    AddedField {
+        name: "retry_delay",
+        level: WARM_LEVEL,
+        node_acts_on_it: false,
+        is_set: |job| job.retry_delay.is_some(),
+    },
+    AddedField {
+        name: "always",
+        level: WARM_LEVEL,
+        node_acts_on_it: false,
+        is_set: |job| job.always,
+    },
 ];
 
 struct AddedField {

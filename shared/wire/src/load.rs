@@ -102,6 +102,9 @@ pub struct AttemptUse {
     /// CPU demand over its whole life, without time spent frozen.
     #[serde(deserialize_with = "bounded::amount")]
     pub mean_cpus: f64,
+    /// An agent of the first release does not tell.
+    #[serde(default, deserialize_with = "bounded::amount")]
+    pub cpu_seconds: f64,
     #[serde(deserialize_with = "bounded::bytes")]
     pub peak_memory: u64,
     #[serde(deserialize_with = "bounded::bytes")]

@@ -340,6 +340,7 @@ impl Attempt {
             age: self.age(now),
             now: self.used(),
             mean_cpus: measured.mean_cpus,
+            cpu_seconds: measured.cpu_seconds,
             peak_memory: measured.peak_memory,
             peak_disk: measured.peak_disk,
         })

@@ -72,9 +72,10 @@ impl Dependencies {
     pub(super) fn add(&mut self, job: &JobSpec) {
         let ids = job.after.iter().filter(|id| !self.own_ids.contains(*id));
         self.ids.extend(ids.cloned());
-        let batch = job.after_batch.clone();
-        self.batches
-            .extend(batch.filter(|name| !self.own_batches.contains(name)));
+        let batches = job
+            .awaited_batches()
+            .filter(|name| !self.own_batches.contains(*name));
+        self.batches.extend(batches.map(String::from));
         self.own_ids.extend(job.id.clone());
         self.own_batches.extend(job.batch.clone());
     }

@@ -72,6 +72,9 @@ pub(super) struct JobFlags {
     /// Further attempts after the job fails or times out [default: 0]
     #[arg(long, value_name = "N")]
     retries: Option<u32>,
+    /// The wait before each retry [default: 0, 1, 2, 4, 4... s]
+    #[arg(long, value_name = "DURATION")]
+    retry_delay: Option<Seconds>,
     /// The time from SIGTERM to SIGKILL when an attempt is stopped [default: 2s]
     #[arg(long, value_name = "DURATION")]
     grace: Option<Seconds>,
@@ -103,6 +106,9 @@ pub(super) struct JobFlags {
     /// The same, for the jobs that this batch has so far
     #[arg(long, value_name = "NAME")]
     after_batch: Option<String>,
+    /// Start once those jobs have ended, however they ended
+    #[arg(long)]
+    always: bool,
     /// Whose job it is, unless you have a user's login [default: your user name]
     #[arg(long, value_name = "NAME")]
     owner: Option<OwnerName>,
@@ -164,6 +170,7 @@ impl JobFlags {
         job.timeout = self.timeout;
         job.deadline = self.deadline;
         job.retries = self.retries.unwrap_or_default();
+        (job.retry_delay, job.always) = (self.retry_delay, self.always);
         job.grace = self.grace;
         job.checkpoint.clone_from(&self.checkpoint);
         job.movable = self.movable;

@@ -4,7 +4,7 @@ use std::io;
 
 use plimsoll_bus::Settings;
 use plimsoll_protocol::{
-    JobId, Output, Size,
+    JobId, Output, Size, Usage,
     api::{AttemptRecord, JobState, JobSummary},
 };
 
@@ -15,7 +15,8 @@ use crate::{connect, show};
 #[command(after_help = "\
 Examples:
   plimsoll job j42
-  plimsoll job --json j42 | jq .usage")]
+  plimsoll job --json j42 | jq .usage
+  plimsoll job --json j42 | jq '.submitted_as | del(.id)' | plimsoll submit --file -")]
 pub(crate) struct Args {
     /// The id that `submit` printed
     id: JobId,
@@ -56,7 +57,15 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<()> {
     for record in &job.history {
         field(&format!("attempt {}", record.attempt), &attempt(record))?;
     }
+    if let JobState::Running(at) = &job.state
+        && let Some(usage) = &at.usage
+    {
+        field("so far", &used(usage))?;
+    }
     if let JobState::Finished(done) = &job.state {
+        if let Some(fields) = &done.submitted_as {
+            field("job", &fields.to_string())?;
+        }
         // A call came by no stream.
         let is_call = done.seq == 0;
         if is_call {
@@ -72,16 +81,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<()> {
             )?;
         }
         if done.attempts > 0 {
-            let [wall, cpu] = [done.usage.wall_seconds, done.usage.cpu_seconds].map(show::seconds);
-            let memory = done.usage.peak_memory;
-            let mut used = format!("{wall}, {cpu} of CPU, {memory} of memory");
-            if let Some(busy) = done.usage.gpu_busy_seconds {
-                used += &format!(", {} of GPU", show::seconds(busy));
-            }
-            if let Some(memory) = done.usage.peak_gpu_memory {
-                used += &format!(", {memory} of GPU memory");
-            }
-            field("used", &used)?;
+            field("used", &used(&done.usage))?;
         }
         if let Some(warning) = outcome::leftovers(&job) {
             field("leftovers", &warning)?;
@@ -98,12 +98,26 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn used(usage: &Usage) -> String {
+    let [wall, cpu] = [usage.wall_seconds, usage.cpu_seconds].map(show::seconds);
+    let mut used = format!("{wall}, {cpu} of CPU, {} of memory", usage.peak_memory);
+    if let Some(busy) = usage.gpu_busy_seconds {
+        used += &format!(", {} of GPU", show::seconds(busy));
+    }
+    if let Some(memory) = usage.peak_gpu_memory {
+        used += &format!(", {memory} of GPU memory");
+    }
+    used
+}
+
 fn attempt(record: &AttemptRecord) -> String {
     let mut text = format!("on {}", record.node);
     if let Some(started) = record.started {
         text += &format!(" at {started}");
     }
-    if let Some((started, ended)) = record.started.zip(record.ended) {
+    if let Some(usage) = record.ended.and(record.usage) {
+        text += &format!(" for {}", used(&usage));
+    } else if let Some((started, ended)) = record.started.zip(record.ended) {
         text += &format!(" for {}", show::seconds(ended.since(started).as_secs_f64()));
     }
     if let Some(reason) = record.requeued {

@@ -262,6 +262,7 @@ impl Distributor {
         let timers = [
             deadline,
             more_intake,
+            self.jobs.next_retry(),
             self.cluster.links().next_timeout(),
             self.accounting.next_timeout(),
         ];

@@ -62,6 +62,7 @@ struct Entry {
     requires: Option<Spanned<Labels>>,
     resources: Option<Spanned<Counts>>,
     env: Option<Spanned<BTreeMap<String, String>>>,
+    retry_delay: Option<Spanned<Seconds>>,
     grace: Option<Spanned<Seconds>>,
     checkpoint: Option<Spanned<String>>,
     movable: Option<bool>,
@@ -276,6 +277,7 @@ fn base(entry: &Entry) -> Result<JobSpec, Fault> {
     set(&mut job, &entry.requires, |j, v| j.requires = v)?;
     set(&mut job, &entry.resources, |j, v| j.resources = v)?;
     set(&mut job, &entry.env, |j, v| j.env = v)?;
+    set(&mut job, &entry.retry_delay, |j, v| j.retry_delay = Some(v))?;
     set(&mut job, &entry.grace, |j, v| j.grace = Some(v))?;
     set(&mut job, &entry.checkpoint, |j, v| j.checkpoint = Some(v))?;
     (job.movable, job.owner) = (entry.movable, entry.owner.clone());

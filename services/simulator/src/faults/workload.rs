@@ -124,6 +124,7 @@ pub(super) fn job(kind: &str, program: &Program, pool: &str) -> JobSpec {
 fn entangle(rng: &mut Rng, job: &mut JobSpec, earlier: &[JobId], chance: f64) {
     job.batch = rng.chance(chance).then(|| rng.pick(&BATCHES).into());
     job.after_batch = rng.chance(chance / 2.0).then(|| rng.pick(&BATCHES).into());
+    job.always = rng.chance(chance / 2.0);
     while !earlier.is_empty() && rng.chance(chance) {
         let back = rng.pick(&[0, 0, 1, 5]).min(earlier.len() - 1);
         job.after.push(match rng.chance(0.1) {
@@ -177,6 +178,7 @@ pub(super) fn draw_job(rng: &mut Rng, sort: Sort) -> JobSpec {
     let pool = if nowhere { "none" } else { GENERAL };
     let mut job = job(&format!("{kind:?}").to_lowercase(), &program, pool);
     job.retries = rng.pick(&[0, 0, 1, 2]);
+    job.retry_delay = rng.chance(0.3).then(|| rng.between(0.0, 0.5).into());
     job.priority = rng.pick(&[0, 0, 0, 0, 1, -1]);
     job.max_losses = rng.pick(&[None, None, None, Some(0), Some(1)]);
     job.timeout = rng.chance(0.1).then(|| rng.between(0.001, 3.0).into());

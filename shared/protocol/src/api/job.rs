@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     FinalState, Finished, JobChange, JobEvent, JobId, NodeName, OwnerName, Rejected, RequeueReason,
-    Seconds, Timestamp, extensible::fields,
+    Seconds, Timestamp, Usage, extensible::fields,
 };
 
 /// A call's `deadline`, unless it has one.
@@ -127,6 +127,9 @@ pub struct Running {
     pub node: NodeName,
     /// Counted from 1.
     pub attempt: u32,
+    /// What it has used so far, once its node has measured it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
     #[serde(flatten)]
     pub about: About,
 }
@@ -137,6 +140,7 @@ impl Running {
         Self {
             node,
             attempt,
+            usage: None,
             about,
         }
     }
@@ -177,6 +181,8 @@ fields! {
     added {
         /// For people: why its checkpoint was not kept, or may be half written.
         message: Option<String>,
+        /// What it used, or has used so far.
+        usage: Option<Usage>,
     }
 }
 

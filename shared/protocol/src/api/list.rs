@@ -197,7 +197,7 @@ impl JobSummary {
                 (row.about, row.waiting) = (queued.about, Some(queued.waiting));
             }
             JobState::Running(running) => {
-                row.state = State::Running;
+                (row.state, row.usage) = (State::Running, running.usage);
                 (row.about, row.node) = (running.about, Some(running.node));
             }
             JobState::Finished(done) => {

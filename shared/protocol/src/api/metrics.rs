@@ -16,6 +16,7 @@ words! {
         Capped = "capped",
         Dependency = "dependency",
         Starting = "starting",
+        RetryDelay = "retry_delay",
     }
 }
 

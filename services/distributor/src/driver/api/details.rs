@@ -90,7 +90,7 @@ impl Api {
                     let unseen = AttemptRecord::new(at.attempt, at.node, None, None, None);
                     let record = attempts.entry(at.attempt).or_insert(unseen);
                     (record.ended, record.requeued) = (Some(time), Some(at.reason));
-                    record.message = at.message;
+                    (record.message, record.usage) = (at.message, at.usage);
                 }
                 JobChange::Finished(done) => match &job.state {
                     JobState::Finished(own) if own.seq == done.seq => break,
@@ -99,6 +99,14 @@ impl Api {
                 },
                 _ => {}
             }
+        }
+        let (latest, usage) = match &job.state {
+            JobState::Finished(done) => (done.attempt, Some(done.usage)),
+            JobState::Running(at) => (Some(at.attempt), at.usage),
+            _ => (None, None),
+        };
+        if let Some(record) = latest.and_then(|number| attempts.get_mut(&number)) {
+            record.usage = usage;
         }
         let mut attempts: Vec<_> = attempts.into_values().collect();
         if let (JobState::Finished(_), Some(last)) = (&job.state, attempts.last_mut()) {

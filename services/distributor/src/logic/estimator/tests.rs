@@ -55,6 +55,7 @@ fn ended_by(cause: Cause, megabytes: u64) -> Ended {
 fn running(age: f64, mean_cpus: f64, megabytes: u64) -> AttemptUse {
     AttemptUse {
         attempt: AttemptId(1, 1),
+        cpu_seconds: 0.0,
         age,
         now: Resources::default(),
         mean_cpus,

@@ -78,6 +78,7 @@ pub(crate) fn parse_call(payload: &[u8], max_bytes: usize) -> Result<JobSpec, St
         ("work", job.work.is_some()),
         ("after", !job.after.is_empty()),
         ("after_batch", job.after_batch.is_some()),
+        ("always", job.always),
         ("exclusive", job.exclusive == Some(true)),
     ];
     if let Some((field, _)) = recorded.into_iter().find(|(_, is_set)| *is_set) {

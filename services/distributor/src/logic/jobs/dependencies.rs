@@ -1,4 +1,4 @@
-//! `after` and `after_batch`: holding a job until others have succeeded.
+//! `after` and `after_batch`: holding a job until others have succeeded, or with `always` have ended.
 //!
 //! All of this follows from the jobs' own fields, so a successor simply builds it again. A job's end
 //! touches only its own dependants, and a failure moves down a chain one job at a time.
@@ -26,6 +26,8 @@ struct Hold {
     /// Jobs and batches that are still to succeed.
     conditions: u32,
     class: ClassId,
+    /// A failure meets a condition too.
+    always: bool,
     /// It is being failed.
     failing: bool,
 }
@@ -39,7 +41,32 @@ pub(crate) struct Awaited {
     pub(super) failed: Option<(JobId, FinalState)>,
 }
 
+/// Whether a job may have to wait for others.
+pub(crate) fn has_dependencies(job: &JobSpec) -> bool {
+    !job.after.is_empty()
+        || job.awaited_batches().next().is_some()
+        || job.source_jobs().next().is_some()
+}
+
 impl Awaited {
+    /// Has a new job wait for the unfinished jobs whose outputs it takes. They enter its `after`, so its
+    /// record tells a successor. A job that has ended, however, has left all that it ever will.
+    pub(super) fn imply(
+        &mut self,
+        seq: Seq,
+        job: &mut JobSpec,
+        find: impl Fn(&JobId) -> Option<Seq>,
+    ) {
+        for id in job.source_jobs().collect::<BTreeSet<_>>() {
+            if let Some(other) = find(&id).filter(|other| *other < seq)
+                && !job.after.contains(&id)
+            {
+                job.after.push(id);
+                self.unfinished.push(other);
+            }
+        }
+    }
+
     /// For a job that another leader admitted. `find` gives the unfinished job that has an id.
     pub(super) fn of(seq: Seq, job: &JobSpec, find: impl Fn(&JobId) -> Option<Seq>) -> Self {
         let mut awaited = Self::default();
@@ -119,23 +146,23 @@ impl Dependencies {
         &mut self,
         seq: Seq,
         class: ClassId,
-        batch: Option<&str>,
+        job: &JobSpec,
         awaited: impl FnOnce() -> Awaited,
     ) {
         if let Some(conditions) = self.lift(seq) {
-            return self.insert(seq, class, conditions);
+            return self.insert(seq, class, conditions, job.always);
         }
         let Awaited {
             unfinished,
             unknown,
             failed,
         } = awaited();
-        let conditions =
-            unfinished.len() + unknown.len() + failed.iter().len() + batch.iter().len();
+        let batches: BTreeSet<_> = job.awaited_batches().collect();
+        let conditions = unfinished.len() + unknown.len() + failed.iter().len() + batches.len();
         if conditions == 0 {
             return;
         }
-        self.insert(seq, class, conditions as u32);
+        self.insert(seq, class, conditions as u32, job.always);
         unfinished
             .into_iter()
             .for_each(|other| self.wait_for(other, seq));
@@ -145,19 +172,20 @@ impl Dependencies {
         if let Some((id, state)) = failed {
             self.pass_on(&id, Some(state), vec![seq]);
         }
-        if let Some(name) = batch {
+        for name in batches {
             self.batches.entry(name.into()).or_default().insert(seq);
             self.due.insert(name.into());
         }
     }
 
-    fn insert(&mut self, seq: Seq, class: ClassId, conditions: u32) {
+    fn insert(&mut self, seq: Seq, class: ClassId, conditions: u32, always: bool) {
         *self.held_by_class.entry(class).or_default() += 1;
         self.held.insert(
             seq,
             Hold {
                 conditions,
                 class,
+                always,
                 failing: false,
             },
         );
@@ -196,6 +224,18 @@ impl Dependencies {
         }
     }
 
+    fn runs_always(&self, seq: Seq) -> bool {
+        self.held.get(seq).is_some_and(|hold| hold.always)
+    }
+
+    /// What one of a job's conditions waited for has not succeeded.
+    fn miss(&mut self, seq: Seq, why: Arc<str>) {
+        match self.runs_always(seq) {
+            true => self.meet(seq),
+            false => self.failed.push_back((seq, why)),
+        }
+    }
+
     fn pass_on(&mut self, id: &JobId, state: Option<FinalState>, dependants: Vec<Seq>) {
         match state {
             // The job existed when its dependants came, and its `finished` has aged out since. Had it
@@ -203,8 +243,7 @@ impl Dependencies {
             None | Some(FinalState::Succeeded) => dependants.into_iter().for_each(|s| self.meet(s)),
             Some(state) => {
                 let why: Arc<str> = format!("it waited for {id}, which {}", ending(state)).into();
-                let failed = dependants.into_iter().map(|seq| (seq, why.clone()));
-                self.failed.extend(failed);
+                (dependants.into_iter()).for_each(|seq| self.miss(seq, why.clone()));
             }
         }
     }
@@ -216,7 +255,8 @@ impl Dependencies {
             (Some(jobs), None) => self.unasked.entry(id.clone()).or_default().extend(jobs),
             (Some(jobs), state) => {
                 if state != Some(FinalState::Succeeded) {
-                    self.doomed.insert(seq, jobs.clone());
+                    let doomed = jobs.iter().copied().filter(|job| !self.runs_always(*job));
+                    self.doomed.insert(seq, doomed.collect());
                 }
                 self.pass_on(id, state, jobs);
             }
@@ -258,7 +298,7 @@ impl Dependencies {
     pub(super) fn on_batch_verdict(&mut self, name: &str, seq: Seq, verdict: Result<(), Arc<str>>) {
         match verdict {
             Ok(()) => self.meet(seq),
-            Err(why) => self.failed.push_back((seq, why)),
+            Err(why) => self.miss(seq, why),
         }
         let was_last = |jobs: &mut BTreeSet<Seq>| jobs.remove(&seq) && jobs.is_empty();
         if self.batches.get_mut(name).is_some_and(was_last) {

@@ -4,7 +4,7 @@ use std::{mem, sync::Arc};
 
 use plimsoll_flow::Moment;
 use plimsoll_protocol::{
-    Finished, Incarnation, JobChange, JobEvent, JobId, NodeName, RequeueReason, Requeued,
+    Finished, Incarnation, JobChange, JobEvent, JobId, NodeName, RequeueReason, Requeued, Usage,
 };
 use plimsoll_wire::{AttemptId, ClassId, Seq};
 
@@ -20,6 +20,8 @@ pub(crate) enum State {
     Unreadable,
     /// It waits for other jobs to succeed.
     Held,
+    /// It has failed, and is not to be retried before then.
+    Delayed(Box<Moment>),
     /// It waits for a node.
     Queued,
     /// It is out of the queue, and moves on as soon as its body is in memory.
@@ -190,8 +192,10 @@ impl Job {
         debug_assert!(self.halt().is_none(), "a halted job does not wait again");
         let ended = self.assignee().zip(reason);
         let mut requeued = ended.map(|(to, why)| Requeued::new(to.node.clone(), to.number, why));
+        let usage =
+            (self.body_mut().tally.used).and_then(|_| self.body_mut().tally_mut().used.take());
         if let Some(requeued) = &mut requeued {
-            requeued.message = message;
+            (requeued.message, requeued.usage) = (message, usage);
             self.body_mut().tally_mut().last_requeue = Some(requeued.clone());
         }
         self.state = State::Dequeued;
@@ -199,7 +203,9 @@ impl Job {
     }
 
     /// As [`Body::note_loss`].
-    pub(crate) fn note_loss(&mut self, age: f64, followed: bool) {
+    pub(crate) fn note_loss(&mut self, used: Option<Usage>, followed: bool) {
+        let age = used.map_or(0.0, |used| used.wall_seconds);
+        self.body_mut().tally_mut().used = used;
         self.body_mut().note_loss(age, followed);
     }
 

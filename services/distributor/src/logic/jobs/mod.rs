@@ -33,8 +33,8 @@ use batches::Batches;
 pub(crate) use bundles::NamedBundles;
 use calls::Calls;
 pub(crate) use calls::{Caller, parse_call};
-pub(crate) use dependencies::Awaited;
 use dependencies::Dependencies;
+pub(crate) use dependencies::{Awaited, has_dependencies};
 use history::History;
 pub(crate) use history::{Past, Place};
 use intake::Intake;
@@ -66,6 +66,8 @@ pub(crate) struct Jobs {
     history: Option<History>,
     /// Includes every job that is `Orphaned`, or `Stopping` with a time limit.
     timed: BTreeSet<Seq>,
+    /// Includes every job that is `Delayed`.
+    delayed: BTreeSet<(Moment, Seq)>,
 }
 
 impl Jobs {
@@ -82,6 +84,7 @@ impl Jobs {
             logs: Logs::default(),
             history: None,
             timed: BTreeSet::new(),
+            delayed: BTreeSet::new(),
         }
     }
 
@@ -219,12 +222,9 @@ impl Jobs {
             .iter()
             .filter_map(|other| self.get(*other))
             .map(|job| job.level);
-        let of_batch = spec
-            .after_batch
-            .as_ref()
-            .and_then(|name| self.batches.level(name));
+        let of_batch = (spec.awaited_batches()).filter_map(|name| self.batches.level(name));
         let level = of_jobs.chain(of_batch).fold(level, u32::max);
-        if !spec.after.is_empty() || spec.after_batch.is_some() {
+        if has_dependencies(spec) {
             self.last_dependant = seq;
         }
         let mut job = Job::new(seq, Some(id), level, State::Dequeued);
@@ -354,9 +354,7 @@ impl Jobs {
         let awaited =
             || awaited.unwrap_or_else(|| Awaited::of(seq, &body.job, |id| self.table.find(id)));
         match body.assignments {
-            0 => self
-                .dependencies
-                .hold(seq, class, body.job.after_batch.as_deref(), awaited),
+            0 => self.dependencies.hold(seq, class, &body.job, awaited),
             _ => drop(self.dependencies.lift(seq)),
         }
     }
@@ -371,6 +369,24 @@ impl Jobs {
         let held = self.dependencies.holds(seq);
         self.set_state(seq, if held { State::Held } else { State::Queued });
         self.class(seq).filter(|_| !held)
+    }
+
+    /// `Dequeued` → `Delayed`.
+    pub(crate) fn delay(&mut self, seq: Seq, until: Moment) {
+        self.set_state(seq, State::Delayed(Box::new(until)));
+        self.delayed.insert((until, seq));
+    }
+
+    /// The jobs that are `Delayed`.
+    pub(crate) fn delayed(&self) -> impl Iterator<Item = &Job> {
+        self.delayed.iter().filter_map(|(at, seq)| {
+            let is_current = |job: &&Job| matches!(&job.state, State::Delayed(own) if **own == *at);
+            self.get(*seq).filter(is_current)
+        })
+    }
+
+    pub(crate) fn next_retry(&self) -> Option<Moment> {
+        self.delayed.first().map(|(at, _)| *at)
     }
 
     /// `Queued` → `Dequeued`.
@@ -455,6 +471,8 @@ impl Jobs {
         if let Some(body) = job.open().filter(|body| body.call.is_none()) {
             batches::annotate(&mut finished, &body.job, || self.work_of(&body.job));
             attach_request(&mut finished, body);
+            finished.submitted_as =
+                (body.service().is_none()).then(|| outcome::submitted_as(&body.job));
         }
         finished
     }
@@ -503,11 +521,14 @@ impl Jobs {
         self.dependencies.on_left(seq, &id, state);
     }
 
-    /// `Held` → `Queued`, for the next job whose conditions have been met.
-    pub(crate) fn pop_released(&mut self) -> Option<(Seq, ClassId)> {
+    /// `Held` or `Delayed` → `Queued`, for the next job that has no more to wait for.
+    pub(crate) fn pop_released(&mut self, now: Moment) -> Option<(Seq, ClassId)> {
         loop {
-            let seq = self.dependencies.pop_released()?;
-            if self.get(seq).is_some_and(|job| job.state == State::Held)
+            let (seq, was) = match self.next_retry().filter(|at| *at <= now) {
+                Some(at) => (self.delayed.pop_first()?.1, State::Delayed(Box::new(at))),
+                None => (self.dependencies.pop_released()?, State::Held),
+            };
+            if self.get(seq).is_some_and(|job| job.state == was)
                 && let Some(class) = self.enqueue(seq)
             {
                 return Some((seq, class));
@@ -612,6 +633,7 @@ impl Jobs {
                 State::Loading | State::Unreadable => !is_open && job.body.is_none(),
                 State::Held => is_open && self.dependencies.holds(seq),
                 State::Queued => is_open && !self.dependencies.holds(seq),
+                State::Delayed(at) => is_open && self.delayed.contains(&(**at, seq)),
                 State::Dequeued => is_open,
                 State::Orphaned(_) if !self.timed.contains(&seq) => false,
                 State::Assigned(_) | State::Orphaned(_) | State::Stopping(_) => {

@@ -2,12 +2,14 @@
 
 use plimsoll_protocol::{
     FinalState, FinishReason, Finished, JobSpec, NodeName, OutputFile, RequeueReason, Resource,
-    Size, Usage,
+    Size, Timestamp, Usage,
 };
 use plimsoll_wire::{
-    Cause, Ended, Seq, StopReason, WorkerEnd, attach_job,
+    Cause, Ended, Measured, Seq, StopReason, WorkerEnd, attach_job,
     depot::{KeptFile, output_object},
 };
+
+use serde_json::{Value, json};
 
 use super::Job;
 use crate::logic::model::{Body, Halt};
@@ -18,6 +20,10 @@ const MAX_REFUSALS: usize = 3;
 const MAX_MESSAGE_CHARS: usize = 2500;
 /// An evicted job had not reached its peak. Its estimate becomes this many times what it used.
 const RAISE: f64 = 1.5;
+
+/// A longer stdin is not repeated in the outcome, where it would push out other jobs' results. The
+/// clients send such input as a file.
+const MAX_REPEATED_STDIN: usize = 32 << 10;
 
 /// How a job ends.
 #[derive(Debug, Clone, PartialEq)]
@@ -92,10 +98,11 @@ pub(crate) fn shortened(message: &str) -> String {
 }
 
 /// Enters the end of the job's current attempt in its tally.
-pub(crate) fn judge(job: &mut Job, (node, ended): Report) -> Verdict {
+pub(crate) fn judge(job: &mut Job, (node, ended): Report, wall: Timestamp) -> Verdict {
     let body = job.body_mut();
     let retries = body.job.retries;
     let tally = body.tally_mut();
+    tally.used = Some(usage(&ended.measured));
     if ended.checkpointed {
         tally.checkpoint = Some(ended.attempt);
     }
@@ -103,7 +110,7 @@ pub(crate) fn judge(job: &mut Job, (node, ended): Report) -> Verdict {
     match &ended.cause {
         _ if ended.worker == Some(WorkerEnd::Left) => Verdict::Requeue(RequeueReason::WorkerLeft),
         Cause::Exited | Cause::TimedOut | Cause::OutputFailed(_) if tally.failures < retries => {
-            tally.failures += 1;
+            (tally.failures, tally.failed_at) = (tally.failures + 1, Some(wall));
             Verdict::Requeue(RequeueReason::Retry)
         }
         Cause::Exited => match &ended.worker {
@@ -154,6 +161,13 @@ pub(crate) fn judge(job: &mut Job, (node, ended): Report) -> Verdict {
     }
 }
 
+fn usage(used: &Measured) -> Usage {
+    let mut usage = Usage::new(used.wall_seconds, used.cpu_seconds, Size(used.peak_memory));
+    usage.peak_gpu_memory = used.gpu.map(|gpu| Size(gpu.peak_memory));
+    usage.gpu_busy_seconds = used.gpu.map(|gpu| gpu.busy_seconds);
+    usage
+}
+
 pub(super) fn finished(seq: Seq, job: &Job, outcome: Outcome, report: Option<Report>) -> Finished {
     let body = job.open().expect("only an open job finishes");
     let message = body.call.map_or(seq, |_| 0);
@@ -169,7 +183,6 @@ pub(super) fn finished(seq: Seq, job: &Job, outcome: Outcome, report: Option<Rep
     let Some((node, ended)) = report else {
         return finished;
     };
-    let used = &ended.measured;
     finished.node = Some(node.clone());
     finished.attempts = body.attempts.max(ended.number);
     finished.attempt = Some(ended.number);
@@ -177,9 +190,7 @@ pub(super) fn finished(seq: Seq, job: &Job, outcome: Outcome, report: Option<Rep
     finished.signal = ended.signal;
     finished.stdout = ended.stdout.clone();
     finished.stderr = ended.stderr.clone();
-    finished.usage = Usage::new(used.wall_seconds, used.cpu_seconds, Size(used.peak_memory));
-    finished.usage.peak_gpu_memory = used.gpu.map(|gpu| Size(gpu.peak_memory));
-    finished.usage.gpu_busy_seconds = used.gpu.map(|gpu| gpu.busy_seconds);
+    finished.usage = usage(&ended.measured);
     finished.discarded_files = ended.discarded_files;
     finished.killed_leftovers = ended.killed_leftovers;
     finished.log = ended.logged.then(|| ended.attempt.to_string());
@@ -206,4 +217,17 @@ pub(crate) fn attach_request(finished: &mut Finished, body: &Body) {
         job.env.clear();
         attach_job(finished, &job);
     }
+}
+
+/// What it takes to repeat a job, without the secrets that its `env` may have. Its events have its `meta`.
+pub(super) fn submitted_as(job: &JobSpec) -> Value {
+    let mut fields = json!(job);
+    fields.as_object_mut().map(|all| all.remove("meta"));
+    for name in job.env.keys() {
+        fields["env"][name] = Value::Null;
+    }
+    if job.stdin.0.len() > MAX_REPEATED_STDIN {
+        fields["stdin"] = json!({"omitted_bytes": job.stdin.0.len()});
+    }
+    fields
 }

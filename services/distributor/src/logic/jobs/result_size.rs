@@ -7,13 +7,17 @@ const FIXED_BYTES: usize = 20 << 10;
 /// JSON spells out a control character.
 const WORST_ESCAPE: usize = 6;
 
-/// Gives up the job's copy, then stderr, then stdout, and at last the files.
-pub(crate) fn fit(finished: &mut Finished, most: usize) {
-    let output = finished.stdout.data.len() + finished.stderr.data.len();
+/// Gives up the job's copies, then stderr, then stdout, and at last the files.
+pub(crate) fn fit(finished: &mut Finished, job_bytes: u32, most: usize) {
+    let output = finished.stdout.data.len() + finished.stderr.data.len() + job_bytes as usize;
     let is_plain = finished.job.is_none() && finished.spec.is_none() && finished.outputs.is_empty();
     let fits =
         |finished: &Finished| serde_json::to_vec(finished).is_ok_and(|json| json.len() <= most);
     if is_plain && FIXED_BYTES + WORST_ESCAPE * output <= most || fits(finished) {
+        return;
+    }
+    finished.submitted_as = None;
+    if fits(finished) {
         return;
     }
     (finished.job, finished.spec) = (None, None);
@@ -48,9 +52,9 @@ mod tests {
         let mut finished = Finished::new(1, "kind".into(), FinalState::Succeeded);
         finished.stdout = Output::new(vec![1; 9000], 9000);
         finished.outputs = vec![OutputFile::new("f".repeat(99), "o".into(), Size(1)); 99];
-        fit(&mut finished, 50_000);
+        fit(&mut finished, 0, 50_000);
         assert!(finished.stdout.truncated && finished.state == FinalState::Succeeded);
-        fit(&mut finished, 5_000);
+        fit(&mut finished, 0, 5_000);
         assert_eq!(finished.reason, Some(FinishReason::OutputFailed));
     }
 }

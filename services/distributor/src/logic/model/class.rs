@@ -3,7 +3,7 @@
 use plimsoll_protocol::{Counts, GPU, Labels, NodeName, Resource};
 use plimsoll_wire::{Levels, Offer, PoolId, Resources, WARM_LEVEL, Warm};
 
-use super::{Body, Call, KindName, Machine, PerResource, RESOURCES, Trial};
+use super::{Avoided, Body, Call, KindName, Machine, PerResource, RESOURCES, Trial};
 
 /// Sizes within about 4 % of each other share a class.
 const STEPS_PER_DOUBLING: f64 = 8.0;
@@ -24,6 +24,8 @@ pub(crate) struct ClassKey {
     pub constraints: Constraints,
     pub trial: Option<Trial>,
     pub mobility: Mobility,
+    /// Set for a retry that another node could take.
+    pub avoided: Option<Avoided>,
 }
 
 /// What it costs a job to be stopped and started elsewhere.
@@ -104,6 +106,7 @@ impl ClassKey {
                 (true, Some(_)) => Mobility::Resumes,
                 (true, None) => Mobility::Restarts,
             },
+            avoided: None,
         }
     }
 
@@ -261,6 +264,12 @@ impl Constraints {
     /// Whether the job's own attempts have ruled nodes out. Such a job fails if no node is left.
     pub(crate) fn are_learned(&self) -> bool {
         self.avoid_nodes() || self.outgrew != PerResource::default()
+    }
+
+    pub(crate) fn without(&self, node: &NodeName) -> Self {
+        let mut others = self.clone();
+        others.refused_by.push(node.clone());
+        others
     }
 
     pub(crate) fn ignoring_refusals(&self) -> Self {

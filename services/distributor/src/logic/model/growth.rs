@@ -55,6 +55,7 @@ mod tests {
         let observe = |(&peak_memory, age): (&u64, u32)| {
             growth.observe(&AttemptUse {
                 attempt: AttemptId(1, 1),
+                cpu_seconds: 0.0,
                 age: age.into(),
                 now: Resources::default(),
                 mean_cpus: 0.0,

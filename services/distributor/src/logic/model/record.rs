@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use plimsoll_protocol::{
     Incarnation, JobChange, JobEvent, JobId, JobSpec, NodeName, OwnerName, Requeued, Resource,
-    Timestamp,
+    Timestamp, Usage,
 };
 use plimsoll_wire::{AttemptId, Epoch, FIRST_LEVEL, LEVEL, Owner, Seq, registry::has_ticket};
 use serde::{Deserialize, Serialize};
@@ -175,6 +175,12 @@ impl Open {
 #[serde(default)]
 pub(crate) struct Tally {
     pub failures: u32,
+    /// When the last of them was, from which its retry's delay counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_at: Option<Timestamp>,
+    /// What its current attempt has used, from when that ends until the job waits again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub used: Option<Usage>,
     pub losses: u32,
     /// What its last attempt would have to outlast, going by its losses so far.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -55,7 +55,8 @@ pub(super) fn learn(d: &mut Distributor, (name, ended): Report) {
 pub(super) fn fail(d: &mut Distributor, report: Report) {
     let attempt = report.1.attempt;
     let seq = attempt.job();
-    let verdict = jobs::judge(job(d, seq), report);
+    let wall = d.wall();
+    let verdict = jobs::judge(job(d, seq), report, wall);
     let constraints = Constraints::of(body(d, seq));
     let evicted = matches!(
         verdict,
@@ -117,7 +118,7 @@ pub(super) fn note_loss(jobs: &mut Jobs, node: &Node, attempt: AttemptId) {
     let is_current = jobs.current(attempt).is_some();
     let allocation = node.get(attempt).filter(|_| is_current);
     if let Some((one, job)) = allocation.zip(jobs.open_mut(attempt.job())) {
-        job.note_loss(one.measured_age(), node.has_followed(attempt.job()));
+        job.note_loss(one.used(), node.has_followed(attempt.job()));
     }
 }
 

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::logic::{
     Distributor, Ticket,
-    jobs::{Outcome, Report},
+    jobs::{Outcome, Report, result_size},
     model::{Call, Constraints, Effect, Halt, Operation},
 };
 
@@ -21,7 +21,11 @@ const STOP_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) fn finish(d: &mut Distributor, seq: Seq, outcome: Outcome, report: Option<Report>) {
     let mut finished = d.jobs.finished(seq, outcome, report);
-    crate::logic::jobs::result_size::fit(&mut finished, d.settings.max_result_bytes);
+    result_size::fit(
+        &mut finished,
+        body(d, seq).bytes,
+        d.settings.max_result_bytes,
+    );
     if matches!(body(d, seq).call, None | Some(Call::Asked)) {
         count(d, seq, finished.state);
         owners::count_finished(d, seq);

@@ -29,7 +29,7 @@ pub(crate) fn check(d: &Distributor) -> Checked {
             State::Orphaned(orphan) => {
                 d.cluster.incarnation(&orphan.assignee.node) != Some(&orphan.assignee.incarnation)
             }
-            State::Held | State::Unreadable => true,
+            State::Held | State::Delayed(_) | State::Unreadable => true,
         };
         ensure!(
             agreed,

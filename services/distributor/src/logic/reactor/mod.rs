@@ -22,7 +22,7 @@ use plimsoll_wire::{Ended, Levels, Offer, Order, Seq, Session, StopReason};
 
 use super::{
     Distributor, Submission,
-    jobs::{Arrival, Decision, Message, Outcome},
+    jobs::{Arrival, Decision, Message, Outcome, has_dependencies},
     model::{Body, Effect, Halt, Prerequisites},
     settings::RECORD_OVERHEAD,
 };
@@ -71,7 +71,7 @@ fn job_submitted(d: &mut Distributor, decision: Decision) {
             let level = Levels::of(&job).job;
             let prerequisites = Prerequisites {
                 jobs: awaited.unfinished.clone(),
-                all_earlier: job.after_batch.is_some(),
+                all_earlier: job.awaited_batches().next().is_some(),
             };
             let body = Body::new(job, owner, kind, time, bytes);
             d.jobs.admit(seq, &id, body.clone(), level, &awaited);
@@ -124,7 +124,7 @@ fn job_submitted(d: &mut Distributor, decision: Decision) {
 
 /// Whether a new job waits only behind short ones like it, which are being worked off.
 fn is_soon_assigned(d: &Distributor, seq: Seq, body: &Body) -> bool {
-    let is_free = body.job.after.is_empty() && body.job.after_batch.is_none();
+    let is_free = !has_dependencies(&body.job);
     let queue = d.scheduler.queue();
     let class = d
         .jobs

@@ -21,7 +21,10 @@ const PATIENCE: Duration = Duration::from_millis(500);
 /// One that has them keeps its deadline, whatever the wall clock has done since. It joins before it
 /// leaves, so that a class which it stays in does not end in between.
 pub(super) fn track(d: &mut Distributor, seq: Seq, body: &Body, awaited: Option<Awaited>) {
-    let (class, founds_class) = d.scheduler.join_class(ClassKey::of(body));
+    let mut key = ClassKey::of(body);
+    key.avoided = (body.avoided(d.now, d.wall()))
+        .filter(|avoided| (d.cluster).any_present(&key.constraints.without(&avoided.node)));
+    let (class, founds_class) = d.scheduler.join_class(key);
     let is_first = |batch: &String| d.jobs.batches().members(batch, seq).next().is_none();
     let founds_group = founds_class || body.job.batch.as_ref().is_some_and(is_first);
     let left = |limit: Duration| (body.submitted + limit).since(d.wall());
@@ -37,17 +40,19 @@ pub(super) fn untrack(d: &mut Distributor, seq: Seq) {
     d.scheduler.leave(d.jobs.untrack(seq), seq);
 }
 
-/// Lets a job wait: for the jobs that it depends on, or else for a node.
+/// Lets a job wait: for its retry's delay, for the jobs that it depends on, or else for a node.
 pub(super) fn enqueue(d: &mut Distributor, seq: Seq) {
-    if let Some(class) = d.jobs.enqueue(seq) {
+    if let Some(delay) = d.jobs.body(seq).and_then(|body| body.retry_in(d.wall())) {
+        d.jobs.delay(seq, d.now + delay);
+    } else if let Some(class) = d.jobs.enqueue(seq) {
         d.scheduler.enqueue(class, seq);
         shedding::stir(d, seq);
     }
 }
 
-/// Queues the held jobs whose conditions have been met.
+/// Queues the held jobs whose conditions have been met, and the retries whose time has come.
 pub(crate) fn release_held(d: &mut Distributor) {
-    while let Some((seq, class)) = d.jobs.pop_released() {
+    while let Some((seq, class)) = d.jobs.pop_released(d.now) {
         d.scheduler.enqueue(class, seq);
     }
 }
@@ -56,7 +61,10 @@ pub(crate) fn release_held(d: &mut Distributor) {
 pub(crate) fn place(d: &mut Distributor) {
     d.scheduler.review_limits(|seq| {
         let state = d.jobs.get(seq).map(|job| job.state());
-        !matches!(state, None | Some(State::Queued | State::Settled(_)))
+        !matches!(
+            state,
+            None | Some(State::Delayed(_) | State::Queued | State::Settled(_))
+        )
     });
     let changed = d.cluster.take_changed();
     let (scheduler, facts) = d.scheduling();

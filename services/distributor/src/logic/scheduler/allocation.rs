@@ -1,7 +1,7 @@
 //! An attempt that takes room on a node, or is about to.
 
 use plimsoll_flow::Moment;
-use plimsoll_protocol::Resource;
+use plimsoll_protocol::{Resource, Size, Usage};
 use plimsoll_wire::{AttemptId, AttemptUse, ClassId, Seq};
 
 use crate::logic::model::{Amount, Demand, Forecast, Growth, Machine};
@@ -70,6 +70,11 @@ impl Allocation {
     /// Seconds that it had run when its node last told.
     pub(crate) fn measured_age(&self) -> f64 {
         self.usage.map_or(0.0, |used| used.age)
+    }
+
+    /// What it had used by then.
+    pub(crate) fn used(&self) -> Option<Usage> {
+        (self.usage).map(|used| Usage::new(used.age, used.cpu_seconds, Size(used.peak_memory)))
     }
 
     /// Seconds that it has run.

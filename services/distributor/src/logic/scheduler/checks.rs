@@ -8,7 +8,7 @@ use plimsoll_protocol::{NodeName, NodeState, Resource};
 use plimsoll_wire::{ClassId, PoolId, Seq};
 
 use super::{Facts, Scheduler, node::Node, rank::Rank, turns, urgent_window};
-use crate::logic::model::{ClassKey, Closed, Forecast, Machine, QUICK, Unsuitable};
+use crate::logic::model::{Avoided, ClassKey, Closed, Forecast, Machine, QUICK, Unsuitable};
 
 /// Why a node does not take a job.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,6 +17,7 @@ pub(crate) enum Refusal {
     Unsuitable(Unsuitable),
     Closed(Closed),
     BackOff,
+    Avoided,
     Trial,
     Reserved,
     /// These four mean that only room is lacking.
@@ -80,6 +81,7 @@ impl<'a, F: Facts> Candidate<'a, F> {
             Self::meets_constraints,
             Self::is_open,
             Self::does_not_back_off,
+            Self::is_not_avoided,
             Self::holds_no_trial,
             Self::respects_reservation,
             Self::is_below_max_jobs,
@@ -139,6 +141,11 @@ impl<'a, F: Facts> Candidate<'a, F> {
             oldest.map_or(now >= until, |oldest| oldest >= QUICK),
             Refusal::BackOff,
         )
+    }
+
+    fn is_not_avoided(&self) -> Result<(), Refusal> {
+        let allows = |it: &Avoided| it.node != *self.name || it.until <= self.facts.now();
+        require(self.key.avoided.iter().all(allows), Refusal::Avoided)
     }
 
     fn holds_no_trial(&self) -> Result<(), Refusal> {
@@ -254,6 +261,7 @@ impl fmt::Display for Refusal {
             Self::Closed(Closed::Restricted(state)) => NodeState::fmt(state, f),
             Self::Closed(Closed::Silent) => f.write_str("not answering"),
             Self::BackOff => f.write_str("failing this kind at once, and tried only now and then"),
+            Self::Avoided => f.write_str("where it has just failed"),
             Self::Trial => f.write_str("finding out whether a job that it runs kills nodes"),
             Self::Reserved => f.write_str("reserved for a job that is ahead of it"),
             Self::Counted => f.write_str("short of the counted resources that it asks for"),

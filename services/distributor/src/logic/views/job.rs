@@ -105,7 +105,9 @@ pub(super) fn running(d: &Distributor, job: &Job) -> Option<Running> {
     }
     let to = job.assignee()?;
     let allocation = d.scheduler.allocation(&to.node, to.attempt)?;
-    (allocation.phase.has_started()).then(|| Running::new(to.node.clone(), to.number))
+    let mut running = Running::new(to.node.clone(), to.number);
+    running.usage = allocation.used();
+    allocation.phase.has_started().then_some(running)
 }
 
 fn last_refusal(body: &Body) -> Option<String> {
@@ -119,6 +121,12 @@ fn why_waiting(d: &Distributor, seq: Seq, job: &Job, spec: Option<&JobSpec>) -> 
             "its record is from a later release: upgrade the distributor".into()
         }
         (State::Held, ..) => why_held(d, seq, spec),
+        (State::Delayed(until), ..) => {
+            let seconds = until.since(d.now).as_secs() + 1;
+            let mut queued = Queued::new(format!("it has failed, and is retried in {seconds} s"));
+            queued.reason = Some(api::WaitReason::RetryDelay);
+            return queued;
+        }
         (State::Queued, _, Some(class)) => {
             let why = d.scheduler.explain(class, seq, &d.facts());
             let mut queued = Queued::new(why.to_string());
@@ -170,11 +178,12 @@ pub(super) fn why_held(d: &Distributor, seq: Seq, spec: Option<&JobSpec>) -> Str
     let mut unfinished = job.after.iter().filter(|id| d.jobs.find(id).is_some());
     let awaits =
         |name: &&str| (d.jobs.dependencies().waiting_for(name)).is_some_and(|s| s.contains(&seq));
-    let batch = job.after_batch.as_deref().filter(awaits);
+    let batch = job.awaited_batches().find(awaits);
+    let end = if job.always { "end" } else { "succeed" };
     match (unfinished.next(), unfinished.count(), batch) {
-        (Some(id), 0, _) => format!("it waits for {id} to succeed"),
-        (Some(id), others, _) => format!("it waits for {id} and {others} more to succeed"),
-        (None, _, Some(name)) => format!("it waits for the batch {name} to succeed"),
+        (Some(id), 0, _) => format!("it waits for {id} to {end}"),
+        (Some(id), others, _) => format!("it waits for {id} and {others} more to {end}"),
+        (None, _, Some(name)) => format!("it waits for the batch {name} to {end}"),
         (None, _, None) => "the outcomes of the jobs that it waits for are being read".into(),
     }
 }

@@ -1,4 +1,4 @@
-//! The cluster as a whole. These walk classes and attempts, never waiting jobs.
+//! The cluster as a whole. These walk classes, attempts and retries, never the whole queue.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
@@ -80,13 +80,17 @@ struct Tally {
     running: u64,
     starting: u64,
     held: u64,
+    delayed: u64,
     /// How many of each class wait, and the first of them.
     classes: Vec<(u64, ClassId, Seq)>,
 }
 
 impl Tally {
     fn queued(&self) -> u64 {
-        self.starting + self.held + self.classes.iter().map(|(jobs, ..)| jobs).sum::<u64>()
+        self.starting
+            + self.held
+            + self.delayed
+            + self.classes.iter().map(|(jobs, ..)| jobs).sum::<u64>()
     }
 }
 
@@ -105,6 +109,9 @@ pub(crate) fn queue(d: &Distributor) -> Queue {
     }
     for (class, jobs) in d.jobs.dependencies().by_class() {
         count(class, &|kind| kind.held += jobs);
+    }
+    for class in d.jobs.delayed().filter_map(|job| job.class()) {
+        count(class, &|kind| kind.delayed += 1);
     }
     for (_, allocation) in d.scheduler.allocations() {
         match (allocation.class, allocation.phase.has_started()) {
@@ -152,6 +159,11 @@ fn explain(d: &Distributor, name: &str, mut tally: Tally) -> QueuedKind {
     }
     for (reason, jobs, sentence) in [
         (WaitReason::Dependency, tally.held, why_held(d, 0, None)),
+        (
+            WaitReason::RetryDelay,
+            tally.delayed,
+            "it has failed, and waits for its retry".into(),
+        ),
         (
             WaitReason::Starting,
             tally.starting,

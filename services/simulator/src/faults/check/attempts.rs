@@ -203,9 +203,9 @@ impl Checker {
 
     fn may_start(&mut self, node: usize, attempt: AttemptId) -> Verdict {
         let awaited = self.awaited(attempt.job());
-        let ready = awaited
-            .iter()
-            .all(|state| *state == Some(FinalState::Succeeded));
+        let always = self.story(attempt.job()).job.iter().any(|job| job.always);
+        let is_met = |state| always || state == FinalState::Succeeded;
+        let ready = awaited.iter().all(|state| state.is_some_and(is_met));
         require!(
             ready,
             IN_ORDER,

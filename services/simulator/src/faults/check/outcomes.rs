@@ -167,7 +167,7 @@ impl Checker {
                 .awaited(finished.seq)
                 .into_iter()
                 .flatten()
-                .any(|state| state != FinalState::Succeeded),
+                .any(|state| state != FinalState::Succeeded && !job.always),
             (FinalState::Failed, Some(_)) => false,
         };
         let (state, reason) = (finished.state, finished.reason);

@@ -156,6 +156,7 @@ fn an_overload_calls_for_no_further_eviction_until_fresh_usage_shows_the_last() 
     let (mut f, a) = (Fixture::with_nodes(&["a"]), name("a"));
     let usage = [AttemptUse {
         attempt: AttemptId(1, 1),
+        cpu_seconds: 0.0,
         age: 1.0,
         now: Resources::default(),
         mean_cpus: 0.0,

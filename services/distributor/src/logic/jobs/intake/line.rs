@@ -220,8 +220,11 @@ impl Line {
         self.rejections.remove(&first.message.seq);
         self.parsed_bytes -= first.bytes;
         self.spend(first.bytes);
-        Some(first.map(|arrival| match verdict {
-            Verdict::Admit(awaited) => Decision::Admit(arrival, awaited),
+        Some(first.map(|mut arrival| match verdict {
+            Verdict::Admit(mut awaited) => {
+                awaited.imply(arrival.seq, &mut arrival.job, |id| table.find(id));
+                Decision::Admit(arrival, awaited)
+            }
             Verdict::Repeat => Decision::Repeat(arrival.seq),
             Verdict::Duplicate(duplicate) => arrival.refused_by(JobChange::Duplicate(duplicate)),
             Verdict::Dangling(why) => Decision::Dangling(arrival, why),

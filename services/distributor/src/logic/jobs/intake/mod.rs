@@ -243,7 +243,7 @@ impl Intake {
             _ => match Arrival::parse(&message, self.max_job_bytes) {
                 Err(rejection) => return Some(self.decided(*rejection)),
                 Ok(arrival) => {
-                    let waits = !arrival.job.after.is_empty() || arrival.job.after_batch.is_some();
+                    let waits = super::has_dependencies(&arrival.job);
                     if !waits && !arrival.may_be_known() {
                         return Some(Decision::Admit(arrival, Awaited::default()));
                     }

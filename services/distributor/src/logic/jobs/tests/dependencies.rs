@@ -76,3 +76,30 @@ fn a_failure_is_needed_until_the_jobs_that_waited_for_it_have_ended() {
     f.end(2, Failed);
     assert!(!f.jobs.is_failing_others(1) && !f.jobs.is_failing_others(2));
 }
+
+#[test]
+fn a_job_with_always_waits_for_every_end_and_fails_for_none() {
+    let last = json!({"after": ["j1", "j2"], "after_batch": "b", "always": true});
+    let mut f = Fixture::with([json!({}), json!({}), json!({"batch": "b"}), last]);
+    f.end(1, Failed);
+    f.end(3, Cancelled);
+    assert_eq!(f.state(4), &State::Held);
+    assert!(!f.jobs.is_failing_others(1));
+    f.end(2, Succeeded);
+    assert_eq!((f.failures().as_str(), f.state(4)), ("", &State::Queued));
+}
+
+#[test]
+fn inputs_imply_their_unfinished_jobs_and_the_record_says_so() {
+    let mut f = Fixture::with([json!({})]);
+    f.end(1, Failed);
+    f.submit(json!({"id": "a"}));
+    f.submit(json!({"batch": "b"}));
+    f.submit(json!({"inputs": {"v": "job:j1/x", "w": "job:a/x", "x": "job:a/y", "y": "batch:b"}}));
+    f.run();
+    assert_eq!(f.record(4)["stage"]["open"]["job"]["after"], json!(["a"]));
+    f.end(2, Succeeded);
+    assert_eq!(f.state(4), &State::Held);
+    f.end(3, Succeeded);
+    assert_eq!(f.state(4), &State::Queued);
+}

@@ -146,7 +146,7 @@ impl Fixture {
         self.jobs.look_up_outcomes(&mut self.out);
         self.jobs.judge_batches();
         self.jobs.logs_mut().flush(&mut self.out);
-        while self.jobs.pop_released().is_some() {}
+        while self.jobs.pop_released(self.now).is_some() {}
         self.jobs.check_invariants().unwrap();
     }
 

@@ -35,7 +35,7 @@ impl Fixture {
         };
         let ended = json!({"attempt": [1, 1], "number": 1, "cause": cause, "measured": measured});
         let ended: Ended = serde_json::from_value(ended).unwrap();
-        judge(self.job(), (&node(), &ended))
+        judge(self.job(), (&node(), &ended), time())
     }
 }
 

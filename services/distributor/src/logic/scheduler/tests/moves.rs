@@ -23,6 +23,7 @@ impl Fixture {
         for seq in seqs {
             let used = AttemptUse {
                 attempt: attempt(seq),
+                cpu_seconds: 0.0,
                 age: age - seq as f64 / 100.0,
                 now: Resources {
                     cpus,

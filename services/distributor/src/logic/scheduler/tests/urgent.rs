@@ -20,6 +20,7 @@ impl Fixture {
     fn weigh(&mut self, seq: Seq, gigabytes: u64) {
         let used = AttemptUse {
             attempt: attempt(seq),
+            cpu_seconds: 0.0,
             age: 100.0 - seq as f64,
             now: Resources {
                 memory: gigabytes * GB,
