@@ -8,6 +8,7 @@ mod doctor;
 mod folders;
 mod jobs;
 mod join;
+mod limit;
 mod logging;
 mod nats_config;
 mod parts;
@@ -70,6 +71,10 @@ enum Command {
     Fetch(jobs::fetch::Args),
     /// List waiting, running and finished jobs
     Jobs(jobs::list::Args),
+    /// List the batches, with their counts and the time left
+    Batches(jobs::batches::Args),
+    /// Change the priority of a batch's waiting jobs, or hold them
+    Update(jobs::update::Args),
     /// Submit again the jobs of a batch that did not succeed
     Resubmit(jobs::resubmit::Args),
     /// Cancel jobs, by id, batch or kind
@@ -239,6 +244,8 @@ async fn dispatch(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Logs(args) => jobs::logs::run(connect, args).await?,
         Command::Fetch(args) => return jobs::fetch::run(connect, args).await,
         Command::Jobs(args) => jobs::list::run(connect, args).await?,
+        Command::Batches(args) => jobs::batches::run(connect, args).await?,
+        Command::Update(args) => jobs::update::run(connect, args).await?,
         Command::Resubmit(args) => return jobs::resubmit::run(connect, args).await,
         Command::Deploy(args) => services::deploy::run(connect, args).await?,
         Command::Services(args) => services::list::run(connect, args).await?,

@@ -3,8 +3,10 @@
 use std::{convert::Infallible, time::Duration};
 
 use plimsoll_protocol::api::{
-    CancelRequest, Cancelled, Counters, JobSummary, Jobs, ListRequest, Queue, Status,
+    Batch, BatchChange, Batches, BatchesRequest, CancelRequest, Cancelled, Counters, JobSummary,
+    Jobs, ListRequest, Queue, Status,
 };
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Map;
 
 use crate::{Client, Error, ErrorKind, request::ANSWER};
@@ -24,7 +26,26 @@ const TAKEOVER: Duration = Duration::from_secs(120);
 impl Client {
     /// One page of jobs, finished ones included.
     pub async fn jobs(&self, request: &ListRequest) -> Result<Jobs, Error> {
-        let ask = || self.query_once("jobs.list", request, 2 * ANSWER);
+        self.look_back("jobs.list", request).await
+    }
+
+    /// One page of batches, with their counts.
+    pub async fn batches(&self, request: &BatchesRequest) -> Result<Batches, Error> {
+        self.look_back("batches", request).await
+    }
+
+    /// Changes a batch's priority or limits, durably. The batch need not have a job yet.
+    pub async fn update_batch(&self, change: &BatchChange) -> Result<Batch, Error> {
+        self.look_back("batch.update", change).await
+    }
+
+    /// A query for which the distributor may first have to read finished jobs.
+    async fn look_back<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        request: &impl Serialize,
+    ) -> Result<T, Error> {
+        let ask = || self.query_once(name, request, 2 * ANSWER);
         match ask().await {
             // If the distributor answers `status`, it is still reading the results: wait for it.
             Err(error) if error.kind() == ErrorKind::Unavailable => {

@@ -41,6 +41,7 @@ words! {
         InputFailed = "input_failed",
         OutputFailed = "output_failed",
         WorkerFailed = "worker_failed",
+        BatchHalted = "batch_halted",
     }
 }
 

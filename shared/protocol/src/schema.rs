@@ -127,6 +127,8 @@ pub fn all() -> BTreeMap<String, Value> {
         query::<LogRequest, LogPiece>("job.logs"),
         query::<CancelRequest, CancelReply>("job.cancel"),
         query::<ListRequest, Jobs>("jobs.list"),
+        query::<BatchesRequest, Batches>("batches"),
+        query::<BatchChange, Batch>("batch.update"),
         query::<KindsRequest, Kinds>("kinds"),
         query::<ForgetKind, ForgetKind>("kinds.forget"),
         query::<Cap, Cap>("kinds.cap"),

@@ -60,6 +60,7 @@ mod server;
 mod service_jobs;
 mod shells;
 mod stalls;
+mod steering;
 mod stored;
 mod strays;
 mod subscribers;

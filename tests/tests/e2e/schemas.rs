@@ -73,6 +73,11 @@ async fn every_schema_fits_real_messages_and_refuses_wrong_ones() {
         ("kinds.cap", json!({"kind": "cat", "max_running": 2})),
         ("kinds", json!({})),
         (
+            "batch.update",
+            json!({"batch": "b", "priority": 1, "halt_after": null}),
+        ),
+        ("batches", json!({"limit": 5})),
+        (
             "owners.set",
             json!({"name": "ann", "weight": 2, "max_running": 3, "max_queued": null}),
         ),

@@ -1,7 +1,5 @@
 //! `plimsoll owners`: who has what share of the cluster, and within which limits.
 
-use std::{fmt::Display, str::FromStr};
-
 use plimsoll_bus::Settings;
 use plimsoll_protocol::{
     OwnerName,
@@ -9,7 +7,7 @@ use plimsoll_protocol::{
 };
 use serde_json::json;
 
-use crate::{connect, show};
+use crate::{connect, limit::Limit, show};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -49,19 +47,6 @@ pub(crate) struct Args {
 fn finite(text: &str) -> Result<f64, &'static str> {
     let number = text.parse().ok().filter(|number: &f64| number.is_finite());
     number.ok_or("give a number, such as 2 or 0.5")
-}
-
-/// A number, or `none`.
-#[derive(Debug, Clone, Copy)]
-struct Limit<T>(Option<T>);
-
-impl<T: FromStr<Err: Display>> FromStr for Limit<T> {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let number = (text != "none").then(|| text.parse()).transpose();
-        (number.map(Self)).map_err(|cause| format!("{cause}: give a whole number, or `none`"))
-    }
 }
 
 pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<()> {

@@ -43,6 +43,14 @@ pub(super) async fn members(client: &Client, name: &str) -> anyhow::Result<Vec<J
     Ok(members.await?)
 }
 
+/// Whether a batch has a job, or may have one that the distributor has yet to read.
+pub(super) async fn may_exist(client: &Client, name: &str) -> anyhow::Result<bool> {
+    let mut request = ListRequest::default();
+    (request.batch, request.limit) = (Some(name.into()), Some(1));
+    let page = client.jobs(&request).await?;
+    Ok(!page.jobs.is_empty() || page.cursor.is_some() || page.behind)
+}
+
 /// How many jobs each batch has had with each digest.
 #[derive(Default)]
 pub(super) struct Copies(HashMap<Option<String>, HashMap<u64, u64>>);
@@ -80,6 +88,11 @@ impl Dependencies {
         self.own_batches.extend(job.batch.clone());
     }
 
+    /// The batches that the list's jobs are in.
+    pub(super) fn own_batches(&self) -> Vec<String> {
+        self.own_batches.iter().cloned().collect()
+    }
+
     /// Catches a mistyped `after` or `after_batch` now, where otherwise only the jobs' ends would
     /// tell.
     pub(super) async fn check(self, client: &Client) -> anyhow::Result<()> {
@@ -96,10 +109,8 @@ impl Dependencies {
             );
         }
         for name in self.batches {
-            let mut request = ListRequest::default();
-            (request.batch, request.limit) = (Some(name.clone()), Some(1));
-            match timeout(CHECK, client.jobs(&request)).await {
-                Ok(Ok(page)) if page.jobs.is_empty() && page.cursor.is_none() && !page.behind => {
+            match timeout(CHECK, may_exist(client, &name)).await {
+                Ok(Ok(false)) => {
                     bail!(
                         "`after_batch`: no earlier job is in the batch {name:?}: see `plimsoll jobs`"
                     )

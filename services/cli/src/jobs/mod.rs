@@ -2,6 +2,7 @@
 
 mod bashisms;
 mod batch;
+pub(crate) mod batches;
 pub(crate) mod bundle;
 pub(crate) mod cancel;
 mod delay;
@@ -23,6 +24,7 @@ pub(crate) mod resubmit;
 mod results;
 pub(crate) mod run;
 pub(crate) mod submit;
+pub(crate) mod update;
 mod upload;
 pub(crate) mod wait;
 mod warnings;

@@ -151,6 +151,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
     if jobs.is_empty() {
         return Ok(partial.unwrap_or(ExitCode::SUCCESS));
     }
+    super::update::resume(&client, &args.batch).await?;
     if uploads {
         upload::all(&client, &mut jobs).await?;
     }

@@ -75,6 +75,8 @@ pub(crate) struct Args {
     #[command(flatten)]
     following: Following,
     #[command(flatten)]
+    limits: super::update::Limits,
+    #[command(flatten)]
     job: JobFlags,
 }
 
@@ -208,14 +210,18 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
         show::remark("the input has no jobs");
     }
     let client = connect::client(connect).await?;
+    let mut batches = survey.dependencies.own_batches();
     survey.dependencies.check(&client).await?;
     let lists = [&args.file, &args.commands, &args.each_line];
     let is_many = args.array.is_some() || lists.into_iter().any(Option::is_some);
-    let new_batch = (is_many && survey.needs_batch).then(batch::new_name);
+    let new_batch =
+        ((is_many || args.limits.are_given()) && survey.needs_batch).then(batch::new_name);
     if let Some(name) = &new_batch {
         show::remark(format!("the batch is {name}"));
     }
     let uploaded = survey.files.upload(&client).await?;
+    batches.extend(new_batch.clone());
+    args.limits.store(&client, &batches).await?;
     let mut copies = batch::Copies::default();
     let ready = jobs.iter().map(|mut job| {
         job.batch = job.batch.or_else(|| new_batch.clone());

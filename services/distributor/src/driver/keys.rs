@@ -47,6 +47,10 @@ pub(super) fn cap(kind: &str) -> String {
     format!("cap.{:016x}", fnv(kind.bytes()))
 }
 
+pub(super) fn batch(name: &str) -> String {
+    format!("batch.{:016x}", fnv(name.bytes()))
+}
+
 pub(super) fn drain(node: &NodeName) -> String {
     format!("drain.{node}")
 }

@@ -187,6 +187,7 @@ fn read_state(Delivery { seq, message, .. }: &Delivery) -> Option<RecoveryInput>
             let Owner { name, limits } = serde_json::from_slice(&message.payload).ok()?;
             Setting::Owner(name, limits)
         }
+        ("batch", _) => Setting::Batch(serde_json::from_slice(&message.payload).ok()?),
         ("pool", _) => {
             let pool: ResourceCap = serde_json::from_slice(&message.payload).ok()?;
             Setting::Pool(pool.resource, pool.total)

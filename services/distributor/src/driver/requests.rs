@@ -195,6 +195,10 @@ pub(super) async fn save_setting(bus: &Bus, setting: &Setting) -> Result<(), Sto
         Setting::Drain(node, None) => (keys::drain(node), json!({"v": FORMAT, "undone": true})),
         // Should an old drain come back so, it is only forgotten again.
         Setting::Forget(node) => return remove(bus, Store::State, &keys::drain(node), 0).await,
+        Setting::Batch(rules) => (keys::batch(&rules.batch), json!(rules)),
+        Setting::ForgetBatch(name) => {
+            return remove(bus, Store::State, &keys::batch(name), 0).await;
+        }
         Setting::Cap(kind, most) => (
             keys::cap(kind),
             json!({"v": FORMAT, "kind": kind, "max_running": most}),

@@ -46,12 +46,13 @@ use jobs::Jobs;
 use journal::Journal;
 pub(crate) use model::fnv;
 pub use model::{
-    BLOCK, BatchEntry, BatchPage, Checked, Checkpoint, Day, Drain, Entry, FORMAT, Halt, PageId,
-    Record, Setting, SharesRecord, StoredEvent, Totals, UsagePage,
+    BLOCK, BatchEntry, BatchPage, BatchRules, Checked, Checkpoint, Day, Drain, Entry, FORMAT, Halt,
+    PageId, Record, Setting, SharesRecord, StoredEvent, Totals, UsagePage,
 };
 use numbering::Numbering;
 use reactor::{
-    attempts, calls, checkpoints, endings, nodes, owners, placing, records, reports, shedding,
+    attempts, batches, calls, checkpoints, endings, nodes, owners, placing, records, reports,
+    shedding,
 };
 use scheduler::Scheduler;
 pub use settings::Settings;
@@ -197,6 +198,7 @@ impl Distributor {
             self.next_tick = now + TICK;
             self.tick();
         }
+        batches::enforce(self);
         reactor::run_intake(self);
         self.jobs.look_up_outcomes(&mut self.actions);
         self.jobs.judge_batches();
@@ -209,6 +211,7 @@ impl Distributor {
         if is_tick {
             placing::make_room(self);
         }
+        batches::save_rules(self, is_tick && self.ticks.is_multiple_of(SHARES_TICKS));
         self.accounting.flush(now, false, &mut self.actions);
         records::write_changes(self);
         self.numbering.flush(&mut self.actions);
@@ -254,10 +257,8 @@ impl Distributor {
     /// When to flush again if no input comes first.
     pub fn next_timeout(&self) -> Moment {
         // While the store is busy its answers cause flushes, and deadlines take their turn then.
-        let deadline = self
-            .jobs
-            .next_deadline()
-            .filter(|_| !self.journal.is_busy());
+        let rules = self.jobs.rules().any_due().then_some(self.now);
+        let deadline = (rules.or(self.jobs.next_deadline())).filter(|_| !self.journal.is_busy());
         let more_intake = self.jobs.intake().next_timeout(self.now);
         let timers = [
             deadline,

@@ -4,14 +4,14 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use plimsoll_distributor::logic::Setting;
+use plimsoll_distributor::logic::{BatchRules, Setting};
 use plimsoll_protocol::{GPU, JobSpec, OwnerName, ServiceRef, api::Limits};
 use plimsoll_wire::{Login, Sender};
 
 use super::{
     chance::Chance,
     plan::{Setup, Step},
-    workload::CANARY,
+    workload::{BATCHES, CANARY},
 };
 
 /// As in [`super::serving`].
@@ -55,8 +55,11 @@ pub(super) fn add(seed: u64, setup: &mut Setup, steps: &mut Vec<(Duration, Step)
     }
     let (mut capped, mut limited) = (Limits::default(), Limits::default());
     (capped.max_running, limited.max_queued) = (Some(rng.u32(1..=2)), Some(rng.u32(1..=4)));
+    let mut one_at_once = BatchRules::new(BATCHES[0]);
+    one_at_once.max_running = Some(1);
     setup.stored = vec![
         Setting::Pool(LICENCE.into(), Some(licences)),
+        Setting::Batch(one_at_once),
         Setting::Owner(name(CAPPED), capped),
         Setting::Owner(name(LIMITED), limited),
     ];

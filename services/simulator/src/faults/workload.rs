@@ -1,11 +1,11 @@
-//! What the users of a simulated cluster do: submit jobs of every sort, cancel them, drain nodes
-//! and cap kinds.
+//! What the users of a simulated cluster do: submit jobs of every sort, cancel them, drain nodes,
+//! cap kinds and change batches.
 
 use std::time::Duration;
 
 use fastrand::Rng;
-use plimsoll_distributor::logic::{Drain, Setting};
-use plimsoll_protocol::{JobId, JobSpec, Size};
+use plimsoll_distributor::logic::{BatchRules, Drain, Setting};
+use plimsoll_protocol::{JobId, JobSpec, Size, Timestamp, api::BatchChange};
 
 use super::{
     chance::Chance,
@@ -22,7 +22,8 @@ pub(super) const CANARY: &str = "canary";
 pub(super) const MAX_JOB_BYTES: usize = 2000;
 /// Few, so that they collide.
 const IDS: u32 = 6;
-const BATCHES: [&str; 2] = ["a", "b"];
+/// The first may have a cap throughout. The rules of the second change.
+pub(super) const BATCHES: [&str; 2] = ["a", "b"];
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Sort {
@@ -98,6 +99,16 @@ pub(super) fn draw(rng: &mut Rng, setup: &Setup, seconds: f64) -> Vec<(Duration,
         let kind = rng.pick(&["tiny", "tiny", "short", "long"]).into();
         let most = rng.pick(&[None, None, Some(0), Some(1), Some(2)]);
         steps.push((at, Step::Set(Setting::Cap(kind, most))));
+    }
+    while entangled > 0.0 && rng.chance(0.6) {
+        let at = rng.pick(&submits) + rng.between(0.0, 0.5);
+        let mut change = BatchChange::new(BATCHES[1].into());
+        change.priority = rng.pick(&[None, Some(-2), Some(2)]);
+        change.max_running = Some(rng.pick(&[None, Some(0), Some(1), Some(2)]));
+        change.halt_after = Some(rng.pick(&[None, Some(1), Some(2)]));
+        let since = Timestamp::from_unix_millis(at.as_millis() as u64);
+        let rules = BatchRules::new(&change.batch).changed(&change, u64::MAX, since);
+        steps.push((at, Step::Set(Setting::Batch(rules))));
     }
     steps
 }

@@ -1,5 +1,6 @@
 //! Queries: the requests on `<namespace>.api.*`, and their replies.
 
+mod batch;
 mod cluster;
 mod job;
 mod list;
@@ -13,6 +14,7 @@ mod worker;
 use serde::{Deserialize, Serialize};
 
 use crate::extensible::words;
+pub use batch::*;
 pub use cluster::*;
 pub use job::*;
 pub use list::*;

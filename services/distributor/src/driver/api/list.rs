@@ -15,7 +15,7 @@ use crate::logic::views;
 use crate::{
     driver::encode,
     logic::{
-        Input,
+        Distributor, Input,
         views::{Listed, Place},
     },
 };
@@ -148,6 +148,30 @@ impl Api {
         Ok((picked, next))
     }
 
+    /// Has a batch's log read, and asks `view` until it can tell.
+    pub(super) async fn with_log<T: Send + 'static>(
+        &self,
+        name: &str,
+        view: impl Fn(&Distributor, &str) -> Option<T> + Clone + Send + 'static,
+    ) -> Result<T, ApiError> {
+        let until = Instant::now() + READING.0;
+        loop {
+            let (name, view) = (name.to_owned(), view.clone());
+            let look = self.visit(move |core| {
+                core.handle(Input::WantLog(name.clone()));
+                view(&core.logic, &name)
+            });
+            if let Some(seen) = look.await? {
+                return Ok(seen);
+            } else if Instant::now() >= until {
+                return Err(unavailable(
+                    "the batch's finished jobs are still being read",
+                ));
+            }
+            sleep(READING.1).await;
+        }
+    }
+
     async fn pick_from_batch(
         &self,
         request: &ListRequest,
@@ -156,7 +180,6 @@ impl Api {
         limit: usize,
         page: &mut Jobs,
     ) -> Result<(Vec<Listed>, Option<Place>), ApiError> {
-        let until = Instant::now() + READING.0;
         let kept = {
             let mut snapshots = self.snapshots.lock().await;
             let index = snapshots.iter().position(|(asked, _)| asked == request);
@@ -164,22 +187,13 @@ impl Api {
         };
         let all = match kept.filter(|_| cursor.is_some()) {
             Some((_, all)) => all,
-            None => loop {
-                let (request, name) = (request.clone(), name.clone());
-                let look = self.visit(move |core| {
-                    core.handle(Input::WantLog(name.clone()));
-                    views::list_batch(&core.logic, &request, &name)
-                });
-                if let Some(batch) = look.await? {
-                    (page.forgotten, page.forgotten_failures) = batch.forgotten;
-                    break batch.jobs;
-                } else if Instant::now() >= until {
-                    return Err(unavailable(
-                        "the batch's finished jobs are still being read",
-                    ));
-                }
-                sleep(READING.1).await;
-            },
+            None => {
+                let request = request.clone();
+                let list = move |logic: &_, name: &_| views::list_batch(logic, &request, name);
+                let batch = self.with_log(&name, list).await?;
+                (page.forgotten, page.forgotten_failures) = batch.forgotten;
+                batch.jobs
+            }
         };
         let rest = &all[all.partition_point(|job| Some(job.place) <= cursor)..];
         let picked = rest[..limit.min(rest.len())].to_vec();

@@ -1,6 +1,7 @@
 //! Answering queries. Each is a task of its own, which visits the logic but never delays it.
 
 mod admission;
+mod batches;
 mod buffer;
 mod cancel;
 mod details;
@@ -233,6 +234,8 @@ impl Api {
             "job.wait" => reply(self.wait(parse(message)?).await),
             "job.cancel" => self.cancel(parse(message)?, user).await,
             "jobs.list" => reply(self.list(parse(message)?).await),
+            "batches" => reply(batches::list(self, parse(message)?).await),
+            "batch.update" => reply(batches::update(self, parse(message)?, user).await),
             "queue" => reply(self.queue().await),
             "counters" => reply(self.visit(|core| views::counters(&core.logic)).await),
             "kinds.cap" => reply(self.cap(parse(message)?).await),

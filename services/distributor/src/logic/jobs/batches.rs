@@ -34,7 +34,7 @@ impl Batches {
         self.all.len()
     }
 
-    pub(super) fn names(&self) -> impl Iterator<Item = &Arc<str>> {
+    pub(crate) fn names(&self) -> impl Iterator<Item = &Arc<str>> {
         self.keys.keys()
     }
 
@@ -42,6 +42,15 @@ impl Batches {
         self.all
             .get(&key)
             .is_some_and(|batch| batch.members.get(seq).is_some())
+    }
+
+    pub(super) fn name(&self, key: BatchKey) -> &Arc<str> {
+        &self.all[&key].name
+    }
+
+    /// A batch's first unfinished job from this one on.
+    pub(crate) fn next_member(&self, name: &str, from: Seq) -> Option<Seq> {
+        Some(self.named(name)?.members.range(from..).next()?.0)
     }
 
     fn named(&self, name: &str) -> Option<&Batch> {

@@ -2,7 +2,7 @@
 //!
 //! A driver reads the stream in rounds, each up to what is its end by then.
 
-use std::{collections::BTreeMap, fmt, num::ParseIntError, str::FromStr};
+use std::{collections::BTreeMap, fmt, num::ParseIntError, str::FromStr, sync::Arc};
 
 use plimsoll_protocol::{FinalState, JobChange, JobEvent, JobId, OwnerName, Timestamp};
 use plimsoll_wire::Seq;
@@ -16,6 +16,9 @@ const LATEST: u64 = u64::MAX;
 
 /// Of the calls that failed, the latest so many are listed.
 const MAX_CALLS: usize = 100_000;
+
+/// And so many batches.
+const MAX_BATCHES: usize = 100_000;
 
 /// What lists are ordered by: a job's number, and 0. A failed call has no number, so it has that of
 /// the newest job that had finished before it, and the position of its own `finished`.
@@ -72,8 +75,19 @@ impl Past {
     }
 }
 
+/// A batch in which a job has finished.
+#[derive(Debug)]
+pub(crate) struct PastBatch {
+    pub newest: Seq,
+    pub submitted: Timestamp,
+    pub owner: OwnerName,
+    /// The sequence of its last `finished`.
+    event: u64,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct History {
+    batches: BTreeMap<Arc<str>, PastBatch>,
     jobs: SeqMap<Past>,
     calls: BTreeMap<Place, Past>,
     /// The newest job whose `finished` has been read from the stream.
@@ -88,6 +102,10 @@ impl History {
         &self.jobs
     }
 
+    pub(crate) fn batches(&self) -> &BTreeMap<Arc<str>, PastBatch> {
+        &self.batches
+    }
+
     pub(crate) fn calls(&self) -> &BTreeMap<Place, Past> {
         &self.calls
     }
@@ -99,6 +117,9 @@ impl History {
 
     /// `first_event` is the oldest that the stream still has.
     pub(super) fn end_round(&mut self, first_event: u64) {
+        if first_event != self.first_event {
+            (self.batches).retain(|_, batch| batch.event >= first_event);
+        }
         self.first_event = first_event;
         // A sweep walks every job, so it waits until there is enough to gain.
         let expired = first_event.saturating_sub(self.swept_to) as usize;
@@ -117,6 +138,14 @@ impl History {
         }
     }
 
+    fn forget_old_batches(&mut self) {
+        if self.batches.len() > MAX_BATCHES + MAX_BATCHES / 8 {
+            let mut ages: Vec<_> = self.batches.values().map(|batch| batch.newest).collect();
+            let oldest = *ages.select_nth_unstable(MAX_BATCHES / 8).1;
+            self.batches.retain(|_, batch| batch.newest >= oldest);
+        }
+    }
+
     pub(super) fn add(&mut self, place: u64, event: &JobEvent) {
         let JobChange::Finished(done) = &event.change else {
             return;
@@ -130,6 +159,20 @@ impl History {
             submitted: done.submitted.unwrap_or(event.time),
             state: done.state,
         };
+        if let Some(name) = &done.batch {
+            let batch = self
+                .batches
+                .entry(name.as_str().into())
+                .or_insert_with(|| PastBatch {
+                    newest: done.seq,
+                    submitted: past.submitted,
+                    owner: done.owner.clone().unwrap_or_default(),
+                    event: place,
+                });
+            (batch.newest, batch.event) = (batch.newest.max(done.seq), place);
+            batch.submitted = batch.submitted.min(past.submitted);
+            self.forget_old_batches();
+        }
         if done.seq > 0 {
             self.newest = self.newest.max(if place == LATEST { 0 } else { done.seq });
             return self.jobs.insert(done.seq, past);

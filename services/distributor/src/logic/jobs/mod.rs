@@ -10,6 +10,7 @@ mod job;
 mod logs;
 mod outcome;
 pub(crate) mod result_size;
+mod rules;
 mod runs;
 mod table;
 #[cfg(test)]
@@ -26,7 +27,8 @@ use plimsoll_wire::{AttemptId, ClassId, Epoch, FIRST_CALL, FIRST_LEVEL, LEVEL, S
 use super::{
     Actions, Failed, HistoryInput,
     model::{
-        Assignee, BatchEntry, BatchPage, Body, Checked, Ending, Entry, Halt, Record, Stage, ensure,
+        Assignee, BatchEntry, BatchPage, Body, Checked, Ending, Entry, Halt, Record, Setting,
+        Stage, ensure,
     },
 };
 use batches::Batches;
@@ -43,6 +45,8 @@ pub(crate) use job::{Job, State};
 pub(crate) use logs::Log;
 use logs::Logs;
 pub(crate) use outcome::{Outcome, Report, Verdict, attach_request, judge, shortened};
+pub(crate) use rules::MAX_RULES;
+use rules::Rules;
 use runs::Run;
 use table::Table;
 
@@ -62,6 +66,7 @@ pub(crate) struct Jobs {
     bundles: NamedBundles,
     dependencies: Dependencies,
     batches: Batches,
+    rules: Rules,
     logs: Logs,
     history: Option<History>,
     /// Includes every job that is `Orphaned`, or `Stopping` with a time limit.
@@ -81,6 +86,7 @@ impl Jobs {
             bundles: NamedBundles::default(),
             dependencies: Dependencies::default(),
             batches: Batches::default(),
+            rules: Rules::default(),
             logs: Logs::default(),
             history: None,
             timed: BTreeSet::new(),
@@ -174,6 +180,22 @@ impl Jobs {
 
     pub(crate) fn batches(&self) -> &Batches {
         &self.batches
+    }
+
+    pub(crate) fn batch_of(&self, seq: Seq) -> Option<&Arc<str>> {
+        Some(self.batches.name(self.get(seq)?.batch?))
+    }
+
+    pub(crate) fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
+    pub(crate) fn rules_mut(&mut self) -> &mut Rules {
+        &mut self.rules
+    }
+
+    pub(crate) fn expired_rules(&mut self, now: Moment) -> Vec<Setting> {
+        (self.rules).expired(now, |name| self.batches.next_member(name, 0).is_some())
     }
 
     pub(crate) fn logs(&self) -> &Logs {
@@ -357,6 +379,11 @@ impl Jobs {
             0 => self.dependencies.hold(seq, class, &body.job, awaited),
             _ => drop(self.dependencies.lift(seq)),
         }
+    }
+
+    /// Moves a `Queued` job to another class.
+    pub(crate) fn reclass(&mut self, seq: Seq, class: ClassId) {
+        self.table.get_mut(seq).expect("a queued job exists").class = Some(class);
     }
 
     /// Returns the class that the job leaves.

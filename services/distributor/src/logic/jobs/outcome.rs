@@ -77,6 +77,15 @@ impl Outcome {
         }
     }
 
+    pub(crate) fn batch_halted(batch: &str, failures: u32) -> Self {
+        let noun = if failures == 1 { "failure" } else { "failures" };
+        let message = format!("the batch {batch} was halted after {failures} {noun}");
+        Self {
+            state: FinalState::Cancelled,
+            reason: Some((FinishReason::BatchHalted, message)),
+        }
+    }
+
     pub(crate) fn lost(body: &Body) -> Self {
         let (losses, allowed) = (body.tally.losses, body.job.losses_allowed());
         let message = format!("its node was lost {losses} times, and `max_losses` is {allowed}");

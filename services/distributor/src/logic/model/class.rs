@@ -1,5 +1,7 @@
 //! A class: jobs that placement cannot tell apart, so that only the first of them need be tried.
 
+use std::sync::Arc;
+
 use plimsoll_protocol::{Counts, GPU, Labels, NodeName, Resource};
 use plimsoll_wire::{Levels, Offer, PoolId, Resources, WARM_LEVEL, Warm};
 
@@ -26,6 +28,15 @@ pub(crate) struct ClassKey {
     pub mobility: Mobility,
     /// Set for a retry that another node could take.
     pub avoided: Option<Avoided>,
+    /// Its batch, if that has a cap. Other batches share their classes.
+    pub capped_batch: Option<Arc<str>>,
+}
+
+/// What a cap on running jobs is set on.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Capped {
+    Kind(Arc<str>),
+    Batch(Arc<str>),
 }
 
 /// What it costs a job to be stopped and started elsewhere.
@@ -107,7 +118,15 @@ impl ClassKey {
                 (true, None) => Mobility::Restarts,
             },
             avoided: None,
+            capped_batch: None,
         }
+    }
+
+    /// The caps that it would be under: those of both its kind's names, and its batch's.
+    pub(crate) fn caps(&self) -> impl Iterator<Item = Capped> {
+        let kinds = [&self.kind.name].into_iter().chain(&self.kind.alias);
+        let batch = self.capped_batch.iter().cloned().map(Capped::Batch);
+        kinds.cloned().map(Capped::Kind).chain(batch)
     }
 
     /// A warm probe is one too.

@@ -38,6 +38,8 @@ pub(crate) enum Operation {
     FailUnplaceable,
     /// Fail it: a job that it waited for did not succeed.
     FailDependant(Arc<str>),
+    /// Cancel it if it waits: its batch has had too many failures.
+    HaltWithBatch,
     /// Write it again unchanged, so that a purge by revision passes it by.
     Rewrite,
     /// A node's inventory lists one of its attempts.

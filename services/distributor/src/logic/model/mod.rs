@@ -1,6 +1,7 @@
 //! The values that the parts exchange. Nothing here knows of a part.
 
 mod batch_log;
+mod batch_rules;
 mod call;
 mod checkpoint;
 mod class;
@@ -21,10 +22,11 @@ mod usage;
 
 pub(crate) use batch_log::Count;
 pub use batch_log::{BatchEntry, BatchPage};
+pub use batch_rules::BatchRules;
 pub(crate) use call::{Call, call_id, call_number, default_id};
 pub use checkpoint::Checkpoint;
 pub(crate) use checkpoint::{Mark, Shift};
-pub(crate) use class::{ClassKey, Constraints, Mobility, Unsuitable};
+pub(crate) use class::{Capped, ClassKey, Constraints, Mobility, Unsuitable};
 pub(crate) use consumption::Consumption;
 pub use consumption::SharesRecord;
 pub(crate) use demand::{Amount, Demand, Forecast};

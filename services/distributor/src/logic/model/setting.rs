@@ -1,9 +1,11 @@
 //! What operators set, as the state bucket stores it.
 
+use std::sync::Arc;
+
 use plimsoll_protocol::{NodeName, OwnerName, api::Limits};
 use serde::{Deserialize, Serialize};
 
-use super::FORMAT;
+use super::{BatchRules, FORMAT};
 
 /// `None` lifts a drain or a cap, and removes a pool.
 #[derive(Debug, Clone, PartialEq)]
@@ -16,6 +18,9 @@ pub enum Setting {
     Owner(OwnerName, Limits),
     /// Removes what is stored about the drain of a node that is gone.
     Forget(NodeName),
+    Batch(BatchRules),
+    /// Removes the rules of a batch that has long been over.
+    ForgetBatch(Arc<str>),
 }
 
 /// An operator's order that a node start nothing new.

@@ -7,7 +7,7 @@ use plimsoll_wire::{Order, Seq, StopReason, is_call};
 
 use super::{
     attempts::{self, body},
-    calls, owners, placing, records,
+    batches, calls, owners, placing, records,
 };
 use crate::logic::{
     Distributor, Ticket,
@@ -29,6 +29,9 @@ pub(super) fn finish(d: &mut Distributor, seq: Seq, outcome: Outcome, report: Op
     if matches!(body(d, seq).call, None | Some(Call::Asked)) {
         count(d, seq, finished.state);
         owners::count_finished(d, seq);
+    }
+    if matches!(finished.state, FinalState::Failed | FinalState::TimedOut) {
+        batches::count_failure(d, seq);
     }
     match is_call(seq) {
         true => calls::finish(d, seq, finished),

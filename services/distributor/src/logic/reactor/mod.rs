@@ -3,6 +3,7 @@
 //! This is the only code that changes several parts. It keeps no state of its own.
 
 pub(super) mod attempts;
+pub(super) mod batches;
 pub(super) mod calls;
 pub(super) mod checkpoints;
 pub(super) mod endings;

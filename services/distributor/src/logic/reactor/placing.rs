@@ -5,11 +5,11 @@ use std::{sync::Arc, time::Duration};
 use plimsoll_protocol::NodeName;
 use plimsoll_wire::{Assignment, AttemptId, Launch, Order, Seq, Session, StopReason, depot};
 
-use super::{attempts, nodes, records, shedding};
+use super::{attempts, batches, nodes, records, shedding};
 use crate::logic::{
     Distributor,
     jobs::{Awaited, State},
-    model::{Body, Call, ClassKey, Effect, Operation},
+    model::{Body, Call, Effect, Operation},
     scheduler::Facts,
 };
 
@@ -21,7 +21,7 @@ const PATIENCE: Duration = Duration::from_millis(500);
 /// One that has them keeps its deadline, whatever the wall clock has done since. It joins before it
 /// leaves, so that a class which it stays in does not end in between.
 pub(super) fn track(d: &mut Distributor, seq: Seq, body: &Body, awaited: Option<Awaited>) {
-    let mut key = ClassKey::of(body);
+    let mut key = batches::class_key(d, seq, body);
     key.avoided = (body.avoided(d.now, d.wall()))
         .filter(|avoided| (d.cluster).any_present(&key.constraints.without(&avoided.node)));
     let (class, founds_class) = d.scheduler.join_class(key);
@@ -42,10 +42,11 @@ pub(super) fn untrack(d: &mut Distributor, seq: Seq) {
 
 /// Lets a job wait: for its retry's delay, for the jobs that it depends on, or else for a node.
 pub(super) fn enqueue(d: &mut Distributor, seq: Seq) {
+    batches::on_waiting(d, seq);
     if let Some(delay) = d.jobs.body(seq).and_then(|body| body.retry_in(d.wall())) {
         d.jobs.delay(seq, d.now + delay);
     } else if let Some(class) = d.jobs.enqueue(seq) {
-        d.scheduler.enqueue(class, seq);
+        batches::queue(d, seq, class);
         shedding::stir(d, seq);
     }
 }
@@ -53,7 +54,7 @@ pub(super) fn enqueue(d: &mut Distributor, seq: Seq) {
 /// Queues the held jobs whose conditions have been met, and the retries whose time has come.
 pub(crate) fn release_held(d: &mut Distributor) {
     while let Some((seq, class)) = d.jobs.pop_released(d.now) {
-        d.scheduler.enqueue(class, seq);
+        batches::queue(d, seq, class);
     }
 }
 

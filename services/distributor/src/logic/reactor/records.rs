@@ -9,7 +9,7 @@ use std::sync::Arc;
 use plimsoll_protocol::{Duplicate, JobChange, JobEvent, JobId};
 use plimsoll_wire::{Seq, is_call};
 
-use super::{attempt_ended, attempts, endings, placing, settings};
+use super::{attempt_ended, attempts, batches, endings, placing, settings};
 use crate::logic::{
     Action, Asker, Distributor, Entry, EventQuery, Failed, RecoveryInput,
     jobs::State,
@@ -36,6 +36,7 @@ pub(super) fn apply(d: &mut Distributor, seq: Seq, operation: Operation) {
         Operation::Halt(halt, ticket) => endings::halt(d, seq, halt, ticket),
         Operation::FailUnplaceable => endings::fail_unplaceable(d, seq),
         Operation::FailDependant(why) => endings::fail_dependant(d, seq, &why),
+        Operation::HaltWithBatch => batches::halt(d, seq),
         Operation::Rewrite if d.jobs.body(seq).is_some() => d.journal.save(seq),
         // A settled job is about to go, and must not have a write in flight when it does.
         Operation::Rewrite => {}
@@ -243,7 +244,9 @@ fn inherit(d: &mut Distributor, seq: Seq, mut entry: Entry) {
     d.journal.distrust(seq, id_of(d, seq));
     let open = entry.record.as_ref().and_then(|record| record.open());
     if let Some(open) = open.filter(|open| open.assignee.is_some()) {
-        d.scheduler.count_inherited(seq, &open.body());
+        let body = open.body();
+        let key = batches::class_key(d, seq, &body);
+        d.scheduler.count_inherited(seq, &body, &key);
     }
 }
 

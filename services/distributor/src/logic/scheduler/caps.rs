@@ -1,95 +1,85 @@
-//! Caps on how many jobs of a kind run at once. Kinds without one cost nothing.
+//! Caps on how many jobs of a kind or of a batch run at once. Jobs without one cost nothing.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use plimsoll_wire::Seq;
 
-use crate::logic::model::KindName;
+use crate::logic::model::{Capped, ClassKey};
 
-#[derive(Debug)]
-struct Cap {
-    max_running: u32,
-    /// Its jobs that have been given to a node. Each flush removes those that no longer are.
-    placed: BTreeSet<Seq>,
-}
-
-impl Cap {
-    fn is_reached(&self) -> bool {
-        self.placed.len() >= self.max_running as usize
-    }
-}
-
-/// A job is under the caps of both its kind's names.
 #[derive(Debug, Default)]
-pub(crate) struct Caps(BTreeMap<Arc<str>, Cap>);
+pub(crate) struct Caps {
+    limits: BTreeMap<Capped, u32>,
+    /// The jobs under each that have been given to a node. Each flush removes those that no longer are.
+    placed: BTreeMap<Capped, BTreeSet<Seq>>,
+}
 
 impl Caps {
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, u32)> {
-        self.0.iter().map(|(kind, cap)| (&**kind, cap.max_running))
+    pub(crate) fn of_kinds(&self) -> impl Iterator<Item = (&str, u32)> {
+        self.limits.iter().map_while(|(capped, most)| match capped {
+            Capped::Kind(name) => Some((&**name, *most)),
+            Capped::Batch(_) => None,
+        })
     }
 
-    pub(crate) fn get(&self, kind: &str) -> Option<u32> {
-        self.0.get(kind).map(|cap| cap.max_running)
+    pub(crate) fn get(&self, capped: &Capped) -> Option<u32> {
+        self.limits.get(capped).copied()
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    fn taken(&self, capped: &Capped) -> usize {
+        self.placed.get(capped).map_or(0, BTreeSet::len)
     }
 
-    pub(super) fn is_reached(&self, name: &str) -> bool {
-        self.0.get(name).is_some_and(Cap::is_reached)
+    pub(super) fn is_reached(&self, capped: &Capped) -> bool {
+        (self.get(capped)).is_some_and(|most| self.taken(capped) >= most as usize)
     }
 
-    fn on(&self, kind: &KindName) -> impl Iterator<Item = (&Arc<str>, &Cap)> {
-        kind.names().filter_map(|name| self.0.get_key_value(name))
+    fn on(&self, key: &ClassKey) -> impl Iterator<Item = (Capped, u32)> {
+        let all = (!self.limits.is_empty()).then(|| key.caps());
+        (all.into_iter().flatten()).filter_map(|one| self.get(&one).map(|most| (one, most)))
     }
 
-    /// The cap that keeps the next job of a kind from being placed, if one does.
-    pub(super) fn reached(&self, kind: &KindName) -> Option<(Arc<str>, u32)> {
-        let (name, cap) = self.on(kind).find(|(_, cap)| cap.is_reached())?;
-        Some((name.clone(), cap.max_running))
+    /// The cap that keeps the next job of a class from being placed, if one does.
+    pub(super) fn reached(&self, key: &ClassKey) -> Option<(Capped, u32)> {
+        self.on(key).find(|(capped, _)| self.is_reached(capped))
     }
 
     /// Whether a job that stopped now could not start again, because a cap has been lowered.
-    pub(super) fn are_exceeded(&self, kind: &KindName) -> bool {
-        (self.on(kind)).any(|(_, cap)| cap.placed.len() > cap.max_running as usize)
+    pub(super) fn are_exceeded(&self, seq: Seq) -> bool {
+        self.placed.iter().any(|(capped, placed)| {
+            placed.contains(&seq) && placed.len() > self.limits[capped] as usize
+        })
     }
 
-    pub(super) fn counts(&self, seq: Seq, kind: &KindName) -> bool {
-        self.on(kind).all(|(_, cap)| cap.placed.contains(&seq))
+    pub(super) fn counts(&self, seq: Seq, key: &ClassKey) -> bool {
+        let has_it = |placed: &BTreeSet<Seq>| placed.contains(&seq);
+        (self.on(key)).all(|(capped, _)| self.placed.get(&capped).is_some_and(has_it))
     }
 
-    pub(super) fn set(&mut self, name: &str, max_running: Option<u32>, placed: BTreeSet<Seq>) {
-        match max_running {
-            Some(max_running) => self.0.insert(
-                name.into(),
-                Cap {
-                    max_running,
-                    placed,
-                },
-            ),
-            None => self.0.remove(name),
+    pub(super) fn set(&mut self, capped: Capped, most: Option<u32>, placed: BTreeSet<Seq>) {
+        let Some(most) = most else {
+            self.placed.remove(&capped);
+            self.limits.remove(&capped);
+            return;
         };
+        self.limits.insert(capped.clone(), most);
+        self.placed.entry(capped).or_default().extend(placed);
     }
 
-    pub(super) fn count(&mut self, seq: Seq, kind: &KindName) {
-        for name in kind.names() {
-            if let Some(cap) = self.0.get_mut(name) {
-                cap.placed.insert(seq);
-            }
+    pub(super) fn count(&mut self, seq: Seq, key: &ClassKey) {
+        for (capped, _) in self.on(key).collect::<Vec<_>>() {
+            self.placed.entry(capped).or_default().insert(seq);
         }
     }
 
     /// Returns the caps that were reached, and no longer are.
-    pub(super) fn review(&mut self, is_placed: impl Fn(Seq) -> bool) -> Vec<Arc<str>> {
-        let freed = self.0.iter_mut().filter_map(|(name, cap)| {
-            let was_reached = cap.is_reached();
-            cap.placed.retain(|seq| is_placed(*seq));
-            (was_reached && !cap.is_reached()).then(|| name.clone())
+    pub(super) fn review(&mut self, is_placed: impl Fn(Seq) -> bool) -> Vec<Capped> {
+        let mut freed = Vec::new();
+        self.placed.retain(|capped, placed| {
+            let (before, most) = (placed.len(), self.limits[capped] as usize);
+            placed.retain(|seq| is_placed(*seq));
+            freed.extend((placed.len() < most && most <= before).then(|| capped.clone()));
+            !placed.is_empty()
         });
-        freed.collect()
+        freed
     }
 }

@@ -124,7 +124,7 @@ pub(super) fn destination<'a>(
     let is_overdrawn = (scheduler
         .holders
         .is_overdrawn(&key.constraints.resources, facts.pools()))
-        || scheduler.caps.are_exceeded(&key.kind)
+        || scheduler.caps.are_exceeded(attempt.job())
         || scheduler.shares.is_exceeded(attempt.job());
     if is_overdrawn || key.mobility == Mobility::Pinned {
         return None;

@@ -13,7 +13,7 @@ use std::{
 use plimsoll_wire::ClassId;
 
 use super::rank::Rank;
-use crate::logic::model::{Checked, Constraints, ensure};
+use crate::logic::model::{Capped, Checked, Constraints, ensure};
 
 /// What a line's classes wait for.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,8 +24,8 @@ pub(super) enum LineKey {
     Blocked(Arc<Constraints>),
     /// Any node that meets these constraints.
     Unsuited(Arc<Constraints>),
-    /// A place under the cap of this kind.
-    Capped(Arc<str>),
+    /// A place under the cap of this kind or batch.
+    Capped(Capped),
     /// Enough from the cluster's pool of this resource.
     Pool(Arc<str>),
     /// A pool of this resource that is large enough at all.

@@ -26,7 +26,6 @@ mod waiting;
 use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
-    sync::Arc,
     time::Duration,
 };
 
@@ -37,7 +36,8 @@ use plimsoll_wire::{
 };
 
 use super::model::{
-    Body, Checked, ClassKey, Closed, Consumption, Forecast, KindName, Machine, SharesRecord, ensure,
+    Body, Capped, Checked, ClassKey, Closed, Consumption, Forecast, KindName, Machine,
+    SharesRecord, ensure,
 };
 pub(crate) use allocation::{Allocation, Phase};
 use caches::Caches;
@@ -271,14 +271,18 @@ impl Scheduler {
     /// A job no longer counts for its owner, nor for the class that it may have had.
     pub(crate) fn leave(&mut self, class: Option<ClassId>, seq: Seq) {
         if let Some(class) = class {
-            self.dequeue(class, seq);
-            self.queue.leave(class);
-            if self.queue.key(class).is_none() {
-                self.reservations.forget_class(class);
-            }
+            self.leave_class(class, seq);
         }
         self.shares.leave(seq);
         self.holders.let_go(seq);
+    }
+
+    pub(crate) fn leave_class(&mut self, class: ClassId, seq: Seq) {
+        self.dequeue(class, seq);
+        self.queue.leave(class);
+        if self.queue.key(class).is_none() {
+            self.reservations.forget_class(class);
+        }
     }
 
     pub(crate) fn enqueue(&mut self, class: ClassId, seq: Seq) {
@@ -307,24 +311,24 @@ impl Scheduler {
         self.changed.extend(self.nodes.keys().cloned());
     }
 
-    /// Running jobs go on. `placed` is the kind's jobs that are on a node.
-    pub(crate) fn set_cap(&mut self, kind: &str, max_running: Option<u32>, placed: BTreeSet<Seq>) {
-        self.caps.set(kind, max_running, placed);
-        self.queue.wake(&LineKey::Capped(kind.into()));
+    /// Running jobs go on. `placed` is the jobs under the cap that are on a node.
+    pub(crate) fn set_cap(&mut self, capped: Capped, most: Option<u32>, placed: BTreeSet<Seq>) {
+        self.caps.set(capped.clone(), most, placed);
+        self.queue.wake(&LineKey::Capped(capped));
     }
 
-    /// Counts a job that is on a node against its kind's caps, the pools and its owner's limit.
+    /// Counts a job that is on a node against its caps, the pools and its owner's limit.
     pub(crate) fn count_against_limits(&mut self, seq: Seq, class: ClassId) {
         if let Some(key) = self.queue.key(class) {
-            self.caps.count(seq, &key.kind);
+            self.caps.count(seq, key);
             self.holders.hold(seq, &key.constraints.resources);
             self.shares.presume(seq);
         }
     }
 
     /// The same, for a stored job that is in no class until it has been loaded.
-    pub(crate) fn count_inherited(&mut self, seq: Seq, body: &Body) {
-        self.caps.count(seq, &body.kind);
+    pub(crate) fn count_inherited(&mut self, seq: Seq, body: &Body, key: &ClassKey) {
+        self.caps.count(seq, key);
         self.holders.hold(seq, &body.job.held());
         self.count_for_owner(seq, body, false);
         self.shares.presume(seq);
@@ -339,8 +343,8 @@ impl Scheduler {
         {
             self.queue.wake(&LineKey::Pool(resource.into()));
         }
-        for kind in self.caps.review(is_placed) {
-            self.queue.wake(&LineKey::Capped(kind));
+        for capped in self.caps.review(is_placed) {
+            self.queue.wake(&LineKey::Capped(capped));
         }
     }
 
@@ -348,8 +352,8 @@ impl Scheduler {
     ///
     /// Nothing passes a job that waits for a pool, or one that needs much of it would never start.
     fn limit_on(&self, class: ClassId, facts: &impl Facts) -> Option<LineKey> {
-        if let Some((kind, _)) = self.cap_reached(class) {
-            return Some(LineKey::Capped(kind));
+        if let Some((capped, _)) = self.cap_reached(class) {
+            return Some(LineKey::Capped(capped));
         }
         let wanted = &self.queue.key(class)?.constraints.resources;
         if let Some((name, total)) = self.holders.lacking(wanted, facts.pools()) {
@@ -369,9 +373,8 @@ impl Scheduler {
         })
     }
 
-    fn cap_reached(&self, class: ClassId) -> Option<(Arc<str>, u32)> {
-        (!self.caps.is_empty()).then_some(())?;
-        self.caps.reached(&self.queue.key(class)?.kind)
+    fn cap_reached(&self, class: ClassId) -> Option<(Capped, u32)> {
+        self.caps.reached(self.queue.key(class)?)
     }
 
     pub(crate) fn add_node(&mut self, name: &NodeName) {
@@ -636,7 +639,7 @@ impl Scheduler {
         for (attempt, allocation) in self.allocations() {
             let key = allocation.class.and_then(|class| self.queue.key(class));
             ensure!(
-                key.is_none_or(|key| self.caps.counts(attempt.job(), &key.kind)),
+                key.is_none_or(|key| self.caps.counts(attempt.job(), key)),
                 "{attempt} escapes its cap"
             );
             let is_counted = |key: &ClassKey| {
@@ -648,7 +651,7 @@ impl Scheduler {
         }
         for line in self.queue.lines().parked() {
             let still_waits = match line {
-                LineKey::Capped(kind) => self.caps.is_reached(kind),
+                LineKey::Capped(capped) => self.caps.is_reached(capped),
                 LineKey::Pool(name) | LineKey::LargerPool(name) => {
                     facts.pools().contains_key(&**name)
                 }

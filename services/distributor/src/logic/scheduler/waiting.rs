@@ -10,12 +10,13 @@ use super::{
     checks::{Candidate, Refusal},
     lines::LineKey,
 };
-use crate::logic::model::{Closed, Demand, Unsuitable};
+use crate::logic::model::{Capped, Closed, Demand, Unsuitable};
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Waiting {
     /// With the name that the cap is set on, unless that is the kind's own.
     Capped(u32, Option<String>),
+    BatchCapped(u32),
     /// Its owner, and that one's `max_running`.
     OwnerCapped(OwnerName, u32),
     /// A pool's resource, its size, and how many of it are held.
@@ -41,9 +42,13 @@ pub(super) fn explain(
     class: ClassId,
     seq: Seq,
 ) -> Waiting {
-    if let Some((name, cap)) = scheduler.cap_reached(class) {
-        let is_own = (scheduler.queue.key(class)).is_some_and(|key| *key.kind.name == *name);
-        return Waiting::Capped(cap, (!is_own).then(|| name.to_string()));
+    match scheduler.cap_reached(class) {
+        Some((Capped::Kind(name), cap)) => {
+            let is_own = (scheduler.queue.key(class)).is_some_and(|key| *key.kind.name == *name);
+            return Waiting::Capped(cap, (!is_own).then(|| name.to_string()));
+        }
+        Some((Capped::Batch(_), cap)) => return Waiting::BatchCapped(cap),
+        None => {}
     }
     if let Some((owner, most)) = scheduler.shares.limit_reached(seq) {
         return Waiting::OwnerCapped(owner, most);
@@ -94,7 +99,9 @@ pub(super) fn explain(
 impl Waiting {
     pub(crate) fn reason(&self) -> WaitReason {
         match self {
-            Self::Capped(..) | Self::OwnerCapped(..) | Self::Pool(..) => WaitReason::Capped,
+            Self::Capped(..) | Self::BatchCapped(_) | Self::OwnerCapped(..) | Self::Pool(..) => {
+                WaitReason::Capped
+            }
             Self::PoolTooSmall(..) => WaitReason::NoneSuits,
             Self::NoNodes => WaitReason::NoNodes,
             Self::NoLabels(_) => WaitReason::NoLabels,
@@ -118,6 +125,11 @@ impl fmt::Display for Waiting {
             Self::Capped(cap, None) => write!(
                 f,
                 "its kind is at its cap of {cap} running: see `plimsoll cap`"
+            ),
+            Self::BatchCapped(0) => f.write_str("its batch is on hold: see `plimsoll update`"),
+            Self::BatchCapped(most) => write!(
+                f,
+                "its batch is at its limit of {most} running: see `plimsoll update`"
             ),
             Self::OwnerCapped(owner, most) => write!(
                 f,

@@ -1,5 +1,6 @@
 //! Answers to queries, from memory and without changing it. Finished jobs are in the event stream.
 
+mod batches;
 mod depot;
 mod job;
 mod list;
@@ -9,6 +10,7 @@ mod summary;
 mod workers;
 
 pub(crate) use super::jobs::Place;
+pub(crate) use batches::{batch, batch_names, rules_to_change};
 pub(crate) use depot::{Access, Progress, access, named_bundles, progress, unfinished};
 pub use job::{describe, describe_call, last_read};
 pub(crate) use job::{

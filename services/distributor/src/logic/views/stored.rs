@@ -14,9 +14,9 @@ pub(crate) fn checkpoint(d: &Distributor) -> &Checkpoint {
     d.numbering.checkpoint()
 }
 
-/// The caps, pools and owners' limits, and the drains of the nodes that are present.
+/// The caps, pools, owners' limits and batches' rules, and the drains of the nodes that are present.
 pub(crate) fn settings(d: &Distributor) -> impl Iterator<Item = Setting> {
-    let caps = d.scheduler.caps().iter();
+    let caps = d.scheduler.caps().of_kinds();
     let drain = |name| Some((name, d.cluster.registry().drain(name)?));
     let drains = d.cluster.names().filter_map(drain);
     let (pools, owners) = (
@@ -30,5 +30,6 @@ pub(crate) fn settings(d: &Distributor) -> impl Iterator<Item = Setting> {
                 .map(|(name, total)| Setting::Pool(name.clone(), Some(*total))),
         )
         .chain(owners.map(|(name, limits)| Setting::Owner(name.clone(), limits)))
+        .chain(d.jobs.rules().iter().cloned().map(Setting::Batch))
         .chain(drains.map(|(name, drain)| Setting::Drain(name.clone(), Some(drain))))
 }

@@ -9,7 +9,7 @@ use plimsoll_protocol::{
 use plimsoll_wire::{ClassId, Seq};
 
 use super::job::why_held;
-use crate::logic::Distributor;
+use crate::logic::{Distributor, model::Capped};
 
 /// Keeps a page far below the size of one message.
 const KINDS_PER_PAGE: usize = 500;
@@ -54,7 +54,7 @@ pub(crate) fn knows_kind(d: &Distributor, name: &str) -> bool {
 }
 
 pub(crate) fn capped_kinds(d: &Distributor) -> impl Iterator<Item = &str> {
-    d.scheduler.caps().iter().map(|(kind, _)| kind)
+    d.scheduler.caps().of_kinds().map(|(kind, _)| kind)
 }
 
 pub(crate) fn kinds(d: &Distributor, cursor: Option<&str>) -> api::Kinds {
@@ -63,7 +63,7 @@ pub(crate) fn kinds(d: &Distributor, cursor: Option<&str>) -> api::Kinds {
     for (name, cap) in d
         .scheduler
         .caps()
-        .iter()
+        .of_kinds()
         .filter(|(name, _)| Some(*name) > cursor)
     {
         let kind = kinds.entry(name.to_string()).or_default();
@@ -135,7 +135,7 @@ fn explain(d: &Distributor, name: &str, mut tally: Tally) -> QueuedKind {
     let mut kind = QueuedKind::default();
     kind.kind = name.into();
     (kind.running, kind.queued) = (tally.running, tally.queued());
-    kind.max_running = d.scheduler.caps().get(name);
+    kind.max_running = d.scheduler.caps().get(&Capped::Kind(name.into()));
     let groups = &mut kind.waiting;
     tally.classes.sort_by_key(|(jobs, ..)| Reverse(*jobs));
     let mut explained: Vec<(ClassId, WaitReason)> = Vec::new();

@@ -83,6 +83,10 @@ impl Checker {
                     taken(&|job| job.owner.iter().any(|o| o.as_str() == CAPPED).into()),
                     most,
                 ),
+                Setting::Batch(rules) if let Some(most) = rules.max_running => (
+                    taken(&|job| (job.batch.as_deref() == Some(&rules.batch)).into()),
+                    most,
+                ),
                 _ => continue,
             };
             require!(

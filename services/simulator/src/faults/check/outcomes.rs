@@ -16,6 +16,7 @@ use crate::faults::{
     owners,
     program::{Flaw, Program, Server},
     trace,
+    workload::BATCHES,
     workload::CANARY,
 };
 
@@ -115,6 +116,11 @@ impl Checker {
         let tried = count(&[Progress::Failed, Progress::Stopped]) + dropped > job.retries as usize;
         let warranted = match (finished.state, finished.reason) {
             (FinalState::Succeeded, _) => ended_as(Progress::Succeeded),
+            // The failure that halts it may never be stored.
+            (FinalState::Cancelled, Some(FinishReason::BatchHalted)) => {
+                let members = self.stories.values().filter(|it| it.batch == job.batch);
+                job.batch.as_deref() == Some(BATCHES[1]) && members.count() > 1
+            }
             (FinalState::Cancelled, _) => story.id.iter().any(|id| self.cancels.contains(id)),
             (FinalState::TimedOut, Some(FinishReason::Deadline)) => {
                 job.deadline.is_some_and(|limit| {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use plimsoll_distributor::logic::Setting;
+use plimsoll_distributor::logic::{BatchRules, Setting};
 
 use super::{Happening, World};
 use crate::faults::{
@@ -61,7 +61,8 @@ impl World<'_> {
                     }
                     Setting::Cap(kind, _) => Setting::Cap(kind.clone(), None),
                     Setting::Owner(name, _) => Setting::Owner(name.clone(), Default::default()),
-                    Setting::Pool(..) => setting.clone(),
+                    Setting::Batch(rules) => Setting::Batch(BatchRules::new(&rules.batch)),
+                    Setting::Pool(..) | Setting::ForgetBatch(_) => setting.clone(),
                 });
                 self.tally.settings += 1;
                 self.broadcast(Role::Distributor, now, Message::Set(setting));

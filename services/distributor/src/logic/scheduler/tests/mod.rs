@@ -263,7 +263,8 @@ impl Fixture {
         let queue = self.scheduler.queue();
         let of_kind = |seq: &Seq| queue.key(self.classes[seq]).unwrap().kind.is(kind);
         let placed = self.placed.keys().copied().filter(of_kind).collect();
-        self.scheduler.set_cap(kind, max_running, placed);
+        self.scheduler
+            .set_cap(Capped::Kind(kind.into()), max_running, placed);
     }
 
     fn refusal(&self, seq: Seq, node: &str) -> Refusal {
@@ -287,8 +288,14 @@ fn the_invariants_catch_a_corrupted_state() {
         f.scheduler.check_invariants(&f.facts).unwrap_err()
     };
     assert!(complaint(|s, _| s.nodes.clear()).contains("has left"));
-    assert!(complaint(|s, _| s.set_cap("x", Some(1), [].into())).contains("escapes its cap"));
-    let park = |s: &mut Scheduler, class| s.queue.park(class, &super::LineKey::Capped("x".into()));
+    assert!(
+        complaint(|s, _| s.set_cap(Capped::Kind("x".into()), Some(1), [].into()))
+            .contains("escapes its cap")
+    );
+    let park = |s: &mut Scheduler, class| {
+        s.queue
+            .park(class, &super::LineKey::Capped(Capped::Kind("x".into())))
+    };
     assert!(complaint(park).contains("parked for nothing"));
     let unfinished_pass = |s: &mut Scheduler, _| drop(s.queue.lines_mut().advance());
     assert!(complaint(unfinished_pass).contains("would miss"));
