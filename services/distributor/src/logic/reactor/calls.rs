@@ -155,11 +155,7 @@ pub(super) fn finish(d: &mut Distributor, seq: Seq, finished: Finished) {
         let mut kept = shortened(finished.clone());
         if body.call == Some(Call::Asked) {
             attach_request(&mut kept, body);
-            result_size::fit(
-                &mut kept,
-                attempts::body(d, seq).bytes,
-                d.settings.max_result_bytes,
-            );
+            result_size::fit(&mut kept, body.bytes, d.settings.max_result_bytes);
         }
         let change = JobChange::Finished(Box::new(kept));
         let event = Arc::new(JobEvent::new(time, call_id(seq), change, meta.clone()));
