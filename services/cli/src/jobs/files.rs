@@ -45,14 +45,12 @@ impl FileFlags {
     }
 
     /// The texts that [`Self::apply`] fills.
-    #[allow(dead_code)]
     pub(super) fn templates(&self) -> impl Iterator<Item = &String> {
         let lists = self.inputs.iter().chain(&self.outputs);
         lists.chain(&self.stdin_file).chain(&self.bundle)
     }
 
     /// Whether [`Self::apply`] may look at this machine's files, and so not do the same twice.
-    #[allow(dead_code)]
     pub(super) fn look_at_files(&self) -> bool {
         !self.inputs.is_empty() || self.stdin_file.is_some()
     }

@@ -7,7 +7,10 @@ use plimsoll_protocol::{
     Command, Data, GPU, JobSpec, OwnerName, Seconds, Size, check_resource_name,
 };
 
-use super::{files::FileFlags, places::Values};
+use super::{
+    files::FileFlags,
+    places::{Fillable, Values},
+};
 
 #[derive(Debug, Default, clap::Args)]
 #[command(next_help_heading = "Job")]
@@ -20,19 +23,19 @@ pub(super) struct JobFlags {
     kind: Option<String>,
     /// A number that grows with the work, such as input bytes
     #[arg(long, value_name = "NUMBER")]
-    size: Option<f64>,
+    size: Option<Fillable<f64>>,
     /// Count on at least this many CPUs [default: learned]
     #[arg(long, value_name = "NUMBER")]
-    cpus: Option<f64>,
+    cpus: Option<Fillable<f64>>,
     /// Count on at least this much memory, such as 512MiB [default: learned]
     #[arg(long, value_name = "SIZE")]
-    memory: Option<Size>,
+    memory: Option<Fillable<Size>>,
     /// Count on at least this much disk [default: learned]
     #[arg(long, value_name = "SIZE")]
-    disk: Option<Size>,
+    disk: Option<Fillable<Size>>,
     /// Hold this many GPUs while it runs, as with --resource gpu=N
     #[arg(long, value_name = "N")]
-    gpus: Option<u32>,
+    gpus: Option<Fillable<u32>>,
     /// Hold so many of a counted resource while it runs, such as licence=1; repeatable
     #[arg(long, value_name = "NAME=N", value_parser = count)]
     resource: Vec<(String, u32)>,
@@ -41,7 +44,7 @@ pub(super) struct JobFlags {
     requires: Vec<(String, String)>,
     /// Higher goes first [default: 0]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    priority: Option<i32>,
+    priority: Option<Fillable<i32>>,
     /// Someone is waiting: ordinary jobs give way to it
     #[arg(long)]
     urgent: bool,
@@ -50,7 +53,7 @@ pub(super) struct JobFlags {
     pub warm: bool,
     /// Set a variable, or with a name alone pass on yours; repeatable
     #[arg(long, short, value_name = "NAME[=VALUE]", value_parser = variable)]
-    env: Vec<(String, String)>,
+    env: Vec<Variable>,
     /// Run in this folder of the node [default: an empty scratch folder]
     #[arg(long, value_name = "DIR")]
     cwd: Option<String>,
@@ -65,7 +68,7 @@ pub(super) struct JobFlags {
     files: FileFlags,
     /// Stop an attempt after this long, such as 90s or 5m
     #[arg(long, value_name = "DURATION")]
-    timeout: Option<Seconds>,
+    timeout: Option<Fillable<Seconds>>,
     /// Give up this long after submission, waiting included
     #[arg(long, value_name = "DURATION")]
     deadline: Option<Seconds>,
@@ -117,43 +120,77 @@ pub(super) struct JobFlags {
     meta: Option<serde_json::Value>,
 }
 
+#[derive(Debug, Clone)]
+struct Variable {
+    name: String,
+    value: String,
+    /// One that is passed on is the user's data, in which braces are no places.
+    is_written: bool,
+}
+
 impl JobFlags {
     pub(super) fn has_stdin(&self) -> bool {
         self.stdin.is_some() || self.files.stdin_file.is_some()
     }
 
     /// Whether a job learns its line or number without an argument.
-    pub(super) fn carry_the_item(&self) -> bool {
-        self.env.iter().any(|(_, value)| value == "{}") || self.files.carry_the_item()
+    pub(super) fn carry_the_item(&self, has_names: bool) -> bool {
+        let written = self.env.iter().filter(|variable| variable.is_written);
+        let mut texts = written
+            .map(|variable| &variable.value)
+            .chain(self.stdin.iter().filter(|_| has_names));
+        texts.any(|text| text == "{}" || has_names && text.contains("{}"))
+            || self.files.carry_the_item()
     }
 
-    /// A warm job's input: `--stdin` with `item` in the place of `{}`, or by default the item.
-    pub(super) fn warm_stdin(&self, item: &str) -> Data {
-        Data(match &self.stdin {
-            Some(template) => template.replace("{}", item).into(),
-            None if self.has_stdin() => Vec::new(),
-            None => item.into(),
-        })
+    pub(super) fn look_at_files(&self) -> bool {
+        self.files.look_at_files()
+    }
+
+    /// The texts that a sweep with names fills.
+    pub(super) fn templates(&self) -> impl Iterator<Item = &String> {
+        let texts = [
+            &self.id,
+            &self.work,
+            &self.kind,
+            &self.stdin,
+            &self.cwd,
+            &self.checkpoint,
+            &self.batch,
+            &self.after_batch,
+        ];
+        let others = [
+            Fillable::template(&self.size),
+            Fillable::template(&self.cpus),
+            Fillable::template(&self.memory),
+            Fillable::template(&self.disk),
+            Fillable::template(&self.gpus),
+            Fillable::template(&self.priority),
+            Fillable::template(&self.timeout),
+        ];
+        let written = self.env.iter().filter(|variable| variable.is_written);
+        (texts.into_iter().flatten())
+            .chain(others.into_iter().flatten())
+            .chain(&self.after)
+            .chain(self.requires.iter().map(|(_, value)| value))
+            .chain(written.map(|variable| &variable.value))
+            .chain(self.files.templates())
+    }
+
+    /// The values of `--env` that these values may fill.
+    pub(super) fn variables(&self, values: &Values) -> impl Iterator<Item = &String> {
+        let all = self.env.iter().filter(|variable| variable.takes(values));
+        all.map(|variable| &variable.value)
     }
 
     /// A job with every field but those that may be templates. It has not been validated.
     pub(super) fn job(&self, command: Command) -> anyhow::Result<JobSpec> {
         let mut job = JobSpec::new(command);
         job.kind.clone_from(&self.kind);
-        job.size = self.size;
-        job.needs.cpus = self.cpus;
-        job.needs.memory = self.memory;
-        job.needs.disk = self.disk;
-        let gpus = self.gpus.map(|count| (GPU.into(), count));
-        for (name, count) in self.resource.iter().cloned().chain(gpus) {
-            let first = *job.resources.entry(name.clone()).or_insert(count);
-            ensure!(
-                first == count,
-                "the flags ask for both {first} and {count} of {name}"
-            );
+        for (name, count) in &self.resource {
+            hold(&mut job, name, *count)?;
         }
         job.requires.extend(self.requires.clone());
-        job.priority = self.priority.unwrap_or_default();
         job.urgent = self.urgent.then_some(true);
         job.warm = self.warm;
         job.cwd.clone_from(&self.cwd);
@@ -163,11 +200,12 @@ impl JobFlags {
                 .to_str()
                 .context("--here needs a folder named in UTF-8")?;
             job.cwd = Some(here.into());
-            job.env.extend(variable("PATH"));
+            job.env
+                .extend(env::var("PATH").map(|path| ("PATH".into(), path)));
         }
-        job.env.extend(self.env.clone());
+        job.env
+            .extend(self.env.iter().map(|v| (v.name.clone(), v.value.clone())));
         job.stdin = Data(self.stdin.clone().unwrap_or_default().into());
-        job.timeout = self.timeout;
         job.deadline = self.deadline;
         job.retries = self.retries.unwrap_or_default();
         (job.retry_delay, job.always) = (self.retry_delay, self.always);
@@ -183,22 +221,78 @@ impl JobFlags {
         Ok(job)
     }
 
-    /// Sets `id`, `work`, `after` and its files, with `item` in the place of `{}`.
-    pub(super) fn name(&self, job: &mut JobSpec, item: &str) -> anyhow::Result<()> {
-        let id = |template: &String| template.replace("{}", item).parse();
+    /// Sets the fields that [`Self::job`] leaves out: its names, its amounts and its files.
+    pub(super) fn name(&self, job: &mut JobSpec, values: &Values) -> anyhow::Result<()> {
+        let id = |template: &String| values.fill(template).parse();
         job.id = self.id.as_ref().map(id).transpose()?;
-        job.work = self.work.as_ref().map(|name| name.replace("{}", item));
+        job.work = self.work.as_ref().map(|name| values.fill(name));
         job.after = self.after.iter().map(id).collect::<Result<_, _>>()?;
-        self.files.apply(job, &Values::item(item))
+        job.size = Fillable::fill(&self.size, "--size", values)?;
+        job.needs.cpus = Fillable::fill(&self.cpus, "--cpus", values)?;
+        job.needs.memory = Fillable::fill(&self.memory, "--memory", values)?;
+        job.needs.disk = Fillable::fill(&self.disk, "--disk", values)?;
+        job.priority = Fillable::fill(&self.priority, "--priority", values)?.unwrap_or_default();
+        job.timeout = Fillable::fill(&self.timeout, "--timeout", values)?;
+        if let Some(count) = Fillable::fill(&self.gpus, "--gpus", values)? {
+            hold(job, GPU, count)?;
+        }
+        self.files.apply(job, values)
+    }
+
+    /// For a job of a sweep: [`Self::name`], and the places in its other flags. Without a named
+    /// source, `{}` is text in most of them.
+    pub(super) fn fill(&self, job: &mut JobSpec, values: &Values) -> anyhow::Result<()> {
+        for variable in &self.env {
+            let Variable { name, value, .. } = variable;
+            let filled = variable.takes(values).then(|| values.fill(value));
+            job.env
+                .insert(name.clone(), filled.unwrap_or_else(|| value.clone()));
+        }
+        if let Some(stdin) = (self.stdin.as_ref()).filter(|_| self.warm || values.have_names()) {
+            job.stdin = Data(values.fill(stdin).into());
+        }
+        if values.have_names() {
+            let cwd = job.cwd.iter_mut().filter(|_| !self.here);
+            let texts = [
+                &mut job.kind,
+                &mut job.checkpoint,
+                &mut job.batch,
+                &mut job.after_batch,
+            ];
+            for text in texts
+                .into_iter()
+                .flatten()
+                .chain(cwd)
+                .chain(job.requires.values_mut())
+            {
+                *text = values.fill(text);
+            }
+        }
+        self.name(job, values)
     }
 
     /// The one job of a command line.
     pub(super) fn single(&self, words: &[String]) -> anyhow::Result<JobSpec> {
         let mut job = self.job(Command::argv(words))?;
-        self.name(&mut job, "{}")?;
+        self.name(&mut job, &Values::default())?;
         job.validate()?;
         Ok(job)
     }
+}
+
+impl Variable {
+    fn takes(&self, values: &Values) -> bool {
+        self.is_written && (values.have_names() || self.value == "{}")
+    }
+}
+
+fn hold(job: &mut JobSpec, name: &str, count: u32) -> anyhow::Result<()> {
+    let first = *job.resources.entry(name.into()).or_insert(count);
+    ensure!(
+        first == count,
+        "the flags ask for both {first} and {count} of {name}"
+    );
+    Ok(())
 }
 
 fn label(text: &str) -> Result<(String, String), &'static str> {
@@ -215,11 +309,16 @@ fn count(text: &str) -> Result<(String, u32), String> {
     Ok((name.into(), count))
 }
 
-fn variable(text: &str) -> Result<(String, String), String> {
-    let passed_on = || env::var(text).map(|value| (text.into(), value));
-    let pair = text.split_once('=');
-    pair.map_or_else(passed_on, |(name, value)| Ok((name.into(), value.into())))
-        .map_err(|cause| format!("{cause}: write NAME=VALUE"))
+fn variable(text: &str) -> Result<Variable, String> {
+    let (name, value) = match text.split_once('=') {
+        Some((name, value)) => (name, Ok(value.into())),
+        None => (text, env::var(text)),
+    };
+    Ok(Variable {
+        name: name.into(),
+        value: value.map_err(|cause| format!("{cause}: write NAME=VALUE"))?,
+        is_written: name != text,
+    })
 }
 
 fn json(text: &str) -> Result<serde_json::Value, String> {

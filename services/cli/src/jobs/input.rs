@@ -7,12 +7,15 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use encoding_rs::UTF_8;
 use plimsoll_protocol::{JobId, Size};
 
 /// A list is checked whole before anything is submitted, so it must fit in memory.
 const MAX_LIST: u64 = 1 << 30;
+
+/// How `.xlsx` and `.ods` files begin, and `.xls` files.
+const WORKBOOKS: [&[u8]; 2] = [b"PK\x03\x04", b"\xd0\xcf\x11\xe0"];
 
 /// How a message refers to the file.
 pub(super) fn name(path: &Path) -> String {
@@ -45,6 +48,10 @@ pub(super) fn text(path: &Path) -> anyhow::Result<String> {
 
 pub(super) fn decode(bytes: impl Into<Vec<u8>>) -> anyhow::Result<String> {
     let bytes = bytes.into();
+    ensure!(
+        !WORKBOOKS.iter().any(|start| bytes.starts_with(start)),
+        "this is a workbook or an archive, and not text: save the sheet as CSV, in UTF-8"
+    );
     let (text, encoding, is_malformed) = UTF_8.decode(&bytes);
     let text = with_plain_lines(match text {
         Cow::Owned(text) => text,
@@ -79,6 +86,59 @@ pub(super) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     (1..)
         .zip(text.lines())
         .filter(|(_, line)| !line.trim().is_empty())
+}
+
+/// What ends each item of a list.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Ending {
+    Line,
+    Nul,
+}
+
+impl Ending {
+    /// What messages call an item.
+    pub(super) fn unit(self) -> &'static str {
+        match self {
+            Self::Line => "line",
+            Self::Nul => "item",
+        }
+    }
+
+    pub(super) fn read(self, path: &Path) -> anyhow::Result<String> {
+        let name = name(path);
+        if self == Self::Line {
+            let text = text(path)?;
+            if let Some((line, _)) = lines(&text).find(|(_, line)| line.contains('\0')) {
+                bail!(
+                    "{name}: line {line} has a NUL character: give --null if that ends each item"
+                );
+            }
+            return Ok(text);
+        }
+        // An item is a name, in which every byte counts.
+        let text = String::from_utf8(read(path)?).map_err(|error| {
+            let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            let item = before.split(|byte| *byte == 0).count();
+            anyhow!("{name}: item {item} is not UTF-8")
+        })?;
+        ensure!(
+            text.contains('\0') || !text.contains('\n'),
+            "{name} has lines and no NUL character: leave out --null"
+        );
+        Ok(text)
+    }
+
+    /// The items that are not empty, with their numbers.
+    pub(super) fn items(self, text: &str) -> Box<dyn Iterator<Item = (usize, &str)> + '_> {
+        match self {
+            Self::Line => Box::new(lines(text)),
+            Self::Nul => Box::new(
+                (1..)
+                    .zip(text.split('\0'))
+                    .filter(|(_, item)| !item.is_empty()),
+            ),
+        }
+    }
 }
 
 /// Job ids, where `-` stands for those on stdin.

@@ -12,6 +12,7 @@ mod flags;
 mod identity;
 mod input;
 pub(crate) mod job;
+mod labels;
 pub(crate) mod list;
 pub(crate) mod logs;
 mod many;

@@ -155,7 +155,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
     if uploads {
         upload::all(&client, &mut jobs).await?;
     }
-    let code = submit::send(&client, jobs.into_iter(), &args.following).await?;
+    let code = submit::send(&client, jobs.into_iter(), &args.following, None).await?;
     Ok(partial
         .filter(|_| code == ExitCode::SUCCESS)
         .unwrap_or(code))

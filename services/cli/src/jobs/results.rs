@@ -1,6 +1,7 @@
 //! What a wait prints as jobs end: at once, or in the order of the input.
 
 use std::{
+    borrow::Cow,
     collections::{HashMap, VecDeque},
     io::{self, IsTerminal, Write},
 };
@@ -27,6 +28,9 @@ pub(super) enum Format {
     Output,
 }
 
+/// For `--tag`: what begins the lines of a job, by its index in the input.
+pub(super) type Tags = Box<dyn Fn(usize) -> String + Send + Sync>;
+
 enum Early {
     Kept(Box<Job>),
     Dropped,
@@ -43,6 +47,9 @@ pub(super) struct Results<'a> {
     kept: usize,
     /// Whether some stdout was forgotten before it could be printed.
     has_gap: bool,
+    tags: Option<Tags>,
+    /// How many jobs have had their turn.
+    turns: usize,
 }
 
 fn weight(job: &Job) -> usize {
@@ -63,7 +70,13 @@ impl<'a> Results<'a> {
             early,
             kept: 0,
             has_gap: false,
+            tags: None,
+            turns: 0,
         }
+    }
+
+    pub(super) fn tagged(self, tags: Option<Tags>) -> Self {
+        Self { tags, ..self }
     }
 
     pub(super) fn prints(&self) -> bool {
@@ -117,6 +130,7 @@ impl<'a> Results<'a> {
     fn next_in_turn(&mut self) -> Option<(JobId, Early)> {
         let order = self.order.as_mut()?;
         let early = self.early.remove(order.front()?)?;
+        self.turns += 1;
         Some((order.pop_front()?, early))
     }
 
@@ -127,11 +141,20 @@ impl<'a> Results<'a> {
             }
             (Format::Json, _) => progress.print(|| show::json(job))?,
             (Format::Output, JobState::Finished(done)) => {
+                let tag = self
+                    .tags
+                    .as_ref()
+                    .map(|tag| show::plain(&tag(self.turns - 1)));
                 for (stream, output) in Stream::BOTH.into_iter().zip([&done.stdout, &done.stderr]) {
+                    let mut lines = Lines::new(tag.as_deref());
                     if output.truncated {
-                        self.print_whole(&job.id, stream, progress).await?;
+                        self.print_whole(&job.id, stream, &mut lines, progress)
+                            .await?;
                     } else if !output.data.is_empty() {
-                        progress.suspend(|| write(stream, &output.data))?;
+                        progress.suspend(|| write(stream, &lines.tag(&output.data)))?;
+                    }
+                    if lines.is_open {
+                        progress.suspend(|| write(stream, b"\n"))?;
                     }
                 }
             }
@@ -144,13 +167,14 @@ impl<'a> Results<'a> {
         &mut self,
         id: &JobId,
         stream: Stream,
+        lines: &mut Lines<'_>,
         progress: &Progress,
     ) -> anyhow::Result<()> {
         let (mut logs, mut printed) = (self.client.logs(id, stream).follow(), 0);
         while let Some(piece) = logs.next().await? {
             progress.suspend(|| {
                 self.has_gap |= remark_on_loss(id, stream, printed, &piece);
-                write(stream, &piece.data.0)
+                write(stream, &lines.tag(&piece.data.0))
             })?;
             printed = piece.next;
         }
@@ -158,9 +182,51 @@ impl<'a> Results<'a> {
     }
 }
 
+/// Output that comes in pieces, of which each line may get a tag.
+struct Lines<'a> {
+    tag: Option<&'a str>,
+    /// Whether a line has its tag and not yet its end.
+    is_open: bool,
+}
+
+impl<'a> Lines<'a> {
+    fn new(tag: Option<&'a str>) -> Self {
+        Self {
+            tag,
+            is_open: false,
+        }
+    }
+
+    fn tag<'b>(&mut self, piece: &'b [u8]) -> Cow<'b, [u8]> {
+        let Some(tag) = self.tag else {
+            return piece.into();
+        };
+        let mut tagged = Vec::new();
+        for line in piece.split_inclusive(|byte| *byte == b'\n') {
+            if !self.is_open {
+                tagged.extend([tag.as_bytes(), b"\t"].concat());
+            }
+            tagged.extend(line);
+            self.is_open = !line.ends_with(b"\n");
+        }
+        tagged.into()
+    }
+}
+
 fn write(stream: Stream, bytes: &[u8]) -> io::Result<()> {
     match stream {
         Stream::Stdout => io::stdout().write_all(bytes).and(io::stdout().flush()),
         Stream::Stderr => io::stderr().write_all(bytes),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_line_gets_one_tag_however_it_is_cut_into_pieces() {
+        let mut lines = super::Lines::new(Some("t"));
+        let pieces = ["a\n\nb", "", "c\n", "d"].map(|piece| lines.tag(piece.as_bytes()));
+        assert_eq!(pieces.concat(), b"t\ta\nt\t\nt\tbc\nt\td");
+        assert!(lines.is_open);
     }
 }

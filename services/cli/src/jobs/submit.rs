@@ -1,13 +1,6 @@
 //! `plimsoll submit`: queues jobs and prints their ids.
 
-use std::{
-    collections::HashMap,
-    io,
-    path::{Path, PathBuf},
-    pin::pin,
-    process::ExitCode,
-    time::Duration,
-};
+use std::{collections::HashMap, io, path::PathBuf, pin::pin, process::ExitCode, time::Duration};
 
 use anyhow::{Context, ensure};
 use plimsoll_bus::Settings;
@@ -22,10 +15,10 @@ use super::{
     delay::Delays,
     flags::JobFlags,
     identity::{Repeats, Work},
-    input,
+    input::{self, Ending},
     many::{self, List},
     over_limit::OverLimit,
-    results::{Format, Results},
+    results::{Format, Results, Tags},
     upload, wait, warnings,
 };
 use crate::{connect, show, signals};
@@ -36,9 +29,12 @@ const QUIET: Duration = Duration::from_secs(3);
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 A FILE of `-` is stdin. If one job is at fault, none is submitted. Many jobs form a batch, whose name \
-is told on stderr. `{}` also stands for the line or number in --id, --work, --after, --input, --output and \
---env NAME={}. With --warm the command stays as it is, and the line or number is the job's stdin, or \
-takes the place of `{}` in --stdin.
+is told on stderr.
+
+Several sources make their product, and the last varies fastest. For a/b.txt, {NAME.} is a/b, {NAME/} is \
+b.txt, {NAME//} is a and {NAME/.} is b. {#} is the job's number. These are filled in the command and in \
+flags such as --input, --output, --id, --env and --stdin, but never after a `$`. Without a named source only \
+`{}` is replaced. With --warm the command stays as it is, and the value is the job's stdin, or fills --stdin.
 
 It exits 1 if jobs are rejected because their owner has too many. With --wait or --print it exits 1 unless every job succeeded, and with --print also if some stdout has \
 expired.
@@ -48,6 +44,9 @@ Examples:
   plimsoll submit --array 1-100 --print -- factor {}
   plimsoll submit --array 1-100 --batch sims -- simulate --seed {}
   plimsoll submit --after-batch sims -- report
+  plimsoll submit --each lr=0.1,0.01 --each seed=1,2,3 --tag -- train --lr {lr} --seed {seed}
+  plimsoll submit --each-row samples.csv -i {reads} -o {sample}.bam -- align {reads} {sample}.bam
+  ls *.wav | plimsoll submit --here --each f=@- --dry-run -- lame {f} {f.}.mp3
   ls *.csv | plimsoll submit --here --each-line - -- gzip --keep {}
   ls *.csv | plimsoll submit --each-line - --input {} --output {}.gz -- gzip {}
   plimsoll submit --warm --each-line words.txt --print -- python3 /opt/worker.py
@@ -66,16 +65,18 @@ pub(crate) struct Args {
     #[arg(long, value_name = "PROGRAM", requires = "commands")]
     #[arg(conflicts_with_all = ["command", "file"], value_parser = program)]
     shell: Option<String>,
-    /// Submit a job for each line, which takes the place of `{}` or else comes last
-    #[arg(long, group = "many", value_name = "FILE")]
-    each_line: Option<PathBuf>,
-    /// Submit a job for each number, such as 1-100, which takes the place of `{}`
-    #[arg(long, group = "many", value_name = "RANGES")]
-    array: Option<many::Array>,
+    /// Submit nothing, and print the jobs as JSON Lines, which --file takes back
+    #[arg(long)]
+    dry_run: bool,
+    /// As --print, and begin each line with the job's values and a tab
+    #[arg(long, conflicts_with_all = ["json", "file"])]
+    tag: bool,
     #[command(flatten)]
     following: Following,
     #[command(flatten)]
     limits: super::update::Limits,
+    #[command(flatten)]
+    sources: many::Sources,
     #[command(flatten)]
     job: JobFlags,
 }
@@ -101,62 +102,46 @@ fn program(name: &str) -> Result<String, &'static str> {
 }
 
 impl Args {
-    fn jobs(&self) -> anyhow::Result<List> {
-        let (flags, words) = (&self.job, &self.command);
-        let read = |path: &Path, parse: &dyn Fn(String) -> anyhow::Result<List>| {
-            parse(input::text(path)?).with_context(|| input::name(path))
-        };
+    fn is_many(&self) -> bool {
+        self.file.is_some() || self.commands.is_some() || !self.sources.is_empty()
+    }
+
+    fn jobs(&self) -> anyhow::Result<List<'_>> {
+        let (flags, words, ending) = (&self.job, &self.command, self.sources.ending);
+        ensure!(
+            ending == Ending::Line || self.commands.is_some() || self.sources.have_a_list_file(),
+            "--null is for the lists of --each NAME=@FILE, --each-line and --commands"
+        );
+        ensure!(
+            !self.tag || self.is_many(),
+            "--tag tells many jobs apart: for one, give --print"
+        );
         if let Some(path) = &self.file {
-            read(path, &|text| many::file(flags, text))
+            many::file(flags, input::text(path)?).with_context(|| input::name(path))
         } else if let Some(path) = &self.commands {
             ensure!(
                 !flags.warm,
                 "--commands with --warm would give each line a worker of its own: \
                  use --each-line FILE -- WORKER, which has the line as its stdin"
             );
-            read(path, &|text| {
-                let jobs = many::commands(flags, self.shell.as_deref(), &text)?;
-                let mut found = Bashisms::default();
-                if self.shell.is_none() {
-                    let lines = many::command_lines(&text).zip(jobs.iter());
-                    lines.for_each(|((number, _), job)| found.add(number, &job));
-                }
-                found
-                    .warning("line", "give `--shell bash`")
-                    .inspect(|w| show::remark(w));
-                Ok(jobs)
-            })
-        } else if let Some(path) = &self.each_line {
-            read(path, &|text| {
-                if let Some((n, _)) = input::lines(&text).find(|(_, line)| line.trim() != *line) {
-                    show::remark(format!(
-                        "line {n} starts or ends with white space, which is kept"
-                    ));
-                }
-                many::each_line(flags, words, &text)
-            })
-        } else if let Some(array) = &self.array {
-            many::array(flags, words, array)
-        } else {
+            let text = ending.read(path)?;
+            let jobs = many::commands(flags, self.shell.as_deref(), &text, ending);
+            let (mut jobs, mut found) = (
+                jobs.with_context(|| input::name(path))?,
+                Bashisms::default(),
+            );
+            if self.shell.is_none() {
+                let lines = many::command_lines(&text, ending).zip(jobs.iter());
+                lines.for_each(|((number, _), job)| found.add(number, &job));
+            }
+            jobs.remarks
+                .extend(found.warning(ending.unit(), "give `--shell bash`"));
+            Ok(jobs)
+        } else if self.sources.is_empty() {
             Ok(List::from_iter([flags.single(words)?]))
+        } else {
+            many::sweep(flags, words, &self.sources)
         }
-    }
-
-    fn warnings(&self, jobs: &List) -> impl Iterator<Item = String> {
-        let is_template = self.array.is_some() || self.each_line.is_some();
-        let mut jobs = jobs.iter();
-        let (may_lack_item, advice) = match self.job.warm {
-            true => (is_template && self.job.has_stdin(), "in --stdin"),
-            false => (self.array.is_some(), "where the number should go"),
-        };
-        let first = jobs.next().filter(|_| may_lack_item && jobs.len() > 0);
-        let alike = first.is_some_and(|first| jobs.all(|job| job == first));
-        let warnings = [
-            warnings::flag_for_the_job(&self.command),
-            warnings::unknown_replacement(&self.command).filter(|_| is_template && !self.job.warm),
-            alike.then(|| format!("these jobs are all alike: write {{}} {advice}")),
-        ];
-        warnings.into_iter().flatten()
     }
 }
 
@@ -191,9 +176,12 @@ impl Survey {
     }
 }
 
-pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCode> {
-    let jobs = args.jobs()?;
-    args.warnings(&jobs).for_each(show::remark);
+pub(crate) async fn run(connect: Settings, mut args: Args) -> anyhow::Result<ExitCode> {
+    args.following.print |= args.tag;
+    let mut jobs = args.jobs()?;
+    let tags = jobs.tags.take().filter(|_| args.tag);
+    let misplaced = warnings::flag_for_the_job(&args.command);
+    misplaced.iter().chain(&jobs.remarks).for_each(show::remark);
     let survey = Survey::of(&jobs);
     if let Some(number) = survey.too_large {
         let limit = Size(MAX_JOB_BYTES as u64);
@@ -209,13 +197,15 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
     if jobs.is_empty() {
         show::remark("the input has no jobs");
     }
+    if args.dry_run {
+        jobs.iter().try_for_each(|job| show::json(&job))?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let client = connect::client(connect).await?;
     let mut batches = survey.dependencies.own_batches();
     survey.dependencies.check(&client).await?;
-    let lists = [&args.file, &args.commands, &args.each_line];
-    let is_many = args.array.is_some() || lists.into_iter().any(Option::is_some);
-    let new_batch =
-        ((is_many || args.limits.are_given()) && survey.needs_batch).then(batch::new_name);
+    let is_batch = args.is_many() || args.limits.are_given();
+    let new_batch = (is_batch && survey.needs_batch).then(batch::new_name);
     if let Some(name) = &new_batch {
         show::remark(format!("the batch is {name}"));
     }
@@ -229,7 +219,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
         uploaded.apply(&mut job);
         job
     });
-    send(&client, ready, &args.following).await
+    send(&client, ready, &args.following, tags).await
 }
 
 /// The lines that name accepted jobs. Those that come together are printed in one write.
@@ -253,6 +243,7 @@ pub(super) async fn send(
     client: &Client,
     jobs: impl ExactSizeIterator<Item = JobSpec> + Send,
     following: &Following,
+    tags: Option<Tags>,
 ) -> anyhow::Result<ExitCode> {
     let &Following { wait, print, json } = following;
     let (total, mut order) = (jobs.len(), print.then(Vec::new));
@@ -343,7 +334,7 @@ pub(super) async fn send(
         (false, true) => Format::Output,
         (false, false) => Format::Nothing,
     };
-    let results = Results::new(client, format, order);
+    let results = Results::new(client, format, order).tagged(tags);
     let known = wait::Known {
         delays: Delays::of(works.keys()),
         works,

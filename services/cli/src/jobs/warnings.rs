@@ -26,8 +26,22 @@ pub(super) fn flag_for_the_job(command: &[String]) -> Option<String> {
     ))
 }
 
-pub(super) fn unknown_replacement(command: &[String]) -> Option<String> {
-    let is_used = |text: &&str| command.iter().any(|word| word.contains(text));
-    let text = REPLACEMENTS.into_iter().find(is_used)?;
-    Some(format!("{text} stays as it is: only {{}} is replaced"))
+pub(super) fn unknown_replacement(command: &[String], has_names: bool) -> Option<String> {
+    let is_used = |text: &&str| {
+        let is_ours = |word: &String, at: usize| !word[..at].ends_with('$');
+        (command.iter()).any(|word| word.match_indices(text).any(|(at, _)| is_ours(word, at)))
+    };
+    let unknown = REPLACEMENTS
+        .into_iter()
+        .filter(|text| !has_names || *text != "{#}");
+    let text = { unknown }.find(is_used)?;
+    let named = text.replace("{.", "{f.").replace("{/", "{f/");
+    Some(match (text, has_names) {
+        ("{%}", _) => "{%} stays as it is: for a GPU or a slot, see --resource".into(),
+        (_, true) => format!("{text} stays as it is: put its source's name in it, as in {named}"),
+        (_, false) => format!(
+            "{text} stays as it is: only {{}} is replaced. Name the source, as in --each f=@FILE, \
+             and write {{f}} and {named}"
+        ),
+    })
 }

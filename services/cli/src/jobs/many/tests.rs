@@ -1,6 +1,13 @@
 use proptest::{prelude::*, test_runner::RngSeed};
 
-use super::*;
+use super::{each::Array, source::Source, *};
+use crate::jobs::input;
+
+fn each_line<'a>(flags: &'a JobFlags, words: &[String], text: &str) -> anyhow::Result<List<'a>> {
+    let mut lines = Source::list("line", "", input::lines(text));
+    lines.file = Some("list".into());
+    sweep::over(flags, words, vec![lines])
+}
 
 fn outcome(jobs: anyhow::Result<List>) -> String {
     match jobs {
@@ -23,7 +30,7 @@ fn a_line_stays_inside_one_argument() {
     );
     assert!(lines(&["sh", "-c", "cat \"$1\"", "sh", "{}"], "$(id)").starts_with("[["));
     let refused = lines(&["env", "/bin/bash", "-ec", "cat {}"], "a\n$(id)");
-    assert!(refused.starts_with("line 2: the shell"), "{refused}");
+    assert!(refused.starts_with("list: line 2: the shell"), "{refused}");
 }
 
 #[test]
@@ -101,7 +108,7 @@ fn arrays_are_written_as_in_slurm() {
 }
 
 /// The jobs that a reader finds in a file with these bytes.
-fn jobs_in(bytes: &[u8], read: impl Fn(&str) -> anyhow::Result<List>) -> String {
+fn jobs_in<'a>(bytes: &[u8], read: impl Fn(&str) -> anyhow::Result<List<'a>>) -> String {
     outcome(input::decode(bytes).and_then(|text| read(&text)))
 }
 
@@ -140,7 +147,7 @@ proptest! {
         prop_assert_eq!(each, json!(expected).to_string());
 
         let expected = json!(items).to_string();
-        prop_assert_eq!(&jobs_in(&save(&items, &saving), |text| commands(&flags, None, text)), &expected);
+        prop_assert_eq!(&jobs_in(&save(&items, &saving), |text| commands(&flags, None, text, Ending::Line)), &expected);
         let jobs: Vec<_> = items.iter().map(|item| json!({"command": item})).collect();
         let one_a_line: Vec<_> = jobs.iter().map(Value::to_string).collect();
         let array = format!("{:#}", json!(jobs)).lines().map(String::from).collect();
