@@ -26,7 +26,6 @@ from ._replies import Json
 CONTENT_NAMED = "sha256/"
 
 _CHUNK = 256 << 10
-_LARGEST_FILE = 1 << 30
 _CONFIG_SECONDS = 10
 _CONFLICTS = (10071, 10164)
 
@@ -95,7 +94,7 @@ class Store:
     async def _upload(self, source: IO[bytes], executable: bool) -> AsyncIterator[Json]:
         """Stores the chunks, and takes them back unless the block ends well."""
         metadata = (await self._limits()).get("metadata", {})
-        largest = int(metadata.get("plimsoll.max_file_bytes", _LARGEST_FILE))
+        largest = int(metadata.get("plimsoll.max_file_bytes", 1 << 64))
         info: Json = {"nuid": secrets.token_hex(16), "size": 0, "chunks": 0}
         info["metadata"] = {"mode": "755"} if executable else {}
         subject, digest, after = self._chunks_of(info), hashlib.sha256(), 0

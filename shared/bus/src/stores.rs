@@ -155,7 +155,7 @@ pub struct StoreSettings {
     /// How long a file is kept, unless an unfinished job names it [at first: 7d]
     #[cfg_attr(feature = "clap", arg(long, value_name = "DURATION"))]
     pub files_age: Option<Seconds>,
-    /// The largest input or output file [at first: 1GiB]
+    /// The largest input or output file [at first: whatever fits --files-size]
     #[cfg_attr(feature = "clap", arg(long, value_name = "SIZE"))]
     pub max_file_size: Option<Size>,
 }

@@ -16,6 +16,9 @@ const FINAL_REFUSALS: [usize; 2] = [403, 507];
 /// Before it removes a file, the distributor reads every unfinished job.
 const MAKING_ROOM: Duration = Duration::from_secs(10);
 
+const FOR_ROOM: &str =
+    "free room with `plimsoll fetch --remove`, or raise the distributor's --files-size";
+
 /// A file on its way out of the store, one chunk at a time.
 pub struct Download {
     client: Client,
@@ -167,6 +170,30 @@ impl Client {
         }
     }
 
+    /// For Plimsoll's own commands: refuses files that cannot fit, before any of them is sent.
+    #[doc(hidden)]
+    pub async fn check_room(&self, largest: u64, total: u64) -> Result<(), Error> {
+        let mut used_before = u64::MAX;
+        loop {
+            let limits = self.in_store(|| self.nats.file_limits()).await?;
+            (limits.check(largest)).map_err(|why| Error::new(ErrorKind::Invalid, why))?;
+            let free = limits.room.saturating_sub(limits.used);
+            if total > limits.room || total > free && limits.used >= used_before {
+                let store = Store::Files.name(self.nats.namespace());
+                let (total, free, room) = (Size(total), Size(free), Size(limits.room));
+                let why = format!(
+                    "{store} is full: {total} do not fit the {free} that are free of its {room}"
+                );
+                return Err(Error::new(ErrorKind::Refused, format!("{why}: {FOR_ROOM}")));
+            }
+            // Where it cannot be asked for room, the upload itself will tell.
+            if total <= free || !self.ask_for_room().await {
+                return Ok(());
+            }
+            used_before = limits.used;
+        }
+    }
+
     /// The distributor has made room by itself for a user, and that of the first release makes none.
     async fn ask_for_room(&self) -> bool {
         let request = serde_json::json!({});
@@ -186,10 +213,7 @@ impl Client {
             }
             _ if error.is_full() => Error::new(
                 ErrorKind::Refused,
-                format_args!(
-                    "{store} is full: free room with `plimsoll fetch --remove`, \
-                     or raise the distributor's --files-size"
-                ),
+                format_args!("{store} is full: {FOR_ROOM}"),
             ),
             _ => Error::new(
                 ErrorKind::Unavailable,

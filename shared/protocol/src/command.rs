@@ -47,7 +47,8 @@ impl Command {
         text
     }
 
-    pub(crate) fn words(&self) -> &[String] {
+    #[doc(hidden)]
+    pub fn words(&self) -> &[String] {
         match self {
             Self::Argv(words) => words,
             Self::Shell(line) => std::slice::from_ref(line),

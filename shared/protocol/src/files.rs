@@ -4,12 +4,14 @@ use std::{collections::BTreeSet, ops::Bound};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Command, JobId, JobSpec, Size, extensible::fields};
+use crate::{Command, JobId, JobSpec, Size, extensible::fields, job::MAX_NAME_BYTES};
 
-/// The most inputs, and the most outputs, of one job. `finished` must be able to list the outputs.
+/// The most outputs that `finished` lists. A job with more has an [`OUTPUT_ARCHIVE`].
 pub const MAX_FILES: usize = 256;
 /// The most bytes in all the names of a job's outputs, which `finished` lists too.
 pub const MAX_FILE_NAMES_BYTES: usize = 16 << 10;
+/// The name of the output that holds, as a tar archive, those that `finished` has no room to list.
+pub const OUTPUT_ARCHIVE: &str = "plimsoll-outputs.tar";
 /// Linux allows no longer name within one folder.
 const MAX_PART_BYTES: usize = 255;
 const MAX_PATH_BYTES: usize = 1024;
@@ -66,10 +68,22 @@ pub fn check_file_name(name: &str) -> Result<(), &'static str> {
     }
 }
 
-/// The job and the output that an input of the form `job:<id>/<name>` stands for.
+/// The job and the path that an input of the form `job:<id>/<path>` stands for. For `job:<id>`,
+/// which is all its outputs, the path is empty.
 pub fn output_named_by(source: &str) -> Option<(JobId, &str)> {
-    let (id, name) = source.strip_prefix("job:")?.split_once('/')?;
-    Some((id.parse().ok()?, name))
+    let named = source.strip_prefix("job:")?;
+    let (id, path) = named.split_once('/').unwrap_or((named, ""));
+    Some((id.parse().ok()?, path))
+}
+
+/// The batch that an input of the form `batch:<name>` stands for.
+pub fn batch_named_by(source: &str) -> Option<&str> {
+    source.strip_prefix("batch:")
+}
+
+/// The object that an input of the form `tar:<object>` has unpacked in the job's folder.
+pub fn archive_named_by(source: &str) -> Option<&str> {
+    source.strip_prefix("tar:")
 }
 
 impl JobSpec {
@@ -90,7 +104,7 @@ impl JobSpec {
         check_names("inputs", self.inputs.keys())?;
         check_names("outputs", self.outputs.iter())?;
         if self.outputs.iter().map(String::len).sum::<usize>() > MAX_FILE_NAMES_BYTES {
-            return Err("`outputs` is larger than 16 KiB".into());
+            return Err("`outputs` is larger than 16 KiB: name a folder or a pattern".into());
         }
         if self.cwd.is_some() && !(self.inputs.is_empty() && self.outputs.is_empty()) {
             let advice = "a job with a folder of its own reads and writes its files there";
@@ -125,20 +139,20 @@ impl JobSpec {
                     "`{field}` has {source:?}: write another job's output as job:<id>/<name>"
                 ));
             }
+            let batch = batch_named_by(source);
+            if batch.is_some_and(|name| !(1..=MAX_NAME_BYTES).contains(&name.len())) {
+                return Err(format!("`{field}`: a batch's name has 1 to 200 bytes"));
+            }
+            let is_all = output_named_by(source).is_some_and(|(_, path)| path.is_empty());
+            if field != "inputs" && (is_all || batch.is_some()) {
+                return Err(format!("`{field}` takes one file, and {source:?} is many"));
+            }
         }
         Ok(())
     }
 }
 
-fn check_names<'a>(
-    field: &str,
-    names: impl ExactSizeIterator<Item = &'a String>,
-) -> Result<(), String> {
-    if names.len() > MAX_FILES {
-        return Err(format!(
-            "`{field}` names over {MAX_FILES} files: pack them in an archive"
-        ));
-    }
+fn check_names<'a>(field: &str, names: impl Iterator<Item = &'a String>) -> Result<(), String> {
     let mut seen = BTreeSet::new();
     for name in names {
         check_file_name(name).map_err(|why| format!("`{field}`: {name:?} {why}"))?;
@@ -190,7 +204,9 @@ mod tests {
             ),
             (json!({"outputs": ["a", "a.b", "a/b"]}), "\"a/b\" inside"),
             (json!({"inputs": {"a": ""}}), "`inputs` must name an object"),
-            (json!({"inputs": {"a": "job:a"}}), "job:<id>/<name>"),
+            (json!({"inputs": {"a": "job:/a"}}), "job:<id>/<name>"),
+            (json!({"inputs": {"a": "batch:"}}), "a batch's name has"),
+            (json!({"stdin_file": "job:a"}), "takes one file"),
             (json!({"outputs": ["a"], "cwd": "/"}), "with `cwd`"),
             (json!({"stdin": "a", "stdin_file": "b"}), "with `stdin`"),
             (

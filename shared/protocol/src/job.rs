@@ -18,7 +18,7 @@ pub const MAX_JOB_BYTES: usize = 256 * 1024;
 /// `meta` is repeated in every event.
 const MAX_META_BYTES: usize = 1024;
 /// The name of a kind or of a batch is kept in memory for as long as anything is known about it.
-const MAX_NAME_BYTES: usize = 200;
+pub(crate) const MAX_NAME_BYTES: usize = 200;
 /// Each dependency takes memory while its job waits. A batch has no such limit.
 const MAX_AFTER: usize = 10_000;
 /// Requirements are kept in memory while a job waits.
@@ -102,14 +102,15 @@ pub struct JobSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stdin_file: Option<String>,
     /// Files to place in the job's folder: each path, and the name of its object in the store, or
-    /// `job:<id>/<path>` for another job's output.
+    /// `job:<id>/<path>` for outputs of another job, `batch:<name>` for those of a batch, or
+    /// `tar:<object>` for an archive to unpack.
     #[serde(
         default,
         deserialize_with = "or_default",
         skip_serializing_if = "is_default"
     )]
     pub inputs: BTreeMap<String, String>,
-    /// Files and folders to keep from the job's folder.
+    /// Files, folders and patterns to keep from the job's folder.
     #[serde(
         default,
         deserialize_with = "or_default",
@@ -465,7 +466,7 @@ impl JobSpec {
         let taken = self
             .inputs
             .values()
-            .filter_map(|s| s.strip_prefix("batch:"));
+            .filter_map(|s| crate::batch_named_by(s));
         self.after_batch.as_deref().into_iter().chain(taken)
     }
 
@@ -477,7 +478,7 @@ impl JobSpec {
 
 /// An upload is named `in/<random>=<checksum>`. Any other object is known only by its name.
 fn content_of(source: &str) -> &str {
-    let upload = source
+    let upload = (crate::archive_named_by(source).unwrap_or(source))
         .strip_prefix("in/")
         .and_then(|name| name.split_once('='));
     upload.map_or(source, |(_, checksum)| checksum)

@@ -27,7 +27,8 @@ pub use event::{
     NodeState, Pressure, Rejected, RequeueReason, Requeued, Resource, StateChange,
 };
 pub use files::{
-    Bundle, MAX_FILE_NAMES_BYTES, MAX_FILES, OutputFile, check_file_name, output_named_by,
+    Bundle, MAX_FILE_NAMES_BYTES, MAX_FILES, OUTPUT_ARCHIVE, OutputFile, archive_named_by,
+    batch_named_by, check_file_name, output_named_by,
 };
 pub use ids::{Incarnation, InvalidName, JobId, NodeName, OwnerName};
 pub use job::{InvalidJob, JobSpec, MAX_JOB_BYTES, Needs};

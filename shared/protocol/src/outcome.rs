@@ -106,6 +106,9 @@ pub struct Finished {
     /// The files that were kept.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outputs: Vec<OutputFile>,
+    /// The folders among its outputs that had nothing in them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub empty_folders: Vec<String>,
     pub usage: Usage,
     /// Files that were removed with the scratch folder.
     #[serde(default)]
@@ -182,6 +185,7 @@ impl Finished {
             stderr: Output::default(),
             log: None,
             outputs: Vec::new(),
+            empty_folders: Vec::new(),
             usage: Usage::default(),
             discarded_files: 0,
             killed_leftovers: 0,

@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use plimsoll_protocol::{Bundle, Command, JobSpec};
+use plimsoll_protocol::{Bundle, Command, JobSpec, archive_named_by};
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
@@ -79,7 +79,7 @@ impl SourceId {
     /// All that a job would get from a cache.
     pub fn all_of(job: &JobSpec) -> impl Iterator<Item = Self> {
         let files = job.inputs.values().chain(&job.stdin_file);
-        let files = files.map(|source| Self::of_file(source));
+        let files = files.map(|source| Self::of_file(archive_named_by(source).unwrap_or(source)));
         files.chain(job.bundle.as_deref().map(Self::of_bundle))
     }
 

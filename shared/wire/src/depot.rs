@@ -5,13 +5,20 @@
 use plimsoll_protocol::{JobId, api::Stream};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::AttemptId;
+use crate::{AttemptId, Seq};
 
 /// The default limit on what is kept of one attempt's stdout, and again of its stderr.
 pub const MAX_LOG_BYTES: u64 = 256 << 20;
 
+/// The most files and folders in one archive. Each takes an inode and a block, however little of the
+/// archive it takes.
+pub const MAX_ENTRIES: u64 = 200_000;
+
 /// The `index` of the output that is an attempt's checkpoint, as a tar archive. No file has it.
 pub const CHECKPOINT: usize = plimsoll_protocol::MAX_FILES;
+
+/// The refusal of a request that the depot cannot read, as that of the first release words it too.
+pub const MALFORMED: &str = "the request is malformed";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct DepotRequest {
@@ -39,6 +46,10 @@ pub enum Transfer {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         up_to: Option<u64>,
     },
+    /// List the outputs of a job that the job's inputs name, or whose batch they name.
+    Outputs { id: JobId },
+    /// List the next jobs of a batch that the job's inputs name.
+    Members { batch: String, after: Seq },
     /// Store the next chunk of an output file. The last comes with the digest.
     Output {
         index: usize,
@@ -65,6 +76,15 @@ pub enum Receipt {
     Chunk {
         file: FileFacts,
         after: u64,
+    },
+    Outputs {
+        files: Vec<KeptFile>,
+        empty_folders: Vec<String>,
+    },
+    /// With `after` if more follow.
+    Members {
+        ids: Vec<JobId>,
+        after: Option<Seq>,
     },
     /// The earlier bytes of this block or file are gone: send it from its start.
     Gap,

@@ -3,7 +3,11 @@
 //! A level is a number for the job fields and orders that a release understands.
 //! `docs/releases.md` gives the steps to add one.
 
-use plimsoll_protocol::{Finished, JobSpec};
+use plimsoll_protocol::{
+    Finished, JobSpec, MAX_FILES, archive_named_by, batch_named_by, output_named_by,
+};
+
+use crate::paths::is_pattern;
 
 /// The level of the first release.
 pub const FIRST_LEVEL: u32 = 1;
@@ -87,6 +91,31 @@ const ADDED_FIELDS: &[AddedField] = &[
     },
 ];
 
+/// What a field of the first release has come to mean, which that release would misread or refuse.
+const ADDED_MEANINGS: &[AddedField] = &[
+    AddedField {
+        name: "inputs",
+        level: WARM_LEVEL,
+        node_acts_on_it: true,
+        is_set: |job| job.inputs.len() > MAX_FILES || job.inputs.values().any(|it| is_many(it)),
+    },
+    AddedField {
+        name: "outputs",
+        level: WARM_LEVEL,
+        node_acts_on_it: true,
+        is_set: |job| job.outputs.len() > MAX_FILES || job.outputs.iter().any(|it| is_pattern(it)),
+    },
+];
+
+/// Whether a source stands for many files, as far as its text tells.
+fn is_many(source: &str) -> bool {
+    let path = output_named_by(source).map(|(_, path)| path);
+    path.is_some_and(|path| path.is_empty() || is_pattern(path))
+        || batch_named_by(source)
+            .or(archive_named_by(source))
+            .is_some()
+}
+
 struct AddedField {
     /// As in JSON: `warm`, or `needs.gpus`.
     #[cfg_attr(not(test), expect(dead_code, reason = "tests check the table by it"))]
@@ -118,7 +147,7 @@ impl Levels {
             job: FIRST_LEVEL,
             node: FIRST_LEVEL,
         };
-        for field in table.iter().filter(|field| (field.is_set)(job)) {
+        for field in (table.iter().chain(ADDED_MEANINGS)).filter(|field| (field.is_set)(job)) {
             levels.job = levels.job.max(field.level);
             if field.node_acts_on_it {
                 levels.node = levels.node.max(field.level);

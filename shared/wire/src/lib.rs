@@ -11,6 +11,7 @@ mod levels;
 mod link;
 mod load;
 mod owner;
+pub mod paths;
 pub mod registry;
 mod resources;
 mod resubmit;

@@ -368,6 +368,8 @@ pub struct Ended {
     /// They are in the store by now.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outputs: Vec<KeptFile>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub empty_folders: Vec<String>,
     pub measured: Measured,
     #[serde(default, skip_serializing_if = "is_zero")]
     pub discarded_files: u64,

@@ -69,9 +69,7 @@ async fn a_file_that_cannot_travel_fails_its_job_and_says_why() {
     for (command, why) in [
         ("true", "did not write the output \"d/a\""),
         ("mkdir d; ln -s $SECRET d/a", "symbolic link"),
-        ("mkdir e; touch e/a; ln -s e d", "symbolic link"),
         ("mkdir d; truncate -s 4M d/a", "--max-file-size is 3.0 MiB"),
-        ("mkdir -p d/a; cd d/a; touch $(seq 300)", "over 256 files"),
     ] {
         let done = leave(command).await;
         assert_failed(&done, FinishReason::OutputFailed, why);

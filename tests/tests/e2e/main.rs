@@ -61,6 +61,7 @@ mod service_jobs;
 mod shells;
 mod stalls;
 mod steering;
+mod steps;
 mod stored;
 mod strays;
 mod subscribers;

@@ -2,21 +2,23 @@
 
 use std::{
     fs::{self, DirBuilder},
-    io::ErrorKind,
+    io::{self, ErrorKind, Read},
     os::unix::fs::{DirBuilderExt, PermissionsExt, lchown},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use plimsoll_protocol::check_file_name;
-use plimsoll_wire::{Assignment, AttemptId, ContentId, Launch, SourceId};
+use plimsoll_wire::{Assignment, AttemptId, ContentId, Launch, paths::Selector};
 
 use super::{
     Site, blocking,
     bundles::links::{self, Linked},
     cache::{Hold, Key},
     checkpoint,
-    download::{Chunk, Failure, Source},
+    download::{Failure, Source},
+    folder::Folder,
+    gather::Gatherer,
 };
 use crate::{
     accounts::Account,
@@ -26,14 +28,15 @@ use crate::{
     warden::Places,
 };
 
-/// A file of up to this size comes with the answer that says what it is, so the cache saves
-/// something only once the name alone says that.
-const SMALL: u64 = 64 << 10;
+/// How much of a script is searched for a `mkdir`.
+const SCRIPT_BYTES: u64 = 64 << 10;
 
 /// What an attempt has got for its start.
 #[derive(Default)]
 pub(super) struct Brought {
     pub user: Account,
+    /// Its inputs.
+    pub files: Vec<PathBuf>,
     /// Its own copies of files, which may serve another attempt afterwards.
     pub copies: Vec<(PathBuf, ContentId)>,
     /// To the entries of its bundle.
@@ -44,17 +47,14 @@ pub(super) struct Brought {
 struct Inputs<'a> {
     site: &'a Site,
     attempt: AttemptId,
+    gatherer: Gatherer<'a>,
     /// What is being fetched, for a message.
     current: String,
-    /// The sizes of the files so far, the one under way included.
-    bytes: u64,
+    checkpoint_bytes: u64,
     brought: Brought,
 }
 
 /// The folder stays the agent's until it is complete, so no job can put a link in the way.
-///
-/// Every folder is made before `stop` is heeded. So a copy that is abandoned makes none again after
-/// the attempt's have been removed.
 pub(super) async fn fetch(
     site: &Site,
     places: &Places,
@@ -76,40 +76,46 @@ pub(super) async fn fetch(
     let (folder, job) = (places.work(assignment.attempt), assignment.clone());
     let made = blocking(move || Ok((make_folder(&folder, &job.launch, bundle.as_ref())?, bundle)));
     let (made, bundle) = (made.await).map_err(|why: Failure| Exit::of(why.end("the folder")))?;
+    let (attempt, launch) = (assignment.attempt, &assignment.launch);
+    let gatherer = Gatherer::new(
+        site,
+        (attempt, user.as_ref().map(|user| user.uid)),
+        (places.work(attempt), places.staging(attempt)),
+        &made.links,
+        restored(launch),
+    );
     let mut inputs = Inputs {
         site,
-        attempt: assignment.attempt,
+        attempt,
+        gatherer,
         current: String::new(),
-        bytes: 0,
+        checkpoint_bytes: 0,
         brought: Brought {
             user,
-            copies: Vec::new(),
             links: made.links,
             _bundle: bundle,
+            ..Brought::default()
         },
     };
     let filled = tokio::select! {
-        filled = inputs.bring_all(places, &assignment.launch, made.folders) => filled,
-        _ = stop => return Err(Exit::of(End::Stopped).into()),
+        filled = inputs.bring_all(places, assignment, made.folders) => Some(filled),
+        _ = stop => None,
     };
-    let Err(failure) = filled else {
+    inputs.gatherer.finish().await;
+    let Err(failure) = filled.ok_or_else(|| Exit::of(End::Stopped))? else {
         return Ok(inputs.brought);
     };
     let mut exit = Exit::of(failure.end(&inputs.current));
-    exit.used.disk = inputs.bytes;
+    exit.used.disk = inputs.gatherer.bytes() + inputs.checkpoint_bytes;
     Err(exit.into())
 }
 
-/// Without those whose place a stored checkpoint takes.
-fn wanted_inputs(launch: &Launch) -> impl Iterator<Item = (&String, &String)> {
-    let restored = launch.restore.as_ref().and(launch.checkpoint.as_ref());
-    launch.inputs.iter().filter(move |(name, _)| {
-        let (name, restored) = (Path::new(name), restored.map(Path::new));
-        !restored.is_some_and(|state| name.starts_with(state) || state.starts_with(name))
-    })
+/// The path of its checkpoint, if one is stored.
+fn restored(launch: &Launch) -> Option<&String> {
+    launch.restore.as_ref().and(launch.checkpoint.as_ref())
 }
 
-/// With the links to its bundle, and the folders that its inputs and its checkpoint go in.
+/// With the links to its bundle, and the folder that its checkpoint goes in.
 fn make_folder(folder: &Path, launch: &Launch, bundle: Option<&Hold>) -> Result<Linked, Failure> {
     if let Some(above) = folder.parent() {
         fs::create_dir_all(above)?;
@@ -127,11 +133,7 @@ fn make_folder(folder: &Path, launch: &Launch, bundle: Option<&Hold>) -> Result<
         Some(bundle) => links::make(&bundle.path(), folder, &own),
         None => Ok(Linked::default()),
     }?;
-    let restored = launch
-        .checkpoint
-        .iter()
-        .filter(|_| launch.restore.is_some());
-    for name in wanted_inputs(launch).map(|(name, _)| name).chain(restored) {
+    if let Some(name) = restored(launch) {
         check_file_name(name).map_err(Failure::because)?;
         let path = folder.join(name);
         let within = path
@@ -150,19 +152,19 @@ impl Inputs<'_> {
     async fn bring_all(
         &mut self,
         places: &Places,
-        launch: &Launch,
+        job: &Arc<Assignment>,
         mut made: Vec<PathBuf>,
     ) -> Result<(), Failure> {
-        for (name, source) in wanted_inputs(launch) {
+        let launch = &job.launch;
+        for (name, source) in &launch.inputs {
             self.current = format!("the input {name:?}");
-            let path = places.work(self.attempt).join(name);
-            self.bring(source, path.clone(), 0o644).await?;
-            made.push(path);
+            self.gatherer.input(name, source).await?;
         }
         if let Some(source) = &launch.stdin_file {
             self.current = "stdin".into();
             made.push(places.stdin(self.attempt));
-            self.bring(source, places.stdin(self.attempt), 0o600)
+            self.gatherer
+                .bring(source, places.stdin(self.attempt), 0o600)
                 .await?;
         }
         if let Some((name, object)) = launch.checkpoint.as_ref().zip(launch.restore.as_ref()) {
@@ -176,7 +178,25 @@ impl Inputs<'_> {
                 places.staging(self.attempt),
                 places.work(self.attempt).join(name),
             );
-            checkpoint::restore(source, paths, self.brought.user.clone(), &mut self.bytes).await?;
+            checkpoint::restore(
+                source,
+                paths,
+                self.brought.user.clone(),
+                &mut self.checkpoint_bytes,
+            )
+            .await?;
+        }
+        let placed = self.gatherer.finish().await;
+        made.extend(
+            placed
+                .folders
+                .into_iter()
+                .chain(placed.files.iter().cloned()),
+        );
+        (self.brought.files, self.brought.copies) = (placed.files, placed.copies);
+        if launch.outputs.iter().any(|name| name.contains('/')) {
+            let (folder, job) = (places.work(self.attempt), job.clone());
+            made.extend(blocking(move || make_output_folders(&folder, &job.launch)).await);
         }
         if let Some(&User { uid, gid, .. }) = self.brought.user.as_deref() {
             self.current = "the folder".into();
@@ -185,58 +205,78 @@ impl Inputs<'_> {
         }
         Ok(())
     }
-
-    /// Gives the attempt a file of its own, from the cache if that is worth it.
-    async fn bring(&mut self, name: &str, path: PathBuf, mode: u32) -> Result<(), Failure> {
-        let (cache, known_as) = (&self.site.cache, Some(SourceId::of_file(name)));
-        let source = Source {
-            line: &self.site.line,
-            attempt: self.attempt,
-            name,
-        };
-        let mode_if = |is_executable| if is_executable { mode | 0o111 } else { mode };
-        let known = cache.recall(name);
-        if let Some((id, is_executable)) = known
-            && let hold = cache.hold(Key::File(id), known_as)
-            && let Some(bytes) = self.copy(hold, &path, mode_if(is_executable)).await?
-        {
-            self.bytes += bytes;
-            return Ok(());
-        }
-        let head = source.head(SMALL).await?;
-        cache.note(name, &head.file);
-        let size = head.file.size;
-        let mode = mode_if(known.map_or(head.file.executable, |(_, is)| is));
-        self.bytes += size;
-        let is_worth_it = (size > SMALL || known.is_some()) && cache.admits(size);
-        let Some(id) = source.content(&head.file).filter(|_| is_worth_it) else {
-            return source.save(head, path, mode).await;
-        };
-        let hold = cache.hold(Key::File(id), known_as);
-        fill(&hold, &source, head).await?;
-        match self.copy(hold, &path, mode).await? {
-            Some(_) => Ok(()),
-            None => source.save(source.head(SMALL).await?, path, mode).await,
-        }
-    }
-
-    /// Returns the file's size, unless the cache lacks it.
-    async fn copy(&mut self, hold: Hold, to: &Path, mode: u32) -> Result<Option<u64>, Failure> {
-        let (Key::File(id) | Key::Bundle(id), path) = (hold.key(), to.to_owned());
-        let user = self.brought.user.as_ref().map(|user| user.uid);
-        let copied = blocking(move || hold.copy_to(&path, mode, user)).await?;
-        (self.brought.copies).extend(copied.map(|_| (to.to_owned(), id)));
-        Ok(copied)
-    }
 }
 
-/// Has a file put in the cache, by this attempt or by one that is ahead of it.
-async fn fill(hold: &Hold, source: &Source<'_>, head: Chunk) -> Result<(), Failure> {
-    let turn = hold.turn().await;
-    if turn.is_there().await {
-        return Ok(());
+/// Makes the folders that outputs go in, and returns the new ones. One that cannot be made is the
+/// job's business.
+fn make_output_folders(folder: &Path, launch: &Launch) -> Vec<PathBuf> {
+    let parent_of = |output: &String| {
+        check_file_name(output).ok()?;
+        let selector = Selector::new(output, false);
+        let base = Path::new(selector.base());
+        let parent = base.ancestors().nth(selector.is_plain().into())?;
+        Some(parent.to_owned()).filter(|parent| !folder.join(parent).exists())
+    };
+    let parents = Vec::from_iter(launch.outputs.iter().filter_map(parent_of));
+    if parents.is_empty() {
+        return Vec::new();
     }
-    let draft = turn.draft(head.file.size).await?;
-    source.save(head, draft.path().into(), 0o400).await?;
-    Ok(blocking(move || turn.keep_file(draft)).await?)
+    let (text, mut made) = (program_text(folder, launch), Vec::new());
+    for parent in parents {
+        let mut path = folder.to_owned();
+        for part in parent
+            .iter()
+            .take_while(|part| !makes(&text, &part.to_string_lossy()))
+        {
+            path.push(part);
+            if fs::create_dir(&path).is_ok() {
+                made.push(path.clone());
+            } else if !fs::symlink_metadata(&path).is_ok_and(|found| found.is_dir()) {
+                break;
+            }
+        }
+    }
+    made
+}
+
+/// The job's command, and the start of each of its inputs that the command names.
+fn program_text(folder: &Path, launch: &Launch) -> String {
+    let (path, owner) = (folder.to_owned(), None);
+    let (folder, command) = (Folder { path, owner }, launch.command.words().join(" "));
+    let mut text = command.clone().into_bytes();
+    for name in launch.inputs.keys().filter(|name| command.contains(*name)) {
+        text.push(b'\n');
+        let opened = folder.open(name);
+        let _: io::Result<_> = opened.and_then(|it| it.0.take(SCRIPT_BYTES).read_to_end(&mut text));
+    }
+    String::from_utf8_lossy(&text).into()
+}
+
+/// Whether a program seems to make a folder itself, and so would fail if it were there already: it
+/// has a `mkdir` without `-p` that names the folder, or that takes its name from elsewhere.
+fn makes(text: &str, folder: &str) -> bool {
+    text.split(['\n', ';', '&', '|']).any(|statement| {
+        match statement.split_once("mkdir ").map(|(_, rest)| rest) {
+            Some(rest) if rest.starts_with("-p") => false,
+            Some(rest) => rest.contains(['$', '`', '{']) || rest.contains(folder),
+            None => statement.contains("mkdir(") || statement.contains("makedirs("),
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_folder_is_left_to_a_program_that_would_make_it() {
+        for (program, expected) in [
+            ("sort in > out/a", false),
+            ("mkdir tmp && sort in > out/a", false),
+            ("mkdir -p out; sort in > out/a", false),
+            ("set -e; mkdir tmp ./out/", true),
+            ("D=out\nmkdir \"$D\"", true),
+            ("python3 -c import os; os.mkdir(folder)", true),
+        ] {
+            assert_eq!(super::makes(program, "out"), expected, "{program}");
+        }
+    }
 }

@@ -1,11 +1,6 @@
 //! What an attempt leaves when its processes are gone: stored if it is wanted, and then removed.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashSet, fs, path::PathBuf, sync::Arc, time::Duration};
 
 use plimsoll_protocol::api::Stream;
 use plimsoll_wire::{AttemptId, Launch};
@@ -52,8 +47,9 @@ pub(super) async fn collect(
     } else {
         logs.shutdown().await;
     }
+    let mut kept = Vec::new();
     if let Some(assignment) = assignment.as_ref().filter(|_| exit.end == End::ByItself) {
-        outputs::keep(line, &folder, assignment, &mut exit).await;
+        kept = outputs::keep(line, &folder, assignment, &brought.links, &mut exit).await;
     }
     if id.is_call() && exit.stdout.truncated && exit.end == End::ByItself {
         outputs::keep_stdout(line, id, places.spool(id, Stream::Stdout), &mut exit).await;
@@ -88,7 +84,7 @@ pub(super) async fn collect(
         };
         let saved = Vec::from_iter(brought.copies.iter().filter_map(save));
         if let Some(assignment) = assignment {
-            let safe = count_safe(&folder, &assignment.launch, &exit, &brought);
+            let safe = count_safe(&folder, &assignment.launch, &kept, &brought);
             let removed = warden::remove_scratch(&places.scratch(id));
             exit.discarded_files += removed.files.saturating_sub(safe as u64);
             exit.used.disk = exit.used.disk.max(removed.bytes);
@@ -102,14 +98,13 @@ pub(super) async fn collect(
 }
 
 /// The files that do not count as discarded: inputs, links, stored outputs and the checkpoint.
-fn count_safe(folder: &Folder, launch: &Launch, exit: &Exit, brought: &Brought) -> usize {
-    let kept = exit.outputs.iter().map(|file| &file.name);
-    let mut safe: Vec<_> = launch.inputs.keys().chain(kept).collect();
-    safe.sort();
-    safe.dedup();
+fn count_safe(folder: &Folder, launch: &Launch, kept: &[PathBuf], brought: &Brought) -> usize {
     let state = launch.checkpoint.as_ref();
-    let is_state = |name: &String| state.is_some_and(|state| Path::new(name).starts_with(state));
-    safe.retain(|name| !is_state(name) && folder.open(name).is_ok());
+    let is_state = |path: &PathBuf| state.is_some_and(|it| path.starts_with(folder.path.join(it)));
+    let is_there = |path: &PathBuf| fs::symlink_metadata(path).is_ok_and(|found| !found.is_dir());
     let links = brought.links.iter().filter(|link| link.is_symlink());
-    safe.len() + links.count() + state.map_or(0, |name| checkpoint::count_files(folder, name))
+    let files = brought.files.iter().chain(kept);
+    let files = files.filter(|path| !is_state(path) && is_there(path));
+    let safe: HashSet<_> = files.chain(links).collect();
+    safe.len() + state.map_or(0, |name| checkpoint::count_files(folder, name))
 }

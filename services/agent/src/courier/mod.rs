@@ -10,11 +10,14 @@ mod cache;
 mod checkpoint;
 mod download;
 mod folder;
+mod gather;
 mod inputs;
 mod leavings;
 mod line;
 mod log;
 mod outputs;
+mod pack;
+mod wanted;
 mod workers;
 
 use std::{collections::HashMap, fs, sync::Arc};

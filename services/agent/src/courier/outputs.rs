@@ -9,7 +9,7 @@ use std::{
 };
 
 use plimsoll_bus::{Digest, PIECE_BYTES};
-use plimsoll_protocol::{Output, Size, api::STDOUT_FILE};
+use plimsoll_protocol::{OUTPUT_ARCHIVE, Output, Size, api::STDOUT_FILE};
 use plimsoll_wire::{
     Assignment, AttemptId,
     depot::{FileFacts, KeptFile, Receipt, Transfer},
@@ -17,23 +17,50 @@ use plimsoll_wire::{
 
 use super::{
     blocking,
-    folder::{Folder, explain},
+    folder::Folder,
     line::{Line, Refusal},
+    pack::Packer,
+    wanted::{explain, find},
 };
 use crate::logic::{End, Exit};
 
 /// A job that failed keeps the outputs that it wrote. The missing ones are no further error.
-pub(super) async fn keep(line: &Line, folder: &Folder, assignment: &Assignment, exit: &mut Exit) {
+///
+/// Returns the paths of the files that were kept, and of the links by which they were found.
+pub(super) async fn keep(
+    line: &Line,
+    folder: &Folder,
+    assignment: &Assignment,
+    bundle_links: &[PathBuf],
+    exit: &mut Exit,
+) -> Vec<PathBuf> {
     let (at, wanted) = (folder.clone(), assignment.launch.outputs.clone());
-    let found = blocking(move || at.find(&wanted)).await;
-    let mut fault = found.fault;
-    for name in found.files {
-        let index = exit.outputs.len();
-        let (at, path) = (folder.clone(), name.clone());
-        let open = move || Contents::of(at.open(&path)?.0);
-        match upload(line, assignment.attempt, open, index).await {
+    let links = bundle_links.to_vec();
+    let found = blocking(move || find(&at, &wanted, &links)).await;
+    let (mut fault, mut kept) = (found.fault, Vec::new());
+    let (folders, files): (Vec<_>, Vec<_>) = found.listed.into_iter().partition(|it| it.is_folder);
+    exit.empty_folders = folders.into_iter().map(|folder| folder.name).collect();
+    let archive = Some((OUTPUT_ARCHIVE.into(), found.packed)).filter(|(_, all)| !all.is_empty());
+    let files = files
+        .into_iter()
+        .map(|file| (file.name.clone(), vec![file]));
+    for (name, items) in Vec::from_iter(files.chain(archive)) {
+        let paths = Vec::from_iter(
+            items
+                .iter()
+                .flat_map(|it| [it.real.clone(), (&it.name).into()]),
+        );
+        let (at, is_archive) = (folder.clone(), name == OUTPUT_ARCHIVE);
+        let open = move || match is_archive {
+            true => Contents::packed(Packer::of_outputs(at.clone(), &items)?),
+            false => Contents::of(at.descend(&items[0].real)?.0),
+        };
+        match upload(line, assignment.attempt, open, exit.outputs.len()).await {
             Ok(Ok(bytes)) => exit.outputs.push(KeptFile { name, bytes }),
-            Ok(Err(Refusal::Over)) => return exit.end = End::Stopped,
+            Ok(Err(Refusal::Over)) => {
+                exit.end = End::Stopped;
+                return kept;
+            }
             // Stop here: a further file would be stored on top of this one's chunks.
             Ok(Err(Refusal::Because(why))) => {
                 fault = Some(explain(&name, &io::Error::other(why)));
@@ -44,12 +71,14 @@ pub(super) async fn keep(line: &Line, folder: &Folder, assignment: &Assignment, 
                 break;
             }
         }
+        kept.extend(paths.into_iter().map(|path| folder.path.join(path)));
     }
     if exit.exit_code != Some(0) {
         exit.output_fault = fault;
     } else if let Some(fault) = fault.or(found.missing) {
         exit.end = End::OutputFailed(fault);
     }
+    kept
 }
 
 /// Stores the stdout of a call, which is too long for its reply, from its spool file.
@@ -87,6 +116,14 @@ pub(super) struct Contents {
 }
 
 impl Contents {
+    pub(super) fn packed(packer: Packer) -> io::Result<Self> {
+        Ok(Self {
+            size: packer.size()?,
+            executable: false,
+            bytes: Box::new(packer),
+        })
+    }
+
     fn of(file: File) -> io::Result<Self> {
         let found = file.metadata()?;
         Ok(Self {

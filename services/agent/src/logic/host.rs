@@ -118,6 +118,8 @@ pub struct Exit {
     pub logged: bool,
     #[serde(skip)]
     pub outputs: Vec<KeptFile>,
+    #[serde(skip)]
+    pub empty_folders: Vec<String>,
     /// Why an output that it wrote is not among those, though it had failed anyway.
     #[serde(skip)]
     pub output_fault: Option<String>,

@@ -389,7 +389,12 @@ impl Agent {
                 End::ByItself | End::OutputFailed(_),
                 State::RunningOut(cause, _) | State::Stopping { cause, .. },
             ) if is_reply_dropped => {
-                (exit.exit_code, exit.stdout, exit.outputs) = Default::default();
+                (
+                    exit.exit_code,
+                    exit.stdout,
+                    exit.outputs,
+                    exit.empty_folders,
+                ) = Default::default();
                 cause
             }
             (End::ByItself, _) => Cause::Exited,
@@ -429,6 +434,7 @@ impl Agent {
             stderr: exit.stderr,
             logged: exit.logged,
             outputs: exit.outputs,
+            empty_folders: exit.empty_folders,
             output_fault: exit.output_fault,
             measured,
             discarded_files: exit.discarded_files,

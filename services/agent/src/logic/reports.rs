@@ -106,7 +106,10 @@ impl Agent {
             }
             Report::Ended(e) => {
                 // A name may be all control characters, which JSON spells out.
-                let files = e.outputs.iter().map(|file| 40 + 6 * file.name.len());
+                let names = e.outputs.iter().map(|file| &file.name);
+                let files = names
+                    .chain(&e.empty_folders)
+                    .map(|name| 40 + 6 * name.len());
                 ENDED_BYTES + json_bytes(&e.stdout) + json_bytes(&e.stderr) + files.sum::<usize>()
             }
             Report::Started(_) | Report::Returned(..) => SMALL_REPORT_BYTES,

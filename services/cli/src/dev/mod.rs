@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use plimsoll_client::{Client, Options};
-use plimsoll_protocol::Namespace;
+use plimsoll_protocol::{Namespace, Size};
 use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 use tokio::time::sleep;
 
@@ -43,6 +43,9 @@ pub(crate) struct Args {
     /// Where the queue and the nodes' folders are [default: ~/.local/share/plimsoll/dev-PORT]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// Room for jobs' input and output files, which is kept from one run to the next [at first: 4GiB]
+    #[arg(long, value_name = "SIZE")]
+    files_size: Option<Size>,
     #[command(flatten)]
     gateway: gateway::Flags,
 }
@@ -68,7 +71,9 @@ pub(crate) async fn run(
         parts: Parts::default(),
     };
     let serve = async {
-        cluster.start(&server, port, &data, args.nodes).await?;
+        cluster
+            .start(&server, port, &data, args.nodes, args.files_size)
+            .await?;
         let hints = cluster.start_gateway(&gateway).await?;
         let (url, nodes) = (&cluster.url, show::count(args.nodes.into(), "node"));
         let mut flags = String::new();
@@ -132,6 +137,7 @@ impl Cluster {
         port: u16,
         data: &Path,
         nodes: u16,
+        files_size: Option<Size>,
     ) -> anyhow::Result<()> {
         let (store, log) = (data.join("nats"), data.join("nats.log"));
         let mut nats = parts::command(server);
@@ -144,7 +150,9 @@ impl Cluster {
         let client = self.parts.until(connect).await;
         let client = client.with_context(|| format!("see {}", log.display()))?;
 
-        let services = ["monitor", "distributor"].map(|name| self.part(name, vec![name.into()]));
+        let room = files_size.map(|size| format!("--files-size={}", size.0));
+        let services = [("monitor", None), ("distributor", room)]
+            .map(|(name, flag)| self.part(name, [name.into()].into_iter().chain(flag).collect()));
         self.parts
             .add_stage(services.into_iter().collect::<Result<_, _>>()?);
         let budget = budget(nodes, data)?;

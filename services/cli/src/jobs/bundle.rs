@@ -45,7 +45,7 @@ struct Packer {
     entered: Vec<PathBuf>,
 }
 
-fn header(sort: EntryType, is_executable: bool, size: u64) -> Header {
+pub(super) fn header(sort: EntryType, is_executable: bool, size: u64) -> Header {
     let mut header = Header::new_gnu();
     header.set_entry_type(sort);
     header.set_mode(if is_executable { 0o755 } else { 0o644 });

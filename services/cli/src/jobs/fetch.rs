@@ -1,22 +1,23 @@
 //! `plimsoll fetch`: brings jobs' output files to this machine.
 
 use std::{
+    cell::RefCell,
     collections::HashMap,
-    fs::{self, Permissions},
-    io::Write,
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::bail;
 use futures_util::{StreamExt, stream};
 use plimsoll_bus::Settings;
 use plimsoll_client::Client;
-use plimsoll_protocol::{FinalState, JobId, OutputFile, Size, api::JobState, check_file_name};
+use plimsoll_protocol::{FinalState, JobId, OUTPUT_ARCHIVE, OutputFile, Size, api::JobState};
 use serde_json::json;
 
-use super::{batch, input, outcome};
+use super::{
+    batch, input, outcome,
+    save::{self, Destination},
+};
 use crate::{connect, show};
 
 const AT_ONCE: usize = 8;
@@ -63,20 +64,30 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
     };
     let mut seen = std::collections::HashSet::new();
     ids.retain(|id| seen.insert(id.clone()));
-    let (files, mut complete) = plan(&client, &args, &ids).await?;
+    let (plan, mut complete) = plan(&client, &args, &ids).await?;
+    for (folder, name) in &plan.empty_folders {
+        save::empty_folder(folder, name)?;
+    }
 
-    let one = async |(id, file, path): &(JobId, OutputFile, PathBuf)| {
-        save(&client, file, path, args.remove).await?;
+    let one = async |(id, file, folder): &(JobId, OutputFile, PathBuf)| {
+        let (client, sync) = (&client, args.remove);
+        let to = Destination {
+            client,
+            folder,
+            sync,
+        };
+        let saved = to
+            .save(file, |name, path| plan.take(id, name, path).map(|()| true))
+            .await?;
         let removal = match args.remove {
             true => client.remove_file(&file.object).await,
             false => Ok(()),
         };
-        let saved = json!({"id": id, "path": path.to_string_lossy(), "bytes": file.bytes});
         Ok::<_, anyhow::Error>((saved, removal))
     };
-    let mut saving = stream::iter(&files).map(one).buffered(AT_ONCE);
+    let mut saving = stream::iter(&plan.files).map(one).buffered(AT_ONCE);
     let (mut count, mut bytes, mut printed) = (0, 0, Ok(()));
-    for (_, file, path) in &files {
+    for (id, file, _) in &plan.files {
         match saving.next().await.expect("an outcome for each file") {
             Ok((saved, removal)) => {
                 if let Err(error) = removal {
@@ -84,12 +95,15 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
                     show::remark(format!("{name:?} is fetched, but not removed: {error}"));
                     complete = false;
                 }
-                (count, bytes) = (count + 1, bytes + file.bytes.0);
-                // `| head` must not decide how many files are fetched.
-                printed = printed.and_then(|()| match args.json {
-                    true => show::json(&saved),
-                    false => show::line(show::plain(&path.to_string_lossy())),
-                });
+                for (path, size) in saved {
+                    (count, bytes) = (count + 1, bytes + size);
+                    let path = path.to_string_lossy();
+                    // `| head` must not decide how many files are fetched.
+                    printed = printed.and_then(|()| match args.json {
+                        true => show::json(&json!({"id": id, "path": path, "bytes": Size(size)})),
+                        false => show::line(show::plain(&path)),
+                    });
+                }
             }
             Err(error) => {
                 show::remark(format!("{error:#}"));
@@ -103,20 +117,34 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
     Ok(ExitCode::from(u8::from(!complete)))
 }
 
+#[derive(Default)]
+struct Plan {
+    /// Each with its job's folder here.
+    files: Vec<(JobId, OutputFile, PathBuf)>,
+    empty_folders: Vec<(PathBuf, String)>,
+    /// Whose file each path is. What an archive holds is known only once it is here.
+    taken: RefCell<HashMap<PathBuf, JobId>>,
+}
+
+impl Plan {
+    fn take(&self, id: &JobId, name: &str, path: &Path) -> anyhow::Result<()> {
+        let mut taken = self.taken.borrow_mut();
+        let first = taken.entry(path.into()).or_insert_with(|| id.clone());
+        if first != id {
+            bail!("{first} and {id} both have {name:?}: use --by-job");
+        }
+        Ok(())
+    }
+}
+
 /// Where each file is to go, and whether that is all of them.
-async fn plan(
-    client: &Client,
-    args: &Args,
-    ids: &[JobId],
-) -> anyhow::Result<(Vec<(JobId, OutputFile, PathBuf)>, bool)> {
-    let (mut files, mut taken, mut left_out) = (Vec::new(), HashMap::new(), Vec::new());
+async fn plan(client: &Client, args: &Args, ids: &[JobId]) -> anyhow::Result<(Plan, bool)> {
+    let (mut plan, mut left_out) = (Plan::default(), Vec::new());
     let mut jobs = stream::iter(ids).map(|id| client.job(id)).buffered(AT_ONCE);
     while let Some(job) = jobs.next().await.transpose()? {
-        let outputs = match &job.state {
-            JobState::Finished(done) if done.state == FinalState::Succeeded => &done.outputs,
-            JobState::Finished(done) if args.batch.is_none() && !done.outputs.is_empty() => {
-                &done.outputs
-            }
+        let done = match &job.state {
+            JobState::Finished(done) if done.state == FinalState::Succeeded => done,
+            JobState::Finished(done) if args.batch.is_none() && !done.outputs.is_empty() => done,
             _ => {
                 left_out.push(format!("{} ({})", job.id, outcome::state(&job)));
                 continue;
@@ -126,17 +154,15 @@ async fn plan(
             true => args.into.join(job.id.as_str()),
             false => args.into.clone(),
         };
-        for file in outputs {
-            let path = place(&folder, file)?;
-            if let Some(other) = taken.insert(path.clone(), job.id.clone()) {
-                bail!(
-                    "{other} and {} both have {:?}: use --by-job",
-                    job.id,
-                    file.name
-                );
+        for file in &done.outputs {
+            if file.name != OUTPUT_ARCHIVE {
+                plan.take(&job.id, &file.name, &save::place(&folder, &file.name)?)?;
             }
-            files.push((job.id.clone(), file.clone(), path));
+            plan.files
+                .push((job.id.clone(), file.clone(), folder.clone()));
         }
+        let empty = done.empty_folders.iter().cloned();
+        (plan.empty_folders).extend(empty.map(|name| (folder.clone(), name)));
     }
     if !left_out.is_empty() {
         let count = show::count(left_out.len() as u64, "job");
@@ -144,44 +170,5 @@ async fn plan(
         let more = if left_out.len() > 5 { ", …" } else { "" };
         show::remark(format!("leaving out {count}: {first}{more}"));
     }
-    Ok((files, left_out.is_empty()))
-}
-
-/// The name comes from a node, so it is checked again here.
-pub(super) fn place(folder: &Path, file: &OutputFile) -> anyhow::Result<PathBuf> {
-    check_file_name(&file.name).map_err(|why| anyhow!("the output {:?} {why}", file.name))?;
-    let folder = folder.strip_prefix(".").unwrap_or(folder);
-    Ok(folder.join(&file.name))
-}
-
-/// The file appears whole or not at all. With `sync`, it is on the disk by then.
-pub(super) async fn save(
-    client: &Client,
-    file: &OutputFile,
-    path: &Path,
-    sync: bool,
-) -> anyhow::Result<()> {
-    let saving = async {
-        let mut download = client.download(&file.object).await?;
-        let folder = Path::new(".").join(path.parent().unwrap_or(path));
-        fs::create_dir_all(&folder)?;
-        let mode = if download.is_executable() {
-            0o777
-        } else {
-            0o666
-        };
-        let mut options = tempfile::Builder::new();
-        let options = options.permissions(Permissions::from_mode(mode));
-        let mut partial = options.prefix(".plimsoll-").tempfile_in(folder)?;
-        while let Some(chunk) = download.next().await? {
-            partial.write_all(&chunk)?;
-        }
-        let whole = partial.persist(path)?;
-        if sync {
-            tokio::fs::File::from_std(whole).sync_all().await?;
-        }
-        Ok::<_, anyhow::Error>(())
-    };
-    let saved = saving.await;
-    saved.with_context(|| format!("cannot fetch {:?}", file.name))
+    Ok((plan, left_out.is_empty()))
 }

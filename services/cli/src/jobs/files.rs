@@ -2,16 +2,26 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
     path::{Component, Path},
 };
 
-use anyhow::{Context, ensure};
-use plimsoll_protocol::{Bundle, Command, JobSpec, MAX_FILES, check_file_name, output_named_by};
+use anyhow::ensure;
+use plimsoll_protocol::{
+    Bundle, Command, JobSpec, MAX_FILES, archive_named_by, batch_named_by, check_file_name,
+    output_named_by,
+};
+use plimsoll_wire::paths::{FOLDER_MARK, Selector, escape, is_pattern, join};
 
-use super::places::Values;
+use super::{
+    local::{self, EVERYTHING},
+    places::Values,
+};
 
 pub(super) const LOCAL: &str = "file:";
+/// A folder or a pattern whose files are too many to name, and travel as one archive.
+pub(super) const PACKED: &str = "files:";
+/// What the mark of an empty folder is read from.
+const NOTHING: &str = "/dev/null";
 
 #[derive(Debug, Default, clap::Args)]
 #[command(about = None)]
@@ -19,12 +29,12 @@ pub(super) struct FileFlags {
     /// Give the job this file of yours as its input; `-` is stdin
     #[arg(long, value_name = "FILE", group = "input")]
     pub stdin_file: Option<String>,
-    /// Copy a file or folder of yours into the job's folder, or job:ID/NAME from another job;
-    /// repeatable
+    /// Copy a file, folder or 'pattern' of yours into the job's folder. job:ID/PATH takes another job's
+    /// outputs, and batch:NAME a whole batch's, and waits for them; repeatable
     #[arg(long = "input", short, alias = "inputs", value_name = "[NAME=]PATH")]
     #[arg(conflicts_with_all = ["cwd", "here"])]
     inputs: Vec<String>,
-    /// Keep this file or folder from the job's folder; repeatable
+    /// Keep this file, folder or 'pattern' from the job's folder; repeatable
     #[arg(long = "output", short, alias = "outputs", value_name = "NAME")]
     #[arg(conflicts_with_all = ["cwd", "here"])]
     outputs: Vec<String>,
@@ -61,7 +71,9 @@ impl FileFlags {
             .stdin_file
             .as_deref()
             .map(|p| LOCAL.to_owned() + &fill(p));
-        job.outputs = self.outputs.iter().map(|name| tidy(&fill(name))).collect();
+        job.outputs = (self.outputs.iter())
+            .map(|name| tidy(&fill_pattern(name, values)))
+            .collect();
         job.bundle = self.bundle.as_deref().map(|folder| {
             let mut bundle = Bundle::new(LOCAL.to_owned() + &fill(folder));
             bundle.setup = self.setup.as_ref().map(Command::shell);
@@ -70,21 +82,53 @@ impl FileFlags {
         for input in &self.inputs {
             // Before `{}` is replaced, so that an `=` in a line is only a character.
             let pair = input.split_once('=').filter(|_| !Path::new(input).exists());
-            let path = fill(pair.map_or(input, |(_, path)| path));
+            let template = pair.map_or(input.as_str(), |(_, path)| path);
+            let (path, pattern) = (fill(template), tidy(&fill_pattern(template, values)));
             let name = pair.map(|(name, _)| tidy(&fill(name)));
-            match output_named_by(&path).filter(|_| !Path::new(&path).exists()) {
-                Some((_, output)) => {
-                    let name = name.unwrap_or_else(|| output.into());
-                    insert(&mut job.inputs, name, path)?;
-                }
-                None => {
-                    let name = name.unwrap_or_else(|| name_for(&path));
-                    add_local(&mut job.inputs, &name, &path)?;
-                }
+            let exists = Path::new(&path).exists();
+            if let Some((id, output)) = output_named_by(&pattern).filter(|_| !exists) {
+                let own = if output.is_empty() {
+                    id.as_str()
+                } else {
+                    output
+                };
+                let name = name.unwrap_or_else(|| own.into());
+                insert(&mut job.inputs, name, pattern)?;
+            } else if let Some(batch) = batch_named_by(&path).filter(|_| !exists) {
+                let name = name.unwrap_or_else(|| name_for(batch));
+                insert(&mut job.inputs, name, path)?;
+            } else if exists || !is_pattern(template) {
+                let name = name.unwrap_or_else(|| name_for(&path));
+                add_local(&mut job.inputs, name, &Selector::new(&path, true), &path)?;
+            } else {
+                let from = Selector::new(&pattern, false);
+                let name = name.unwrap_or_else(|| match is_below(&pattern) {
+                    true => pattern.clone(),
+                    false => from.wildcards(),
+                });
+                add_local(&mut job.inputs, name, &from, &pattern)?;
             }
         }
         Ok(())
     }
+}
+
+/// Only the wildcards of the template itself count. Those in a value are made text.
+fn fill_pattern(template: &str, values: &Values) -> String {
+    let text = values.fill(template);
+    if !is_pattern(template) {
+        return if is_pattern(&text) {
+            escape(&text)
+        } else {
+            text
+        };
+    }
+    let is_wildcard = |c| "*?[]".contains(c);
+    let piece = |piece: &str| {
+        let text = piece.trim_end_matches(is_wildcard);
+        escape(&values.fill(text)) + &piece[text.len()..]
+    };
+    template.split_inclusive(is_wildcard).map(piece).collect()
 }
 
 /// Without the `./` that `find` prints, or the `/` that completion adds.
@@ -94,10 +138,14 @@ fn tidy(path: &str) -> String {
     root.to_owned() + &parts.join("/")
 }
 
+fn is_below(path: &str) -> bool {
+    let stays = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+    Path::new(path).components().all(stays)
+}
+
 /// A path below the current folder stays as it is, so the job's command can use the same words.
 fn name_for(path: &str) -> String {
-    let stays = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-    match Path::new(path).components().all(stays) {
+    match is_below(path) {
         true => tidy(path),
         false => tidy(path).rsplit('/').next().unwrap_or_default().into(),
     }
@@ -109,48 +157,75 @@ fn insert(inputs: &mut BTreeMap<String, String>, name: String, from: String) -> 
         .is_some_and(|other| tidy(other) != tidy(&from));
     ensure!(!clash, "two inputs are named {name:?}: write NAME=PATH");
     inputs.insert(name, from);
-    ensure!(
-        inputs.len() <= MAX_FILES,
-        "the inputs are over {MAX_FILES} files: pack them in an archive"
-    );
     Ok(())
 }
 
-fn add_local(inputs: &mut BTreeMap<String, String>, name: &str, path: &str) -> anyhow::Result<()> {
-    let unreadable = || format!("cannot read the input {path:?}");
-    if !fs::metadata(path).with_context(unreadable)?.is_dir() {
-        return insert(inputs, name.into(), LOCAL.to_owned() + path);
-    }
-    for entry in fs::read_dir(path).with_context(unreadable)? {
-        let entry = entry.with_context(unreadable)?.file_name();
-        let not_text = || format!("{entry:?} in {path:?} is not named in UTF-8");
-        let entry = entry.to_str().with_context(not_text)?;
-        let inside = format!("{name}/{entry}");
-        add_local(
+/// A few files go one by one, so that a node's cache can keep each.
+fn add_local(
+    inputs: &mut BTreeMap<String, String>,
+    name: String,
+    from: &Selector,
+    path: &str,
+) -> anyhow::Result<()> {
+    let Some(entries) = local::list(&name, from, MAX_FILES)? else {
+        let name = if name.is_empty() {
+            EVERYTHING.into()
+        } else {
+            name
+        };
+        return insert(inputs, name, PACKED.to_owned() + path);
+    };
+    entries.into_iter().try_for_each(|entry| match entry.bytes {
+        Some(_) => insert(inputs, entry.name, LOCAL.to_owned() + &entry.path),
+        None => insert(
             inputs,
-            inside.trim_start_matches('/'),
-            &format!("{path}/{entry}"),
-        )?;
-    }
-    Ok(())
+            join(&entry.name, FOLDER_MARK),
+            LOCAL.to_owned() + NOTHING,
+        ),
+    })
+}
+
+/// Whether a source is still on the caller's machine.
+pub(super) fn is_local(source: &str) -> bool {
+    source.starts_with(LOCAL) || source.starts_with(PACKED)
 }
 
 /// Has a job that ran before take its inputs anew from the files of the same names here.
 pub(super) fn renew(job: &mut JobSpec) -> anyhow::Result<()> {
     for (name, source) in &mut job.inputs {
-        if output_named_by(source).is_none() && check_file_name(name).is_ok() {
+        let is_from_jobs = output_named_by(source).is_some() || batch_named_by(source).is_some();
+        if is_from_jobs || check_file_name(name).is_err() {
+            continue;
+        }
+        *source = if archive_named_by(source).is_some() {
+            PACKED.to_owned() + if name == EVERYTHING { "." } else { name }
+        } else if Path::new(name).ends_with(FOLDER_MARK) {
+            LOCAL.to_owned() + NOTHING
+        } else {
             ensure!(
                 Path::new(name).is_file(),
                 "there is no file {name:?} here: go to the folder that the batch came from"
             );
-            *source = LOCAL.to_owned() + name;
-        }
+            LOCAL.to_owned() + name
+        };
     }
     Ok(())
 }
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_value_is_never_a_pattern() {
+        for (template, value, expected) in [
+            ("{}.gz", "photo [1]", "photo [1].gz"),
+            ("{}.gz", "[a]*", "[[]a[]][*].gz"),
+            ("{}-[12]*", "a[1]", "a[[]1[]]-[12]*"),
+        ] {
+            let values = super::Values::item(value);
+            assert_eq!(super::fill_pattern(template, &values), expected);
+        }
+    }
+
     #[test]
     fn an_input_keeps_its_path_unless_that_would_leave_the_folder() {
         for (path, name) in [

@@ -126,7 +126,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
         job.retries = args.retries.unwrap_or(job.retries);
         job.needs.memory = args.memory.or(job.needs.memory);
         // Whoever submitted it must not choose what is read on this machine.
-        let foreign = uploads && job.sources().any(|source| source.starts_with(LOCAL));
+        let foreign = uploads && job.sources().any(files::is_local);
         ensure!(!foreign, "a job names a file that was never uploaded");
         if args.reupload {
             files::renew(&mut job)?;

@@ -13,13 +13,20 @@ use futures_util::future::try_join_all;
 use plimsoll_bus::Settings;
 use plimsoll_client::Client;
 use plimsoll_protocol::{
-    FinalState, JobId, JobSpec,
+    FinalState, Finished, JobId, JobSpec,
     api::{Job, JobState, Stream},
 };
+use plimsoll_wire::paths::Selector;
 use tokio::time::sleep;
 
 use super::{
-    delay::Delays, fetch, files::LOCAL, flags::JobFlags, identity::Work, outcome, relay::Relay,
+    delay::Delays,
+    files::LOCAL,
+    flags::JobFlags,
+    identity::Work,
+    outcome,
+    relay::Relay,
+    save::{self, Destination},
     upload,
 };
 use crate::{connect, show, signals};
@@ -154,6 +161,51 @@ async fn cancel(client: &Client, id: &JobId, confirm: bool) -> io::Result<bool> 
     Ok(cancelled)
 }
 
+/// Returns whether all of them were saved.
+async fn save_outputs(
+    client: &Client,
+    id: &JobId,
+    done: &Finished,
+    spec: &JobSpec,
+) -> anyhow::Result<bool> {
+    let as_either = |name| [true, false].map(|exists| Selector::new(name, exists));
+    let asked_for = Vec::from_iter(spec.outputs.iter().map(String::as_str).flat_map(as_either));
+    // A node must not choose what is written here.
+    let check = |name: &str| {
+        let is_asked_for = asked_for.iter().any(|output| output.covers(name));
+        ensure!(is_asked_for, "{name:?} is not among the outputs");
+        Ok(())
+    };
+    let (folder, sync, mut kept) = (Path::new("."), false, Vec::new());
+    for name in &done.empty_folders {
+        check(name)?;
+        save::empty_folder(folder, name)?;
+    }
+    for file in &done.outputs {
+        let admit = |name: &str, path: &Path| {
+            let stays = done.state != FinalState::Succeeded && path.exists();
+            kept.extend(stays.then(|| name.to_owned()));
+            check(name).map(|()| !stays)
+        };
+        let to = Destination {
+            client,
+            folder,
+            sync,
+        };
+        to.save(file, admit).await?;
+    }
+    if let Some(name) = kept.first() {
+        let (more, them) = match kept.len() - 1 {
+            0 => (String::new(), "it"),
+            others => (format!(" and {others} more"), "them"),
+        };
+        show::remark(format!(
+            "kept your {name:?}{more}, since the job failed: `plimsoll fetch {id}` replaces {them}"
+        ));
+    }
+    Ok(kept.is_empty())
+}
+
 async fn report(
     client: &Client,
     job: &Job,
@@ -174,26 +226,7 @@ async fn report(
     for relay in relays {
         has_gap |= relay.finish(done).await?;
     }
-    let mut all_saved = true;
-    for file in &done.outputs {
-        // A node must not choose what is written here.
-        let asked_for = |name: &String| Path::new(&file.name).starts_with(name);
-        ensure!(
-            spec.outputs.iter().any(asked_for),
-            "{:?} is not among the outputs",
-            file.name
-        );
-        let path = fetch::place(Path::new("."), file)?;
-        if done.state != FinalState::Succeeded && path.exists() {
-            let (name, id) = (&file.name, &job.id);
-            show::remark(format!(
-                "kept your {name:?}, since the job failed: `plimsoll fetch {id}` replaces it"
-            ));
-            all_saved = false;
-        } else {
-            fetch::save(client, file, &path, false).await?;
-        }
-    }
+    let all_saved = save_outputs(client, &job.id, done, spec).await?;
     // Files stay in the store if the job has a name by which to find them again.
     if all_saved && !json && spec.id.is_none() && spec.batch.is_none() {
         let objects: Vec<_> = done

@@ -20,7 +20,11 @@ use tokio::{
     time::timeout,
 };
 
-use super::{bundle, files::LOCAL};
+use super::{
+    bundle,
+    files::{LOCAL, PACKED, is_local},
+    local,
+};
 use crate::show;
 
 /// Input up to this long travels in the job's own message.
@@ -32,6 +36,8 @@ const QUIET: Duration = Duration::from_secs(3);
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Wanted {
     Input(String),
+    /// With the input's name, which the names in the archive begin with.
+    Packed(String, String),
     Stdin(String),
     Bundle(String),
 }
@@ -43,6 +49,12 @@ enum Sent {
 
 fn local(source: &str) -> Option<String> {
     source.strip_prefix(LOCAL).map(String::from)
+}
+
+fn input(name: &str, source: &str) -> Option<Wanted> {
+    let packed = source.strip_prefix(PACKED);
+    let packed = packed.map(|path| Wanted::Packed(name.into(), path.into()));
+    packed.or_else(|| local(source).map(Wanted::Input))
 }
 
 /// Uploads the files of jobs that are all at hand, and returns the new objects.
@@ -60,16 +72,42 @@ pub(super) struct Files(BTreeSet<Wanted>);
 
 impl Files {
     pub(super) fn add(&mut self, job: &JobSpec) {
-        let inputs = job.inputs.values().filter_map(|source| local(source));
+        let inputs = (job.inputs.iter()).filter_map(|(name, source)| input(name, source));
         let stdin = job.stdin_file.as_deref().and_then(local);
-        self.0.extend(inputs.map(Wanted::Input));
+        self.0.extend(inputs);
         self.0.extend(stdin.map(Wanted::Stdin));
         let folder = job.bundle.as_ref().and_then(|b| local(&b.object));
         self.0.extend(folder.map(Wanted::Bundle));
     }
 
+    /// Refuses what cannot fit before any of it is sent, as far as its size is known.
+    async fn check_room(&self, client: &Client) -> anyhow::Result<()> {
+        let mut sizes = Vec::new();
+        for file in &self.0 {
+            sizes.push(match file {
+                Wanted::Input(path) | Wanted::Stdin(path) => {
+                    (std::fs::metadata(path).map_or(0, |found| found.len()), path)
+                }
+                Wanted::Packed(name, path) => {
+                    let entries = local::to_pack(name, path)?;
+                    (entries.iter().filter_map(|it| it.bytes).sum(), path)
+                }
+                Wanted::Bundle(_) => continue,
+            });
+        }
+        sizes.retain(|(bytes, _)| *bytes > INLINE);
+        let Some((largest, path)) = sizes.iter().max() else {
+            return Ok(());
+        };
+        let total = sizes.iter().map(|(bytes, _)| bytes).sum();
+        let others = if sizes.len() > 1 { " and the rest" } else { "" };
+        let checked = client.check_room(*largest, total).await;
+        checked.with_context(|| format!("cannot upload {path:?}{others}"))
+    }
+
     /// Uploads each file once, however many jobs name it.
     pub(super) async fn upload(self, client: &Client) -> anyhow::Result<Uploaded> {
+        self.check_room(client).await?;
         let (mut sent, mut objects, has_failed) = (BTreeMap::new(), Vec::new(), Cell::new(false));
         let one = async |file| (send(client, &file, &has_failed).await, file);
         let files = self.0.into_iter().take_while(|_| !has_failed.get());
@@ -89,7 +127,9 @@ impl Files {
                 }
             };
             // A bundle is shared with whoever else has the same, so it is not ours to remove.
-            if let (Sent::Object(name), Wanted::Input(_) | Wanted::Stdin(_)) = (&outcome, &file) {
+            if let Sent::Object(name) = &outcome
+                && !matches!(file, Wanted::Bundle(_))
+            {
                 objects.push(name.clone());
             }
             sent.insert(file, outcome);
@@ -135,17 +175,26 @@ impl Uploaded {
         if job.stdin_file == Some(format!("{LOCAL}-")) {
             self.put_stdin(job);
         }
-        if job.batch.is_some() && job.sources().any(|source| source.starts_with(LOCAL)) {
+        if job.batch.is_some() && job.sources().any(is_local) {
             job.work = Some(job.work_name());
         }
         self.put_stdin(job);
-        (job.inputs.values_mut()).for_each(|source| self.put(source, Wanted::Input));
-        (job.bundle.iter_mut()).for_each(|bundle| self.put(&mut bundle.object, Wanted::Bundle));
+        for (name, source) in &mut job.inputs {
+            self.put(input(name, source), source);
+        }
+        if let Some(bundle) = &mut job.bundle {
+            self.put(
+                local(&bundle.object).map(Wanted::Bundle),
+                &mut bundle.object,
+            );
+        }
     }
 
-    fn put(&self, source: &mut String, wanted: fn(String) -> Wanted) {
-        if let Some(Sent::Object(name)) = local(source).map(|path| &self.sent[&wanted(path)]) {
-            source.clone_from(name);
+    fn put(&self, wanted: Option<Wanted>, source: &mut String) {
+        match wanted.map(|wanted| (&self.sent[&wanted], wanted)) {
+            Some((Sent::Object(name), Wanted::Packed(..))) => *source = format!("tar:{name}"),
+            Some((Sent::Object(name), _)) => source.clone_from(name),
+            _ => {}
         }
     }
 
@@ -171,6 +220,10 @@ pub(super) async fn remove(client: &Client, objects: &[String]) {
 async fn send(client: &Client, file: &Wanted, has_failed: &Cell<bool>) -> anyhow::Result<Sent> {
     let path = match file {
         Wanted::Input(path) | Wanted::Stdin(path) => path,
+        Wanted::Packed(name, path) => {
+            let sent = send_packed(client, local::to_pack(name, path)?, has_failed).await;
+            return sent.with_context(|| format!("cannot upload {path:?}"));
+        }
         Wanted::Bundle(folder) => return bundle::upload(client, folder).await.map(Sent::Object),
     };
     if *file == Wanted::Stdin("-".into()) {
@@ -193,6 +246,23 @@ async fn send(client: &Client, file: &Wanted, has_failed: &Cell<bool>) -> anyhow
     };
     let sent = sending.await;
     sent.with_context(|| format!("cannot upload {path:?}"))
+}
+
+/// Through a pipe, so that the archive takes no room on this machine.
+async fn send_packed(
+    client: &Client,
+    entries: Vec<local::Entry>,
+    has_failed: &Cell<bool>,
+) -> anyhow::Result<Sent> {
+    let (to, from) = tokio::net::unix::pipe::pipe()?;
+    let to = std::fs::File::from(to.into_blocking_fd()?);
+    let packing = tokio::task::spawn_blocking(move || local::pack(&entries, to));
+    let object = client.upload(Source { from, has_failed }).await?;
+    if let Err(error) = packing.await? {
+        remove(client, &[object]).await;
+        return Err(error);
+    }
+    Ok(Sent::Object(object))
 }
 
 async fn as_stdin(client: &Client, mut from: impl AsyncRead + Unpin) -> anyhow::Result<Sent> {

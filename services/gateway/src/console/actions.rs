@@ -4,7 +4,7 @@ use axum::{http::StatusCode, response::Response};
 use plimsoll_protocol::{
     JobId, JobSpec,
     api::{Job, JobState},
-    output_named_by,
+    batch_named_by, output_named_by,
 };
 use plimsoll_wire::resubmitted_id;
 use serde_json::json;
@@ -82,7 +82,8 @@ pub(super) fn plan(old: &Job) -> Result<Plan, &'static str> {
         Some(_) if !old.succeeded() => "it was too large to be kept",
         _ => "only a request to a service is kept, or a batch's job that did not succeed",
     })?;
-    if !job.after.is_empty() || job.sources().any(|from| output_named_by(from).is_some()) {
+    let is_from_others = |from| output_named_by(from).is_some() || batch_named_by(from).is_some();
+    if !job.after.is_empty() || job.sources().any(is_from_others) {
         return Err("it depends on other jobs, so give its batch to `plimsoll resubmit`");
     }
     job.work = Some(job.work_name());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use plimsoll_protocol::Namespace;
+use plimsoll_protocol::{Namespace, Size};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -14,8 +14,7 @@ pub const STORE_FORMAT: u32 = 1;
 /// Limits on files that NATS cannot enforce are kept with their stream, for all to read.
 pub const LARGEST_FILE_KEY: &str = "plimsoll.max_file_bytes";
 pub const FILES_AGE_KEY: &str = "plimsoll.max_age_seconds";
-/// The limits where those keys are not set.
-const LARGEST_FILE: u64 = 1 << 30;
+/// The age where that key is not set. Without the other, only the store's room limits a file.
 const FILES_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -118,6 +117,25 @@ pub struct FileLimits {
     pub messages: u64,
 }
 
+impl FileLimits {
+    /// Whether a file could be stored, were the store empty. The error names each flag to raise.
+    pub fn check(&self, size: u64) -> Result<(), String> {
+        let limits = [
+            ("--max-file-size", self.largest),
+            ("--files-size", self.room),
+        ];
+        let passed = limits.iter().filter(|(_, limit)| size > *limit);
+        let passed = passed.map(|(flag, limit)| format!("{flag} is {}", Size(*limit)));
+        match Vec::from_iter(passed).join(" and its ") {
+            none if none.is_empty() => Ok(()),
+            passed => Err(format!(
+                "it is {}, and the distributor's {passed}: raise that",
+                Size(size)
+            )),
+        }
+    }
+}
+
 impl Connection {
     pub async fn describe(&self, store: Store) -> Result<Described, StoreError> {
         let info = format!("STREAM.INFO.{}", store.stream(self.namespace()));
@@ -128,7 +146,7 @@ impl Connection {
         let Described { config, state } = self.describe(Store::Files).await?;
         let set = |key: &str| config["metadata"][key].as_str()?.parse().ok();
         Ok(FileLimits {
-            largest: set(LARGEST_FILE_KEY).unwrap_or(LARGEST_FILE),
+            largest: set(LARGEST_FILE_KEY).unwrap_or(u64::MAX),
             age: set(FILES_AGE_KEY).map_or(FILES_AGE, Duration::from_secs),
             room: config["max_bytes"].as_u64().unwrap_or(u64::MAX),
             used: state.bytes.unsigned_abs(),

@@ -91,6 +91,24 @@ fn a_job_of_the_first_release_keeps_its_level_and_gains_no_field() {
     assert_eq!(names_in(&json!(full)), names_in(&first_release_job()));
 }
 
+#[test]
+fn a_new_form_of_input_or_output_needs_an_agent_that_knows_it() {
+    for (mut json, level) in [
+        (
+            json!({"inputs": {"a": "job:b/c[1]"}, "outputs": ["d[1]"]}),
+            1,
+        ),
+        (json!({"inputs": {"a": "job:b"}}), 2),
+        (json!({"inputs": {"a": "job:b/*"}}), 2),
+        (json!({"inputs": {"a": "batch:b"}}), 2),
+        (json!({"inputs": {"a": "tar:b"}}), 2),
+        (json!({"outputs": ["a?"]}), 2),
+    ] {
+        json["command"] = "true".into();
+        assert_eq!(Levels::of(&job(json.clone())).node, level, "{json}");
+    }
+}
+
 /// As if three of today's fields had come later.
 const MADE_UP: &[AddedField] = &[
     AddedField {

@@ -9,12 +9,11 @@ use std::{
 };
 
 use plimsoll_protocol::Size;
+use plimsoll_wire::depot::MAX_ENTRIES;
 use tar::{Archive, Entry, EntryType};
 
 use crate::courier::download::{Failure, create};
 
-/// Each takes an inode and a block, however little of the archive it takes.
-pub(in crate::courier) const MAX_ENTRIES: u64 = 200_000;
 const BLOCK: u64 = 4096;
 /// A long name is read into memory whole.
 const MAX_HEADER_BYTES: u64 = 1 << 20;

@@ -10,7 +10,7 @@ use std::{
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use plimsoll_bus::{FileLimits, Object, Store, StoreError, clock};
-use plimsoll_protocol::{JobSpec, output_named_by};
+use plimsoll_protocol::{JobId, JobSpec, archive_named_by, batch_named_by, output_named_by};
 use plimsoll_wire::ContentId;
 use serde::Deserialize;
 use serde_json::json;
@@ -276,11 +276,13 @@ impl Depot {
         let objects = || due.iter().map(|due| &due.object);
         let mut names: HashSet<_> = objects().map(|object| object.name.clone()).collect();
         let mut makers: HashSet<_> = objects().filter_map(maker).map(String::from).collect();
+        let mut batches = HashSet::new();
         let mut spare = |job: &JobSpec| {
             for source in job.sources() {
+                batches.extend(batch_named_by(source).map(String::from));
                 match output_named_by(source) {
                     Some((id, _)) => makers.remove(id.as_str()),
-                    None => names.remove(source),
+                    None => names.remove(archive_named_by(source).unwrap_or(source)),
                 };
             }
         };
@@ -310,6 +312,16 @@ impl Depot {
             }
             if page.len() < PAGE {
                 break;
+            }
+        }
+        if !batches.is_empty() {
+            let ids = Vec::from_iter(makers.iter().filter_map(|id| id.parse::<JobId>().ok()));
+            let read = |id| async move { self.finished(&id).await.map(|done| (id, done)) };
+            let mut ends = stream::iter(ids).map(read).buffer_unordered(READS);
+            while let Some((id, done)) = ends.try_next().await? {
+                if (done.and_then(|done| done.batch)).is_some_and(|name| batches.contains(&name)) {
+                    makers.remove(id.as_str());
+                }
             }
         }
         let is_needed = |Due { object, .. }: &mut Due| {

@@ -10,6 +10,7 @@ mod holdings;
 mod logs;
 mod quotas;
 mod shared;
+mod sources;
 mod transfers;
 mod uploads;
 mod users;
@@ -30,7 +31,7 @@ use tokio::{
     time::Instant,
 };
 
-use super::{Visit, keys, registry::Registry, requests::RETRY_AFTER};
+use super::{Core, Visit, keys, registry::Registry, requests::RETRY_AFTER};
 use crate::logic::{Distributor, Record};
 
 /// Readers that wait for output share this many bells, by job.
@@ -175,8 +176,15 @@ impl Depot {
         &self,
         ask: impl FnOnce(&Distributor) -> T + Send + 'static,
     ) -> Result<T, StoreError> {
+        self.visit(move |core| ask(&core.logic)).await
+    }
+
+    async fn visit<T: Send + 'static>(
+        &self,
+        ask: impl FnOnce(&mut Core) -> T + Send + 'static,
+    ) -> Result<T, StoreError> {
         let (sender, answer) = oneshot::channel();
-        let visit: Visit = Box::new(|core| drop(sender.send(ask(&core.logic))));
+        let visit: Visit = Box::new(|core| drop(sender.send(ask(core))));
         let _ = self.visitor.send(visit).await;
         let changing = |_| StoreError::NoAnswer("the distributor is changing".into());
         answer.await.map_err(changing)

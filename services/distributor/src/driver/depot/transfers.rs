@@ -6,10 +6,13 @@ use async_nats::Message;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use plimsoll_bus::{Messages, Object, PIECE_BYTES, Role, Store, StoreError};
-use plimsoll_protocol::{JobChange, JobId, NodeName, OwnerName, Size, output_named_by};
+use plimsoll_protocol::{JobId, NodeName, OwnerName, Size};
 use plimsoll_wire::{
     AttemptId, Owner, Proof,
-    depot::{CHECKPOINT, DepotRequest, FileFacts, Receipt, Transfer, output_object, pack, unpack},
+    depot::{
+        CHECKPOINT, DepotRequest, FileFacts, MALFORMED, Receipt, Transfer, output_object, pack,
+        unpack,
+    },
     subjects,
 };
 use tokio::task::JoinSet;
@@ -20,8 +23,7 @@ use super::{
     holdings::Failure,
     quotas::{Amount, Holding},
 };
-use crate::logic::views;
-use crate::{driver::requests::last_event, logic::views::Access};
+use crate::logic::views::{self, Access};
 
 /// Transfers under way, each with a piece in memory. Past either limit a node is told to come back.
 const MAX_TRANSFERS: usize = 128;
@@ -101,7 +103,7 @@ impl Depot {
         message: &Bytes,
     ) -> Result<(Receipt, Bytes), Declined> {
         let request = unpack::<DepotRequest>(message).filter(|(_, b)| b.len() <= PIECE_BYTES);
-        let (request, bytes) = request.ok_or_else(|| refused("the request is malformed"))?;
+        let (request, bytes) = request.ok_or_else(|| refused(MALFORMED))?;
         let (attempt, bytes, name) = (request.attempt, message.slice_ref(bytes), node.clone());
         let access = self.consult(move |logic| views::access(logic, &name, attempt));
         let (id, (spec, owner)) = match access.await? {
@@ -133,10 +135,20 @@ impl Depot {
                 let is_checkpoint = spec.checkpoint.is_some()
                     && source.starts_with(&format!("out/{id}/"))
                     && source.ends_with(&format!("/{CHECKPOINT}"));
-                if !is_checkpoint && !spec.sources().any(|named| named == source) {
-                    return Err(refused("it is not among the job's inputs"));
-                }
-                return self.read_input(&source, after, up_to).await;
+                let object = match is_checkpoint {
+                    true => source,
+                    false => self.object_for(&spec, &source).await?,
+                };
+                return self.read_input(&object, after, up_to).await;
+            }
+            Transfer::Outputs { id } => {
+                let spec = spec.ok_or(Declined(Receipt::Later))?;
+                return Ok((self.list_outputs(&spec, &id).await?, Bytes::new()));
+            }
+            Transfer::Members { batch, after } => {
+                let spec = spec.ok_or(Declined(Receipt::Later))?;
+                let page = self.list_members(&spec, (attempt.job(), &id), &batch, after);
+                return Ok((page.await?, Bytes::new()));
             }
             Transfer::Output {
                 index,
@@ -176,16 +188,12 @@ impl Depot {
 
     async fn read_input(
         &self,
-        source: &str,
+        name: &str,
         after: u64,
         up_to: Option<u64>,
     ) -> Result<(Receipt, Bytes), Declined> {
-        let name = match output_named_by(source) {
-            Some((id, name)) => self.object_of(&id, name).await?,
-            None => source.to_owned(),
-        };
         let missing = || refused(format!("the store has no object {name:?}"));
-        let object = self.bus.object(&name).await?.ok_or_else(missing)?;
+        let object = self.bus.object(name).await?.ok_or_else(missing)?;
         if after == 0 {
             self.check_size(object.size).await?;
             self.used().insert(object.nuid.clone());
@@ -210,28 +218,10 @@ impl Depot {
         Ok((receipt, bytes))
     }
 
-    async fn object_of(&self, id: &JobId, name: &str) -> Result<String, Declined> {
-        let event = last_event(&self.bus, id, "finished").await?;
-        let Some(JobChange::Finished(done)) = event.map(|event| event.change) else {
-            return Err(refused(format!(
-                "{id} has not finished, or is no longer remembered: name it in `after`"
-            )));
-        };
-        let file = done.outputs.into_iter().find(|file| file.name == name);
-        let missing = || refused(format!("{id} has no output {name:?}"));
-        file.map(|file| file.object).ok_or_else(missing)
-    }
-
     async fn check_size(&self, size: u64) -> Result<(), Declined> {
         let limits = self.bus.file_limits().await?;
         self.note_use(&limits);
-        if size <= limits.largest {
-            return Ok(());
-        }
-        let (size, limit) = (Size(size), Size(limits.largest));
-        Err(refused(format!(
-            "it is {size}, and the distributor's --max-file-size is {limit}"
-        )))
+        limits.check(size).map_err(refused)
     }
 
     async fn store_output(

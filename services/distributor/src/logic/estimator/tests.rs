@@ -38,6 +38,7 @@ fn exited(code: i32, megabytes: u64, wall_seconds: f64) -> Ended {
         checkpointed: false,
         checkpoint_fault: None,
         output_fault: None,
+        empty_folders: Vec::new(),
     }
 }
 

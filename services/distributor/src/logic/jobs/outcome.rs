@@ -208,6 +208,7 @@ pub(super) fn finished(seq: Seq, job: &Job, outcome: Outcome, report: Option<Rep
         OutputFile::new(kept.name.clone(), object, Size(kept.bytes))
     };
     finished.outputs = ended.outputs.iter().enumerate().map(file).collect();
+    finished.empty_folders.clone_from(&ended.empty_folders);
     if let (Some(fault), None) = (&ended.output_fault, &finished.message) {
         // Readers show a message in place of the exit code.
         let code = ended.exit_code.map(|code| format!("exit code {code}"));

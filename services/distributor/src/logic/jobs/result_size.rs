@@ -10,7 +10,10 @@ const WORST_ESCAPE: usize = 6;
 /// Gives up the job's copies, then stderr, then stdout, and at last the files.
 pub(crate) fn fit(finished: &mut Finished, job_bytes: u32, most: usize) {
     let output = finished.stdout.data.len() + finished.stderr.data.len() + job_bytes as usize;
-    let is_plain = finished.job.is_none() && finished.spec.is_none() && finished.outputs.is_empty();
+    let is_plain = finished.job.is_none()
+        && finished.spec.is_none()
+        && finished.outputs.is_empty()
+        && finished.empty_folders.is_empty();
     let fits =
         |finished: &Finished| serde_json::to_vec(finished).is_ok_and(|json| json.len() <= most);
     if is_plain && FIXED_BYTES + WORST_ESCAPE * output <= most || fits(finished) {
@@ -32,7 +35,7 @@ pub(crate) fn fit(finished: &mut Finished, job_bytes: u32, most: usize) {
     if fits(finished) {
         return;
     }
-    finished.outputs.clear();
+    (finished.outputs, finished.empty_folders) = Default::default();
     if finished.state == FinalState::Succeeded {
         (finished.state, finished.reason) = (FinalState::Failed, Some(FinishReason::OutputFailed));
         let why =

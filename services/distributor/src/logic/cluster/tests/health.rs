@@ -37,6 +37,7 @@ impl Fixture {
             checkpointed: false,
             checkpoint_fault: None,
             output_fault: None,
+            empty_folders: Vec::new(),
         };
         self.cluster
             .judge(self.now, &name(node), &"x".into(), &ended, true, |_| true)

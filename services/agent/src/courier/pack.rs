@@ -1,17 +1,18 @@
-//! Reads a file or a folder as a tar archive whose size is known beforehand, so that it needs no room
+//! Reads a checkpoint, or many outputs, as a tar archive whose size is known beforehand, so that it needs no room
 //! on a disk that may be full.
 
 use std::{
     ffi::OsStr,
     io::{self, Cursor, Read},
     os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
+use plimsoll_wire::depot::MAX_ENTRIES;
 use rustix::fs::{AtFlags, Dir, FileType, Stat, fstat, readlinkat, statat};
 use tar::{Builder, EntryType, Header};
 
-use crate::courier::{bundles::archive::MAX_ENTRIES, folder::Folder};
+use crate::courier::{folder::Folder, wanted::Item};
 
 /// What the checkpoint is called in its archive.
 pub(super) const TOP: &str = "checkpoint";
@@ -23,7 +24,9 @@ const MAX_PATH_BYTES: usize = 2048;
 const MAX_NAMES_BYTES: usize = 32 << 20;
 
 struct Entry {
-    /// Within the checkpoint.
+    /// In the archive.
+    name: PathBuf,
+    /// In the job's folder.
     path: PathBuf,
     sort: EntryType,
     size: u64,
@@ -34,7 +37,7 @@ struct Entry {
 
 impl Entry {
     /// `None` for a socket, a pipe or a device, which have nothing to keep.
-    fn new(path: PathBuf, found: &Stat) -> Option<Self> {
+    fn new(name: PathBuf, path: PathBuf, found: &Stat) -> Option<Self> {
         let (sort, size) = match FileType::from_raw_mode(found.st_mode) {
             FileType::RegularFile => (EntryType::Regular, found.st_size as u64),
             FileType::Directory => (EntryType::Directory, 0),
@@ -42,6 +45,7 @@ impl Entry {
             _ => return None,
         };
         Some(Self {
+            name,
             path,
             sort,
             size,
@@ -51,10 +55,6 @@ impl Entry {
         })
     }
 
-    fn under(&self, top: &Path) -> PathBuf {
-        top.iter().chain(&self.path).collect()
-    }
-
     /// With the records of a long name.
     fn header(&self) -> io::Result<Vec<u8>> {
         let (mut header, mut builder) = (Header::new_gnu(), Builder::new(Vec::new()));
@@ -62,7 +62,7 @@ impl Entry {
         header.set_size(self.size);
         header.set_mode(self.mode);
         header.set_mtime(self.changed);
-        let name = self.under(Path::new(TOP));
+        let name = &self.name;
         match self.sort {
             EntryType::Symlink => builder.append_link(&mut header, name, &self.target)?,
             _ => builder.append_data(&mut header, name, io::empty())?,
@@ -73,7 +73,6 @@ impl Entry {
 
 pub(super) struct Packer {
     folder: Folder,
-    top: PathBuf,
     entries: Vec<Entry>,
     next: usize,
     current: Box<dyn Read + Send>,
@@ -83,29 +82,31 @@ impl Packer {
     /// Lists what is there. A link within a folder is kept as a link, and never followed.
     pub(super) fn new(folder: Folder, name: &str) -> io::Result<Self> {
         let (top, found) = (PathBuf::from(name), fstat(folder.open(name)?.0)?);
-        let mut entries = Vec::from_iter(Entry::new(PathBuf::new(), &found));
+        let mut entries = Vec::from_iter(Entry::new(TOP.into(), top, &found));
         let (mut next, mut names) = (0, 0);
         while let Some(entry) = entries.get(next) {
             next += 1;
             if !entry.sort.is_dir() {
                 continue;
             }
-            let (within, open) = (entry.path.clone(), folder.descend(&entry.under(&top))?.0);
+            let (above, within) = (entry.name.clone(), entry.path.clone());
+            let open = folder.descend(&within)?.0;
             for listed in Dir::read_from(&open)? {
                 let name = listed?.file_name().to_owned();
                 if [c".", c".."].contains(&&*name) {
                     continue;
                 }
                 let found = statat(&open, &name, AtFlags::SYMLINK_NOFOLLOW)?;
-                let path = within.join(OsStr::from_bytes(name.as_bytes()));
-                let Some(mut entry) = Entry::new(path, &found) else {
+                let part = OsStr::from_bytes(name.as_bytes());
+                let Some(mut entry) = Entry::new(above.join(part), within.join(part), &found)
+                else {
                     continue;
                 };
                 if entry.sort.is_symlink() {
                     let target = readlinkat(&open, &name, Vec::new())?;
                     entry.target = OsStr::from_bytes(target.as_bytes()).into();
                 }
-                let length = entry.path.as_os_str().len();
+                let length = entry.name.as_os_str().len();
                 names += length + entry.target.as_os_str().len();
                 entries.push(entry);
                 if entries.len() as u64 > MAX_ENTRIES
@@ -118,13 +119,25 @@ impl Packer {
                 }
             }
         }
-        Ok(Self {
+        Ok(Self::of(folder, entries))
+    }
+
+    pub(super) fn of_outputs(folder: Folder, items: &[Item]) -> io::Result<Self> {
+        let mut entries = Vec::new();
+        for Item { name, real, .. } in items {
+            let found = fstat(folder.descend(real)?.0)?;
+            entries.extend(Entry::new(name.into(), real.clone(), &found));
+        }
+        Ok(Self::of(folder, entries))
+    }
+
+    fn of(folder: Folder, entries: Vec<Entry>) -> Self {
+        Self {
             folder,
-            top,
             entries,
             next: 0,
             current: Box::new(io::empty()),
-        })
+        }
     }
 
     pub(super) fn size(&self) -> io::Result<u64> {
@@ -143,9 +156,9 @@ impl Packer {
         if !entry.sort.is_file() {
             return Ok(Box::new(header));
         }
-        let path = entry.under(&self.top);
+        let path = &entry.path;
         let blame = |cause| io::Error::other(format!("{path:?}: {cause}"));
-        let (file, _) = self.folder.descend(&path).map_err(blame)?;
+        let (file, _) = self.folder.descend(path).map_err(blame)?;
         let padding = io::repeat(0).take(entry.size.next_multiple_of(RECORD) - entry.size);
         Ok(Box::new(header.chain(file.take(entry.size)).chain(padding)))
     }
@@ -174,6 +187,7 @@ mod tests {
         fs::{self, File},
         io::Seek,
         os::unix::fs::{MetadataExt, symlink},
+        path::Path,
         time::{Duration, UNIX_EPOCH},
     };
 

@@ -1,7 +1,5 @@
 //! An attempt's checkpoint: stored as one tar archive when it ends, and unpacked for the next.
 
-mod pack;
-
 use std::{
     fs::{self, DirBuilder, File},
     io::{self, ErrorKind},
@@ -11,7 +9,6 @@ use std::{
 
 use plimsoll_wire::{AttemptId, depot::CHECKPOINT};
 
-use self::pack::{Packer, TOP};
 use super::{
     blocking,
     bundles::{
@@ -22,6 +19,7 @@ use super::{
     folder::Folder,
     line::{Line, Refusal},
     outputs::{Contents, upload},
+    pack::{Packer, TOP},
 };
 use crate::accounts::Account;
 
@@ -33,14 +31,7 @@ pub(super) async fn keep(
     name: &str,
 ) -> Option<Result<(), String>> {
     let (folder, path) = (folder.clone(), name.to_owned());
-    let open = move || {
-        let packer = Packer::new(folder.clone(), &path)?;
-        Ok(Contents {
-            size: packer.size()?,
-            executable: false,
-            bytes: Box::new(packer),
-        })
-    };
+    let open = move || Contents::packed(Packer::new(folder.clone(), &path)?);
     let why = match upload(line, attempt, open, CHECKPOINT).await {
         Ok(Ok(_)) => return Some(Ok(())),
         Ok(Err(Refusal::Over)) => return None,
