@@ -7,7 +7,7 @@ from ._errors import BadInputError, Error, JobError, NotFoundError, UnavailableE
 from ._executor import Executor
 from ._future import Future
 from ._local import local_cluster
-from ._replies import Capacity, Event, JobInfo, Node, Usage
+from ._replies import Capacity, Event, JobInfo, Kind, Node, Usage
 from ._serve import serve
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "Job",
     "JobError",
     "JobInfo",
+    "Kind",
     "Node",
     "NotFoundError",
     "UnavailableError",

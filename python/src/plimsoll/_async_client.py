@@ -16,7 +16,7 @@ from . import _calls, _events, _output
 from ._connection import ANSWER, Connection
 from ._errors import Error, JobError, NotFoundError
 from ._fields import Command, HasId, JobFields, id_of, message
-from ._replies import Event, JobInfo, Json, Node, has_ended, job_info, node_info
+from ._replies import Event, JobInfo, Json, Kind, Node, has_ended, job_info, kind_info, node_info
 from ._settings import Options, StrPath, resolve
 from ._store import CONTENT_NAMED, Store
 from ._submitter import Submitter
@@ -240,6 +240,17 @@ class AsyncClient:
     async def nodes(self) -> list[Node]:
         """The nodes that are present, with their measured load."""
         return [node_info(node) for node in (await self._link.query("nodes", {}))["nodes"]]
+
+    async def kinds(self) -> list[Kind]:
+        """What has been learned of each kind."""
+        kinds: list[Kind] = []
+        request: Json = {}
+        while True:
+            page = await self._link.query("kinds", request)
+            kinds += map(kind_info, page["kinds"])
+            if not page.get("cursor"):
+                return kinds
+            request["cursor"] = page["cursor"]
 
     async def events(
         self, about: Literal["job", "node"] = "job", *, replay: bool = False

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from ._async_client import AsyncClient, checked
 from ._fields import Command, HasId, JobFields
 from ._loop import LoopThread
-from ._replies import Event, JobInfo, Node
+from ._replies import Event, JobInfo, Kind, Node
 from ._settings import Options, StrPath
 
 if TYPE_CHECKING:
@@ -135,6 +135,10 @@ class Client:
     def nodes(self) -> list[Node]:
         """The nodes that are present, with their measured load."""
         return self._loop.run(self._core.nodes)
+
+    def kinds(self) -> list[Kind]:
+        """What has been learned of each kind."""
+        return self._loop.run(self._core.kinds)
 
     def events(
         self, about: Literal["job", "node"] = "job", *, replay: bool = False

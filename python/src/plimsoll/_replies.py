@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import binascii
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from typing import Any
@@ -83,6 +83,21 @@ class Node:
     disk: Capacity
     resources: Mapping[str, Capacity]
     """Counted ones, such as `gpu`, with how many are held."""
+    reserved: Sequence[str] = ()
+    """If there are any, it takes only jobs that require one as a label or hold it as a resource."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kind:
+    """What a job of some kind is expected to use. Memory and disk are in bytes."""
+
+    name: str
+    finished: int
+    """The attempts that ran to their end, and were learned from."""
+    cpus: float
+    memory: int
+    disk: int
+    seconds: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,7 +163,13 @@ def node_info(node: Json) -> Node:
         memory=capacity(node["memory"]),
         disk=capacity(node["disk"]),
         resources={name: capacity(it) for name, it in node.get("resources", {}).items()},
+        reserved=tuple(node.get("reserved", ())),
     )
+
+
+def kind_info(kind: Json) -> Kind:
+    figures = {name: kind[name] for name in Kind.__annotations__ if name != "name"}
+    return Kind(name=kind["kind"], **figures)
 
 
 def event_info(event: Json) -> Event:
