@@ -1,18 +1,21 @@
-.PHONY: build demo test test-lane-docker test-lane-local test-python lint bench sabotage
+.PHONY: build demo test test-lane-docker test-lane-local test-python test-pipelines lint bench sabotage
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 LINTERS := $(TARGET)/linters
 PYTESTS := $(TARGET)/pytests
 PEERS := $(TARGET)/peers
+PIPELINES := $(TARGET)/pipelines
+PLUGIN := python/snakemake-executor-plugin-plimsoll
 MODEL_REVISION := 751bff37182d3f1213fa05d7196b954e230abad9
 MODEL := $(PEERS)/minilm
 CONTAINERS = $(shell docker info >/dev/null 2>&1 && echo --features plimsoll-tests/containers)
 SUITES := $(basename $(notdir $(wildcard services/*/tests/* shared/*/tests/* tests/tests/*)))
 # Cargo would take the two lanes for a limit on its own jobs.
 CARGO_TEST = MAKEFLAGS= PLIMSOLL_BIN="$(TARGET)/debug/plimsoll" cargo test --workspace --locked --no-fail-fast $(CONTAINERS)
+# Takes a virtual environment and a folder of tests.
 PYTEST = server=$$("$(TARGET)/debug/examples/locate") && \
 	PLIMSOLL_BIN="$(TARGET)/debug/plimsoll" PLIMSOLL_NATS_SERVER="$$server" \
-	"$(PYTESTS)/bin/pytest" --quiet python $(PYTEST_FLAGS)
+	"$(1)/bin/pytest" --quiet $(2) $(PYTEST_FLAGS)
 
 build:
 	cargo build --release --locked --bin plimsoll
@@ -38,13 +41,18 @@ test-lane-docker:
 	$(CARGO_TEST) --test containers
 
 test-lane-local:
-	$(PYTEST)
+	$(call PYTEST,$(PYTESTS),python/tests)
 	$(CARGO_TEST) --lib --bins $(addprefix --test ,$(filter-out containers e2e,$(SUITES)))
 
 # Only the Python package's tests, or some: make test-python PYTEST_FLAGS="-k map"
 test-python: $(PYTESTS)/installed
 	cargo build --workspace --all-targets --locked $(CONTAINERS)
-	$(PYTEST)
+	$(call PYTEST,$(PYTESTS),python/tests)
+
+# The Snakemake plug-in and examples/variants. They need bwa, samtools and bcftools.
+test-pipelines: $(PIPELINES)/installed
+	cargo build --workspace --all-targets --locked $(CONTAINERS)
+	$(call PYTEST,$(PIPELINES),$(PLUGIN)/tests)
 
 lint: $(LINTERS)/installed
 	cargo fmt --all --check
@@ -55,7 +63,7 @@ lint: $(LINTERS)/installed
 	cargo package --locked --allow-dirty --no-verify -p plimsoll-protocol -p plimsoll-client
 	"$(LINTERS)/bin/ruff" format --check .
 	"$(LINTERS)/bin/ruff" check .
-	git ls-files -z '*.py' ':!python/tests' | xargs -0 "$(LINTERS)/bin/mypy" --strict
+	git ls-files -z '*.py' ':!python/tests' ':!$(PLUGIN)/tests' | xargs -0 "$(LINTERS)/bin/mypy" --strict
 	git grep -lzE '^#!.*[/ ](ba)?sh$$' -- ':!*.rs' ':!*.md' | xargs -0 shellcheck
 	git apply --check --unidiff-zero tests/sabotage/*.patch
 	NODE_PATH=/usr/share/nodejs eslint --format unix services/gateway/ui
@@ -64,9 +72,11 @@ lint: $(LINTERS)/installed
 $(LINTERS)/installed: .ci/requirements.txt examples/requirements.txt
 $(PEERS)/installed: tests/requirements.txt
 $(PYTESTS)/installed: python/tests/requirements.txt
-$(LINTERS)/installed $(PEERS)/installed $(PYTESTS)/installed: python/pyproject.toml
+$(LINTERS)/installed $(PEERS)/installed $(PIPELINES)/installed: $(PLUGIN)/tests/requirements.txt $(PLUGIN)/pyproject.toml
+$(LINTERS)/installed $(PEERS)/installed $(PIPELINES)/installed $(PYTESTS)/installed: python/pyproject.toml
 	python3 -m venv "$(@D)"
-	"$(@D)/bin/pip" install --quiet $(addprefix -r ,$(filter %.txt,$^)) --editable python
+	"$(@D)/bin/pip" install --quiet $(addprefix -r ,$(filter %.txt,$^)) \
+		$(addprefix --editable ,$(dir $(filter %.toml,$^)))
 	touch "$@"
 
 $(MODEL)/$(MODEL_REVISION): | $(PEERS)/installed

@@ -6,9 +6,9 @@ PLIMSOLL_BIN ?= $(TARGET)/release/plimsoll
 AGENTS ?= 3
 CONTAINER_TESTS = cargo test --locked -p plimsoll-tests --features containers --test containers
 
-# A tarball, a .deb and the Python wheel, in dist/.
+# A tarball, a .deb and the Python wheels, in dist/.
 dist: $(if $(filter file,$(origin PLIMSOLL_BIN)),build)
-	python3 -m pip wheel --quiet --no-deps --wheel-dir dist ./python
+	python3 -m pip wheel --quiet --no-deps --wheel-dir dist ./python ./$(PLUGIN)
 	deploy/dist.sh "$(PLIMSOLL_BIN)" dist
 
 image: $(if $(filter file,$(origin PLIMSOLL_BIN)),build)

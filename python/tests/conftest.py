@@ -1,21 +1,15 @@
 import contextlib
-import os
 
 import pytest
-from harness import PLIMSOLL, Cluster, until
+from harness import Cluster, hide_own_cluster, until
 
 import plimsoll
 
 
 @pytest.fixture(scope="session", autouse=True)
 def variables(tmp_path_factory):
-    """No test may reach the developer's own cluster."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in list(os.environ):
-            if name.startswith("NATS_") or name in ("PLIMSOLL_NAMESPACE", "PLIMSOLL_JOIN"):
-                patch.delenv(name)
-        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
-        patch.setenv("PLIMSOLL_BIN", PLIMSOLL)
+        hide_own_cluster(patch, tmp_path_factory.mktemp("config"))
         yield
 
 

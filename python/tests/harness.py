@@ -16,9 +16,18 @@ import nats
 
 import plimsoll
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).resolve().parents[2]
 PLIMSOLL = os.environ.get("PLIMSOLL_BIN") or str(ROOT / "target/debug/plimsoll")
 NATS_SERVER = os.environ.get("PLIMSOLL_NATS_SERVER") or shutil.which("nats-server")
+
+
+def hide_own_cluster(patch, empty_folder):
+    """No test may reach the developer's own cluster."""
+    for name in list(os.environ):
+        if name.startswith("NATS_") or name in ("PLIMSOLL_NAMESPACE", "PLIMSOLL_JOIN"):
+            patch.delenv(name)
+    patch.setenv("XDG_CONFIG_HOME", str(empty_folder))
+    patch.setenv("PLIMSOLL_BIN", PLIMSOLL)
 
 
 def until(condition):

@@ -53,4 +53,5 @@ def test_its_version_is_the_projects():
     def version(path):
         return re.search(r'^version = "(.*)"', (ROOT / path).read_text(), re.MULTILINE)[1]
 
-    assert version("python/pyproject.toml") == version("Cargo.toml")
+    for package in ("python", "python/snakemake-executor-plugin-plimsoll"):
+        assert version(f"{package}/pyproject.toml") == version("Cargo.toml")
