@@ -6,6 +6,7 @@ mod context;
 mod dev;
 mod doctor;
 mod folders;
+mod help;
 mod jobs;
 mod join;
 mod limit;
@@ -30,12 +31,6 @@ use crate::nats_config::Holder;
 /// A job balancer: declare nothing, fill the machines, lose no job
 #[derive(Parser)]
 #[command(name = "plimsoll", version, max_term_width = 100)]
-#[command(after_help = "\
-To begin, run `plimsoll dev`, and in another terminal:
-  plimsoll run -- echo hi
-  plimsoll submit --array 1-100 --wait -- factor {}
-
-For several machines, see `plimsoll server --help`.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -133,7 +128,7 @@ fn main() -> ExitCode {
     if let Some(code) = plimsoll_agent::warden::run_if_asked() {
         return code;
     }
-    let matches = Cli::command().get_matches();
+    let matches = help::shape(Cli::command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let is_flag = |id| matches.value_source(id) == Some(ValueSource::CommandLine);
     if is_flag("join") {

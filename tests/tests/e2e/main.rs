@@ -39,6 +39,7 @@ mod logs;
 mod long_jobs;
 mod lost_tail;
 mod machine;
+mod manual;
 mod measuring;
 mod monitor;
 mod naming;
