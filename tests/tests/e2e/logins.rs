@@ -173,6 +173,39 @@ async fn a_user_cancels_only_its_own_jobs_and_calls() {
 }
 
 #[tokio::test]
+async fn a_users_limits_on_a_batch_cover_only_its_own_jobs() {
+    let cluster = start().await;
+    let cli = async |login, line: &str| cluster.cli_as(login, &words(line)).await;
+    cli(
+        ANN,
+        "submit --batch b --max-running 0 --halt-after 1 --id ann true",
+    )
+    .await
+    .code(0);
+    cli(BOB, "submit --batch b --wait false")
+        .await
+        .code(1)
+        .says("exit code 1");
+    cli(BOB, "update --batch b --max-running none")
+        .await
+        .code(1)
+        .says("ann has set");
+    cli(ANN, "update --batch b --priority 1")
+        .await
+        .code(1)
+        .says("no priority above 0");
+    cli(ANN, "update --batch b --priority -1").await.code(0);
+    cli(ROOT, "update --batch b --priority 5").await.code(0);
+    cli(ANN, "update --batch b --max-running 1")
+        .await
+        .code(1)
+        .says("an admin has set");
+    assert_eq!(get(&cluster, "ann").await["reason"], "capped");
+    cli(ROOT, "update --batch b --max-running 1").await.code(0);
+    cli(ANN, "wait ann").await.code(0);
+}
+
+#[tokio::test]
 async fn a_user_changes_nothing_of_the_cluster() {
     let cluster = start().await;
     let set_up = async || {

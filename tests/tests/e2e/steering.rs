@@ -118,6 +118,13 @@ async fn a_batch_halts_after_its_failures_until_it_is_resubmitted() {
     std::fs::write(mended, "").unwrap();
     cli(&cluster, "resubmit b --wait", &[]).await.code(0);
     assert_eq!(counts(batch(&cluster, "b").await), [21, 0, 0]);
+
+    // One at a time, and one has told how long they take.
+    let submit = "submit --batch slow --max-running 1 --array 1-100 -e N={} -- sleep 1";
+    cli(&cluster, submit, &[]).await.code(0);
+    let left = async || batch(&cluster, "slow").await["seconds_left"].as_f64();
+    let left = until_some("the time left", left).await;
+    assert!((80.0..1000.0).contains(&left), "{left}");
 }
 
 #[tokio::test]

@@ -71,6 +71,8 @@ impl Copies {
 #[derive(Default)]
 pub(super) struct Dependencies {
     ids: BTreeSet<JobId>,
+    /// Jobs whose outputs are taken, and that no `after` names.
+    sources: BTreeSet<JobId>,
     batches: BTreeSet<String>,
     own_ids: HashSet<JobId>,
     own_batches: HashSet<String>,
@@ -80,6 +82,9 @@ impl Dependencies {
     pub(super) fn add(&mut self, job: &JobSpec) {
         let ids = job.after.iter().filter(|id| !self.own_ids.contains(*id));
         self.ids.extend(ids.cloned());
+        let is_implied =
+            |id: &JobId| !(job.always || job.after.contains(id) || self.own_ids.contains(id));
+        self.sources.extend(job.source_jobs().filter(is_implied));
         let batches = job
             .awaited_batches()
             .filter(|name| !self.own_batches.contains(*name));
@@ -93,8 +98,7 @@ impl Dependencies {
         self.own_batches.iter().cloned().collect()
     }
 
-    /// Catches a mistyped `after` or `after_batch` now, where otherwise only the jobs' ends would
-    /// tell.
+    /// Catches a mistyped job or batch now, where otherwise only the jobs' ends would tell.
     pub(super) async fn check(self, client: &Client) -> anyhow::Result<()> {
         let ask = async |id| (id, timeout(CHECK, client.job(id)).await);
         let mut replies = stream::iter(&self.ids).map(ask).buffered(CHECKS_AT_ONCE);
@@ -108,12 +112,21 @@ impl Dependencies {
                 "`after`: no earlier job has the id {id}: see `plimsoll jobs`"
             );
         }
-        for name in self.batches {
-            match timeout(CHECK, may_exist(client, &name)).await {
+        let mut replies = stream::iter(&self.sources)
+            .map(ask)
+            .buffered(CHECKS_AT_ONCE);
+        while let Some((id, Ok(reply))) = replies.next().await {
+            if reply.is_ok_and(|job| job.has_ended() && !job.succeeded()) {
+                show::remark(format!(
+                    "{id} did not succeed, so an input has only what that job left"
+                ));
+                break;
+            }
+        }
+        for name in &self.batches {
+            match timeout(CHECK, may_exist(client, name)).await {
                 Ok(Ok(false)) => {
-                    bail!(
-                        "`after_batch`: no earlier job is in the batch {name:?}: see `plimsoll jobs`"
-                    )
+                    bail!("no earlier job is in the batch {name:?}: see `plimsoll jobs`")
                 }
                 Ok(_) => {}
                 Err(_) => break,
