@@ -15,6 +15,7 @@ use plimsoll_flow::Moment;
 use plimsoll_protocol::{Command, Counts, JobSpec, NodeName, Resource, Size, Timestamp};
 use plimsoll_wire::{AttemptId, ClassId, Gauge, Offer, Resources, Seq, SourceId};
 
+use super::Capped;
 use super::{
     Facts, Scheduler,
     checks::{Candidate, Refusal},
