@@ -1,4 +1,4 @@
-.PHONY: build demo test test-lane-docker test-lane-local test-python test-pipelines lint bench sabotage
+.PHONY: build demo test test-lane-docker test-lane-local test-python test-pipelines lint bench large-file sabotage
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 LINTERS := $(TARGET)/linters
@@ -89,6 +89,11 @@ bench: $(PEERS)/installed $(MODEL)/$(MODEL_REVISION)
 	cargo build --release --locked --bin plimsoll --bin bench --bin work
 	PLIMSOLL_BIN="$(TARGET)/release/plimsoll" PEERS_PYTHON="$(PEERS)/bin/python" PEERS_MODEL="$(MODEL)" \
 		"$(TARGET)/release/bench" $(BENCH)
+
+# A file of 20 GB to a job, and one back. It needs 45 GB free in TMPDIR; LARGE_FILE_BYTES sets another size.
+large-file:
+	cargo build --workspace --all-targets --locked $(CONTAINERS)
+	$(CARGO_TEST) --test e2e -- --ignored --nocapture steps::a_large_file
 
 # Breaks four invariants, each in a copy of the source, and expects `sim faults` to notice.
 sabotage:

@@ -77,6 +77,7 @@ impl Args {
             max_queued: self.max_queued,
             max_queued_bytes: self.max_queued_size.0.max(1),
             max_kinds: self.max_kinds,
+            weighs_inputs: true,
             ..defaults()
         }
     }

@@ -251,7 +251,7 @@ async fn what_is_past_a_users_share_leaves_nothing_behind_and_is_named() {
     let cluster = cluster.start().await;
     let mut arguments = vec!["submit".to_owned()];
     for name in ["a", "b", "c", "d", "e", "f"] {
-        std::fs::write(cluster.path(name), noise(3 << 20)).unwrap();
+        std::fs::write(cluster.path(name), noise(5 << 18)).unwrap();
         arguments.push(format!("--input={}", cluster.path(name).display()));
     }
     let arguments = Vec::from_iter(arguments.iter().map(String::as_str).chain(["true"]));

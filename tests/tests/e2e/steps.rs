@@ -1,7 +1,9 @@
 //! Files between the steps of a pipeline: folders, patterns and whole batches.
 
+use std::time::{Duration, Instant};
+
 use plimsoll_protocol::FinishReason;
-use plimsoll_tests::{Cluster, until};
+use plimsoll_tests::{Cluster, status_of, until};
 use serde_json::json;
 
 use crate::{files::assert_failed, guide::script};
@@ -97,7 +99,7 @@ async fn folders_patterns_links_and_many_files_go_out_and_come_back() {
             "cannot read the input \"few/*\"",
         ),
         (
-            "echo '*' | plimsoll submit --each-line - -o {} --wait -- touch a",
+            "echo '*' | plimsoll submit --each-line - -o {} --wait -- sh -c 'touch a' {}",
             "did not write the output",
         ),
         (
@@ -130,4 +132,61 @@ async fn a_batch_keeps_its_outputs_while_a_job_names_it() {
     until("the younger output to expire", is_gone).await;
     cluster.add_node("late", &["--label", "late=1"]).await;
     assert_eq!(cluster.finished(&last).await.stdout.text(), Some("kept\n"));
+}
+
+#[tokio::test]
+async fn a_job_without_a_size_takes_the_bytes_of_its_inputs() {
+    let cluster = Cluster::start(1).await;
+    // It holds a megabyte for each kilobyte of its input.
+    let hold = "dd if=/dev/zero of=/dev/null count=1 bs=$(cat $(find in -type f) | wc -c)K";
+    for kilobytes in [8, 64, 32] {
+        let (id, bytes) = (format!("part{kilobytes}"), vec![0; kilobytes << 10]);
+        let upload = cluster.client().upload(&bytes[..]).await.unwrap();
+        let sources = [("upload", upload), ("batch", format!("batch:{id}"))];
+        let make = format!("head -c {kilobytes}K /dev/zero >a");
+        let part = json!({"id": id, "batch": id, "command": make, "outputs": ["a"]});
+        cluster.submit(part).await;
+        for (kind, source) in sources {
+            let job = json!({"command": hold, "kind": kind, "inputs": {"in": source}});
+            assert_eq!(cluster.run(job).await.exit_code, Some(0));
+        }
+    }
+    let kinds = cluster.cli(&["kinds", "--json"]).await.code(0).json();
+    let kinds = kinds["kinds"].as_array().unwrap().iter();
+    let by_size = kinds.filter(|kind| kind["follows_size"] == true);
+    let mut by_size = Vec::from_iter(by_size.map(|kind| kind["kind"].as_str().unwrap()));
+    by_size.sort_unstable();
+    assert_eq!(by_size, ["batch", "upload"]);
+}
+
+/// Through the store in both directions, one at a time, so that the disk needs twice the size.
+#[tokio::test]
+#[ignore = "it writes 80 GB: run `make large-file`"]
+async fn a_large_file_goes_out_and_comes_back() {
+    let bytes = std::env::var("LARGE_FILE_BYTES").map_or(20_000_000_000, |it| it.parse().unwrap());
+    let room = (bytes + bytes / 20u64).to_string();
+    let cluster = Cluster::builder().flags("distributor", &["--files-size", &room]);
+    let cluster = cluster.start().await;
+    // Too large a share of this disk for the cache to keep a copy.
+    let disk = (bytes + bytes / 2).to_string();
+    cluster.add_node("n1", &["--disk", &disk]).await;
+    let make = format!(
+        "seq 1000000 >big; truncate -s {} big; echo end >>big",
+        bytes - 4
+    );
+    let up = format!("{make}; cksum big >sum; plimsoll run -n -i big -- cksum big | cmp - sum");
+    let down = format!("rm big; plimsoll run -n -o big -- sh -c '{make}'; cksum big | cmp - sum");
+    for (way, commands) in [("to a job", up), ("from a job", down)] {
+        let (began, process) = (Instant::now(), script(&cluster, &commands));
+        while process.status().is_none() {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        process.wait().await.code(0);
+        println!("{bytes} bytes {way} in {:.0?}", began.elapsed());
+    }
+    for part in ["n1", "distributor"] {
+        let peak = status_of(cluster.process(part).pid(), "VmHWM:").unwrap();
+        println!("{part} peaked at {} MiB", peak >> 10);
+        assert!(peak < 200 << 10, "{part} peaked at {peak} KiB");
+    }
 }

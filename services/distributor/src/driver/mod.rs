@@ -104,6 +104,7 @@ struct Driver<'a> {
     pipe: Pipe,
     callers: Callers,
     callbacks: Arc<Callbacks>,
+    depot: Arc<depot::Depot>,
     /// Every request but the writes of records and events.
     requests: requests::Requests,
     /// Where to acknowledge each message of the jobs stream.
@@ -202,7 +203,13 @@ async fn hold_office(
     let history_wanted = Arc::new(Notify::new());
     let callbacks = Arc::new(Callbacks::new(bus));
     queries.spawn(registry.clone().follow());
-    let api = api::Api::new(bus, registry.clone(), depot, callbacks.clone(), visitor);
+    let api = api::Api::new(
+        bus,
+        registry.clone(),
+        depot.clone(),
+        callbacks.clone(),
+        visitor,
+    );
     queries.spawn(api::answer(api, requests, caller, history_wanted.clone()));
 
     let mut driver = Driver {
@@ -212,6 +219,7 @@ async fn hold_office(
         pipe: Pipe::open(bus).await?,
         callers: Callers::new(bus),
         callbacks,
+        depot,
         requests: requests::Requests::new(bus),
         acks: HashMap::new(),
         history_wanted,
@@ -251,6 +259,9 @@ impl Driver<'_> {
             self.act()?;
             if self.core.logic.wants_history() {
                 self.history_wanted.notify_one();
+            }
+            if self.core.logic.has_jobs_to_weigh() {
+                self.depot.weigh_jobs();
             }
             self.warn_if_full();
 

@@ -158,6 +158,8 @@ pub enum Input {
     },
     /// A query is about to list this batch.
     WantLog(String),
+    /// What a job's input files come to.
+    Weighed(Seq, super::Weight),
 }
 
 #[derive(Debug, Clone)]

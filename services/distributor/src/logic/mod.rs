@@ -25,11 +25,11 @@ mod scheduler;
 mod settings;
 pub mod views;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use plimsoll_flow::Moment;
-use plimsoll_protocol::Timestamp;
-use plimsoll_wire::Epoch;
+use plimsoll_protocol::{JobId, JobSpec, Timestamp};
+use plimsoll_wire::{Epoch, Seq};
 
 use accounting::Accounting;
 use cluster::Cluster;
@@ -47,7 +47,7 @@ use journal::Journal;
 pub(crate) use model::fnv;
 pub use model::{
     BLOCK, BatchEntry, BatchPage, BatchRules, Checked, Checkpoint, Day, Drain, Entry, FORMAT, Halt,
-    PageId, Record, Setting, SharesRecord, StoredEvent, Totals, UsagePage,
+    PageId, Record, Setting, SharesRecord, StoredEvent, Totals, UsagePage, Weight,
 };
 use numbering::Numbering;
 use reactor::{
@@ -175,6 +175,7 @@ impl Distributor {
                 self.jobs.logs_mut().on_appended(batch, result);
             }
             Input::LogRead { batch, result } => self.jobs.on_log_read(batch, result),
+            Input::Weighed(seq, weight) => reactor::weighing::on_answer(self, seq, weight),
             Input::WantLog(batch) => self.jobs.logs_mut().want(&batch, Some(now)),
             Input::History(input) => self.jobs.on_history(input),
             Input::Published { ticket, result } => {
@@ -291,6 +292,25 @@ impl Distributor {
     /// Whether a driver should read a round of [`HistoryInput`].
     pub fn wants_history(&self) -> bool {
         self.jobs.logs().imports()
+    }
+
+    pub(crate) fn has_jobs_to_weigh(&self) -> bool {
+        self.jobs.scales().has_due()
+    }
+
+    /// Answer each with [`Input::Weighed`]. Without its fields, a job is only in the bucket.
+    pub(crate) fn take_jobs_to_weigh(
+        &mut self,
+        most: usize,
+    ) -> Vec<(Seq, JobId, Option<Arc<JobSpec>>)> {
+        let mut taken = Vec::new();
+        while taken.len() < most
+            && let Some(seq) = self.jobs.scales_mut().next_due()
+        {
+            let spec = self.jobs.body(seq).map(|body| body.job.clone());
+            taken.extend(self.jobs.get(seq).map(|job| (seq, job.id(seq), spec)));
+        }
+        taken
     }
 
     /// Whether the last [`RecoveryStep`] is done. Until then a flush does nothing.

@@ -31,6 +31,8 @@ pub struct Settings {
     pub max_usage_bytes: u64,
     /// Take a job's `needs` as the whole truth. The simulator's oracle places this way.
     pub needs_are_exact: bool,
+    /// Whether the driver has a store of files, and answers with [`super::Input::Weighed`].
+    pub weighs_inputs: bool,
 }
 
 impl Default for Settings {
@@ -48,6 +50,7 @@ impl Default for Settings {
             max_kinds: 4096,
             max_usage_bytes: 64 << 20,
             needs_are_exact: false,
+            weighs_inputs: false,
         }
     }
 }

@@ -14,6 +14,7 @@ mod sources;
 mod transfers;
 mod uploads;
 mod users;
+mod weighing;
 
 use std::{
     collections::HashSet,
@@ -69,6 +70,7 @@ pub(super) struct Depot {
     delivered: sync::Mutex<delivered::Delivered>,
     /// Rung when the store is seen to be crowded.
     crowded: Notify,
+    weighing_wanted: Notify,
 }
 
 /// Reads what [`AttemptId`] displays.
@@ -160,12 +162,14 @@ impl Site {
             last_sweep: sync::Mutex::new(expiry::LastSweep::since(Instant::now())),
             delivered: sync::Mutex::default(),
             crowded: Notify::new(),
+            weighing_wanted: Notify::new(),
         });
         tasks.spawn_on(transfers::serve(depot.clone(), transfers), &self.thread);
         tasks.spawn_on(logs::serve(depot.clone(), readers), &self.thread);
         tasks.spawn_on(users::serve(depot.clone(), writes), &self.thread);
         tasks.spawn_on(delivered::run(depot.clone()), &self.thread);
         tasks.spawn_on(expiry::run(depot.clone()), &self.thread);
+        tasks.spawn_on(weighing::run(depot.clone()), &self.thread);
         Ok(depot)
     }
 }

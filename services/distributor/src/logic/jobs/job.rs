@@ -9,7 +9,7 @@ use plimsoll_protocol::{
 use plimsoll_wire::{AttemptId, ClassId, Seq};
 
 use super::batches::BatchKey;
-use crate::logic::model::{Assignee, Body, Halt, Open, Record, Stage, default_id};
+use crate::logic::model::{Assignee, Body, Halt, Open, Record, Stage, Tally, default_id};
 
 /// Where a job stands. A million jobs each have one, so what is rare is boxed.
 #[derive(Debug, PartialEq)]
@@ -20,7 +20,7 @@ pub(crate) enum State {
     Unreadable,
     /// It waits for other jobs to succeed.
     Held,
-    /// It has failed, and is not to be retried before then.
+    /// It has failed, and is not to be retried before then. Or its inputs are being weighed, until then.
     Delayed(Box<Moment>),
     /// It waits for a node.
     Queued,
@@ -107,6 +107,16 @@ impl Job {
         self.body
             .as_mut()
             .expect("a job is loaded before it changes")
+    }
+
+    /// Only that delays a job which has had no attempt.
+    pub(crate) fn is_being_weighed(&self) -> bool {
+        let is_new = self.open().is_some_and(|body| body.assignments == 0);
+        is_new && matches!(self.state, State::Delayed(_))
+    }
+
+    pub(crate) fn tally_mut(&mut self) -> &mut Tally {
+        self.body_mut().tally_mut()
     }
 
     /// Its current attempt.

@@ -12,6 +12,7 @@ mod outcome;
 pub(crate) mod result_size;
 mod rules;
 mod runs;
+mod scales;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -48,6 +49,7 @@ pub(crate) use outcome::{Outcome, Report, Verdict, attach_request, judge, shorte
 pub(crate) use rules::MAX_RULES;
 use rules::Rules;
 use runs::Run;
+use scales::Scales;
 use table::Table;
 
 /// A body cannot be shed until it is written. Once bodies exceed the cache by this much, a job with
@@ -68,6 +70,7 @@ pub(crate) struct Jobs {
     batches: Batches,
     rules: Rules,
     logs: Logs,
+    scales: Scales,
     history: Option<History>,
     /// Includes every job that is `Orphaned`, or `Stopping` with a time limit.
     timed: BTreeSet<Seq>,
@@ -88,6 +91,7 @@ impl Jobs {
             batches: Batches::default(),
             rules: Rules::default(),
             logs: Logs::default(),
+            scales: Scales::default(),
             history: None,
             timed: BTreeSet::new(),
             delayed: BTreeSet::new(),
@@ -204,6 +208,14 @@ impl Jobs {
 
     pub(crate) fn logs_mut(&mut self) -> &mut Logs {
         &mut self.logs
+    }
+
+    pub(crate) fn scales(&self) -> &Scales {
+        &self.scales
+    }
+
+    pub(crate) fn scales_mut(&mut self) -> &mut Scales {
+        &mut self.scales
     }
 
     pub(crate) fn history(&self) -> Option<&History> {
@@ -388,6 +400,7 @@ impl Jobs {
 
     /// Returns the class that the job leaves.
     pub(crate) fn untrack(&mut self, seq: Seq) -> Option<ClassId> {
+        self.scales.forget(seq);
         self.table.untrack(seq)
     }
 

@@ -108,7 +108,7 @@ impl ClassKey {
             urgent: body.job.urgent == Some(true),
             pool: PoolId::of(&body.job, &body.owner),
             call: body.call,
-            size_step: body.job.size.map(|size| step(size).round() as i32),
+            size_step: body.size().map(|size| step(size).round() as i32),
             raised: PerResource::from_fn(|r| round_up(body.tally.raised.get(r))),
             constraints: Constraints::of(body),
             trial: body.trial(),
@@ -176,6 +176,7 @@ impl ClassKey {
 impl Constraints {
     pub(crate) fn of(body: &Body) -> Self {
         let (needs, tally) = (&body.job.needs, &body.tally);
+        let is_later = body.call.is_some() || tally.weight.is_some_and(|it| it.has_folder);
         Self {
             needs: PerResource::from_fn(|resource| match resource {
                 Resource::Cpu => (needs.cpus.unwrap_or(0.0) * unit(resource)).round() as u64,
@@ -187,7 +188,7 @@ impl Constraints {
             resources: body.job.held(),
             is_vouched: body.owner.is_vouched(),
             refused_by: tally.refused_by.clone(),
-            level: (Levels::of(&body.job).node).max(body.call.map_or(0, |_| WARM_LEVEL)),
+            level: (Levels::of(&body.job).node).max(if is_later { WARM_LEVEL } else { 0 }),
         }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use plimsoll_protocol::{JobEvent, NodeName};
 use plimsoll_wire::{AttemptId, Ended, InventoryItem, Order, Seq, Session};
 
-use super::Halt;
+use super::{Halt, Weight};
 use crate::logic::Ticket;
 
 /// What may happen only once something is durable.
@@ -40,6 +40,8 @@ pub(crate) enum Operation {
     FailDependant(Arc<str>),
     /// Cancel it if it waits: its batch has had too many failures.
     HaltWithBatch,
+    /// Note what its input files come to.
+    Weighed(Weight),
     /// Write it again unchanged, so that a purge by revision passes it by.
     Rewrite,
     /// A node's inventory lists one of its attempts.

@@ -109,6 +109,11 @@ impl Body {
         }
     }
 
+    /// What its estimate follows: its own `size`, or else the bytes of its input files.
+    pub(crate) fn size(&self) -> Option<f64> {
+        (self.job.size).or(self.tally.weight.map(|weight| weight.bytes as f64))
+    }
+
     pub(crate) fn is_probe(&self) -> bool {
         self.call == Some(Call::Probe)
     }
@@ -170,7 +175,7 @@ impl Open {
     }
 }
 
-/// What has gone wrong so far. For most jobs, nothing.
+/// What has gone wrong so far, and what has been found out. For most jobs, nothing.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Tally {
@@ -197,6 +202,17 @@ pub(crate) struct Tally {
     /// The last attempt that stored a checkpoint.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checkpoint: Option<AttemptId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weight: Option<Weight>,
+}
+
+/// What a job's input files come to.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Weight {
+    pub bytes: u64,
+    /// One is a folder of another job's, which an agent of the first release cannot fetch.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_folder: bool,
 }
 
 /// Bytes of memory and of disk.

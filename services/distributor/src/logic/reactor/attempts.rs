@@ -37,7 +37,7 @@ pub(super) fn started(d: &mut Distributor, attempt: AttemptId, may_repeat: bool)
 /// Lets an attempt's end teach about its kind, and about its node.
 pub(super) fn learn(d: &mut Distributor, (name, ended): Report) {
     let body = body(d, ended.attempt.job());
-    let (kind, size, has_bundle) = (body.kind.clone(), body.job.size, body.job.bundle.is_some());
+    let (kind, size, has_bundle) = (body.kind.clone(), body.size(), body.job.bundle.is_some());
     match body.call {
         Some(Call::Probe) => return,
         Some(Call::Primer) => d.estimator.primed(&kind.name, ended),

@@ -15,6 +15,7 @@ pub(super) mod records;
 pub(super) mod reports;
 pub(super) mod settings;
 pub(super) mod shedding;
+pub(super) mod weighing;
 
 use std::sync::Arc;
 

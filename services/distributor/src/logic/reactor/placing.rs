@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use plimsoll_protocol::NodeName;
 use plimsoll_wire::{Assignment, AttemptId, Launch, Order, Seq, Session, StopReason, depot};
 
-use super::{attempts, batches, nodes, records, shedding};
+use super::{attempts, batches, nodes, records, shedding, weighing};
 use crate::logic::{
     Distributor,
     jobs::{Awaited, State},
@@ -34,6 +34,9 @@ pub(super) fn track(d: &mut Distributor, seq: Seq, body: &Body, awaited: Option<
     d.scheduler.count_for_owner(seq, body, founds_group);
     d.jobs.note_bundle(d.wall(), &body.job);
     d.jobs.track(seq, class, body, deadline, awaited);
+    if d.settings.weighs_inputs {
+        d.jobs.scales_mut().note(seq, body);
+    }
 }
 
 pub(super) fn untrack(d: &mut Distributor, seq: Seq) {
@@ -45,7 +48,9 @@ pub(super) fn enqueue(d: &mut Distributor, seq: Seq) {
     batches::on_waiting(d, seq);
     if let Some(delay) = d.jobs.body(seq).and_then(|body| body.retry_in(d.wall())) {
         d.jobs.delay(seq, d.now + delay);
-    } else if let Some(class) = d.jobs.enqueue(seq) {
+    } else if let Some(class) = d.jobs.enqueue(seq)
+        && !weighing::delays(d, seq)
+    {
         batches::queue(d, seq, class);
         shedding::stir(d, seq);
     }
@@ -54,7 +59,9 @@ pub(super) fn enqueue(d: &mut Distributor, seq: Seq) {
 /// Queues the held jobs whose conditions have been met, and the retries whose time has come.
 pub(crate) fn release_held(d: &mut Distributor) {
     while let Some((seq, class)) = d.jobs.pop_released(d.now) {
-        batches::queue(d, seq, class);
+        if !weighing::delays(d, seq) {
+            batches::queue(d, seq, class);
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use plimsoll_protocol::{Duplicate, JobChange, JobEvent, JobId};
 use plimsoll_wire::{Seq, is_call};
 
-use super::{attempt_ended, attempts, batches, endings, placing, settings};
+use super::{attempt_ended, attempts, batches, endings, placing, settings, weighing};
 use crate::logic::{
     Action, Asker, Distributor, Entry, EventQuery, Failed, RecoveryInput,
     jobs::State,
@@ -37,6 +37,7 @@ pub(super) fn apply(d: &mut Distributor, seq: Seq, operation: Operation) {
         Operation::FailUnplaceable => endings::fail_unplaceable(d, seq),
         Operation::FailDependant(why) => endings::fail_dependant(d, seq, &why),
         Operation::HaltWithBatch => batches::halt(d, seq),
+        Operation::Weighed(weight) => weighing::on_weighed(d, seq, weight),
         Operation::Rewrite if d.jobs.body(seq).is_some() => d.journal.save(seq),
         // A settled job is about to go, and must not have a write in flight when it does.
         Operation::Rewrite => {}

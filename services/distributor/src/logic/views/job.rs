@@ -121,6 +121,9 @@ fn why_waiting(d: &Distributor, seq: Seq, job: &Job, spec: Option<&JobSpec>) -> 
             "its record is from a later release: upgrade the distributor".into()
         }
         (State::Held, ..) => why_held(d, seq, spec),
+        (State::Delayed(_), ..) if job.is_being_weighed() => {
+            "the size of its inputs is being looked up".into()
+        }
         (State::Delayed(until), ..) => {
             let seconds = until.since(d.now).as_secs() + 1;
             let mut queued = Queued::new(format!("it has failed, and is retried in {seconds} s"));

@@ -110,8 +110,11 @@ pub(crate) fn queue(d: &Distributor) -> Queue {
     for (class, jobs) in d.jobs.dependencies().by_class() {
         count(class, &|kind| kind.held += jobs);
     }
-    for class in d.jobs.delayed().filter_map(|job| job.class()) {
-        count(class, &|kind| kind.delayed += 1);
+    for (job, class) in d.jobs.delayed().filter_map(|job| Some((job, job.class()?))) {
+        match job.is_being_weighed() {
+            true => count(class, &|kind| kind.starting += 1),
+            false => count(class, &|kind| kind.delayed += 1),
+        }
     }
     for (_, allocation) in d.scheduler.allocations() {
         match (allocation.class, allocation.phase.has_started()) {
