@@ -19,6 +19,7 @@ mod server;
 mod services;
 mod show;
 mod signals;
+mod spreadsheet;
 
 use std::{io, process::ExitCode};
 

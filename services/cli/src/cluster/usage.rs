@@ -1,5 +1,7 @@
 //! `plimsoll usage`: what owners, kinds or days have used.
 
+use std::io;
+
 use plimsoll_bus::Settings;
 use plimsoll_protocol::{
     Seconds,
@@ -7,7 +9,7 @@ use plimsoll_protocol::{
 };
 use serde_json::json;
 
-use crate::{connect, show};
+use crate::{connect, show, spreadsheet};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -51,7 +53,18 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<()> {
         return Ok(show::json(&json!({"rows": rows}))?);
     }
     if args.csv {
-        return Ok(show::line(csv(by, &rows)?.trim_end())?);
+        let headings = [
+            &by.to_string(),
+            "jobs",
+            "cpu_hours",
+            "gib_hours",
+            "gpu_hours",
+        ];
+        return Ok(spreadsheet::write(
+            io::stdout(),
+            headings,
+            rows.into_iter().map(cells),
+        )?);
     }
     if rows.is_empty() {
         show::remark("no job has ended in that time");
@@ -73,36 +86,7 @@ fn hours(row: &UsageRow) -> [f64; 3] {
     [row.cpu_hours, row.gib_hours, row.gpu_hours]
 }
 
-fn csv(by: UsageBy, rows: &[UsageRow]) -> anyhow::Result<String> {
-    let mut table = csv::Writer::from_writer(Vec::new());
-    table.write_record([
-        &by.to_string(),
-        "jobs",
-        "cpu_hours",
-        "gib_hours",
-        "gpu_hours",
-    ])?;
-    for row in rows {
-        let mut name = show::plain(&row.name);
-        // A spreadsheet would take it for a formula.
-        if name.trim_start().starts_with(['=', '+', '-', '@']) {
-            name.insert(0, '\'');
-        }
-        let [cpu, gib, gpu] = hours(row).map(|hours| format!("{hours:.9}"));
-        table.write_record([name, row.jobs.to_string(), cpu, gib, gpu])?;
-    }
-    Ok(String::from_utf8(table.into_inner()?)?)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_name_stays_text_in_a_spreadsheet() {
-        let row = UsageRow::new("=SUM(1,\"2\")".into(), 3, 0.5, 0.0, 0.0);
-        let text = csv(UsageBy::Kind, &[row]).unwrap();
-        let row = text.lines().nth(1).unwrap();
-        assert!(row.starts_with(r#""'=SUM(1,""2"")",3,0.5"#), "{row}");
-    }
+fn cells(row: UsageRow) -> [String; 5] {
+    let [cpu, gib, gpu] = hours(&row).map(|hours| format!("{hours:.9}"));
+    [row.name, row.jobs.to_string(), cpu, gib, gpu]
 }

@@ -31,3 +31,4 @@ pub(crate) mod update;
 mod upload;
 pub(crate) mod wait;
 mod warnings;
+mod when;
