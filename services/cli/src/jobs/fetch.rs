@@ -15,7 +15,7 @@ use plimsoll_protocol::{FinalState, JobId, OUTPUT_ARCHIVE, OutputFile, Size, api
 use serde_json::json;
 
 use super::{
-    batch, input, outcome,
+    batch, input, labels, outcome,
     save::{self, Destination},
 };
 use crate::{connect, show};
@@ -30,7 +30,8 @@ batch, only the jobs that succeeded are fetched. The exit code is 1 if anything 
 Examples:
   plimsoll fetch j42
   plimsoll fetch --batch photos --into thumbnails --remove
-  plimsoll fetch --batch sims --by-job")]
+  plimsoll fetch --batch sims --by-job
+  plimsoll fetch --batch aligned --by-job='{sample}'")]
 pub(crate) struct Args {
     /// The ids that `submit` printed; `-` reads them from stdin
     #[arg(required_unless_present = "batch", conflicts_with = "batch")]
@@ -41,9 +42,9 @@ pub(crate) struct Args {
     /// The folder to put them in
     #[arg(long, value_name = "DIR", default_value = ".")]
     into: PathBuf,
-    /// Give each job a folder of its own, named by its id
-    #[arg(long)]
-    by_job: bool,
+    /// Give each job a folder of its own, named by its id, or by its values as in --by-job='{sample}'
+    #[arg(long, value_name = "FOLDER", require_equals = true)]
+    by_job: Option<Option<String>>,
     /// Remove each file from the store once it is safely here
     #[arg(long)]
     remove: bool,
@@ -140,6 +141,7 @@ impl Plan {
 /// Where each file is to go, and whether that is all of them.
 async fn plan(client: &Client, args: &Args, ids: &[JobId]) -> anyhow::Result<(Plan, bool)> {
     let (mut plan, mut left_out) = (Plan::default(), Vec::new());
+    let mut folders = labels::Folders::default();
     let mut jobs = stream::iter(ids).map(|id| client.job(id)).buffered(AT_ONCE);
     while let Some(job) = jobs.next().await.transpose()? {
         let done = match &job.state {
@@ -150,9 +152,10 @@ async fn plan(client: &Client, args: &Args, ids: &[JobId]) -> anyhow::Result<(Pl
                 continue;
             }
         };
-        let folder = match args.by_job {
-            true => args.into.join(job.id.as_str()),
-            false => args.into.clone(),
+        let folder = match &args.by_job {
+            Some(Some(template)) => args.into.join(folders.name(template, &job)?),
+            Some(None) => args.into.join(job.id.as_str()),
+            None => args.into.clone(),
         };
         for file in &done.outputs {
             if file.name != OUTPUT_ARCHIVE {

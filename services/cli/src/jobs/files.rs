@@ -221,7 +221,11 @@ mod tests {
             ("{}.gz", "[a]*", "[[]a[]][*].gz"),
             ("{}-[12]*", "a[1]", "a[[]1[]]-[12]*"),
         ] {
-            let values = super::Values::item(value);
+            let pairs = &[("", value)];
+            let values = super::Values {
+                pairs,
+                number: None,
+            };
             assert_eq!(super::fill_pattern(template, &values), expected);
         }
     }

@@ -234,4 +234,6 @@ fn checked(
 }
 
 #[cfg(test)]
+mod sweep_tests;
+#[cfg(test)]
 mod tests;

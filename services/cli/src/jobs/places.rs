@@ -142,13 +142,14 @@ fn is_for(inside: &str, name: &str) -> bool {
     readings(inside).any(|(read, _)| read == name)
 }
 
+/// A name without its case and its punctuation.
+pub(super) fn letters(text: &str) -> String {
+    (text.to_lowercase()).replace(|c: char| !c.is_alphanumeric(), "")
+}
+
 /// Whether the inside of a place may be a mistyped name: in another case, with other punctuation,
 /// or with a slip in every few letters.
 pub(super) fn resembles(inside: &str, name: &str) -> bool {
-    let letters = |text: &str| {
-        text.to_lowercase()
-            .replace(|c: char| !c.is_alphanumeric(), "")
-    };
     let (inside, name) = (letters(inside), letters(name));
     let slips = inside.len().max(name.len()).div_ceil(2) / 2;
     !name.is_empty()

@@ -198,6 +198,11 @@ pub(crate) async fn run(connect: Settings, mut args: Args) -> anyhow::Result<Exi
         show::remark("the input has no jobs");
     }
     if args.dry_run {
+        if args.limits.are_given() {
+            show::remark(
+                "--max-running and --halt-after are in no job: give them again with --file",
+            );
+        }
         jobs.iter().try_for_each(|job| show::json(&job))?;
         return Ok(ExitCode::SUCCESS);
     }

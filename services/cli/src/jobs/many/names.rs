@@ -4,20 +4,21 @@ use std::collections::HashMap;
 
 use anyhow::{bail, ensure};
 
-use super::source::Source;
+use super::{script, source::Source};
 use crate::{
-    jobs::places::{Places, resembles},
+    jobs::places::{Places, letters, resembles},
     show,
 };
 
 /// So many of a table's columns are named in a message.
 const SHOWN: usize = 12;
 
-/// Fails unless each source fills a place, and each place has at most one source. Returns a remark
-/// on each name that seems to be mistyped in a table that is otherwise used.
+/// Fails unless each source fills a place, and each place has at most one source. Braces that only
+/// seem to be meant as a place stay as they are, and get a remark, which this returns.
 pub(super) fn check(
     sources: &[Source],
     places: &Places,
+    words: &[String],
     warm: bool,
 ) -> anyhow::Result<Vec<String>> {
     let mut used = HashMap::new();
@@ -45,17 +46,34 @@ pub(super) fn check(
             let inside = places
                 .without(&used)
                 .find(|inside| resembles(inside, name))?;
-            Some(format!("is {} meant to be {}?", place(inside), place(name)))
+            let question = format!("is {} meant to be {}?", place(inside), place(name));
+            Some((question, letters(inside) == letters(name)))
         });
-        if unused.len() == source.names.len() {
-            let advice = near_miss.unwrap_or_else(|| advice(&unused, places, warm));
-            bail!("{title} fills nothing: {advice}");
+        match (near_miss, unused.len() == source.names.len()) {
+            (Some((question, _)), true) => bail!("{title} fills nothing: {question}"),
+            (None, true) => bail!("{title} fills nothing: {}", advice(&unused, places, warm)),
+            (Some((question, true)), false) => {
+                bail!("{title}: {question} Write it as the header does")
+            }
+            (Some((question, false)), false) => {
+                remarks.push(format!("{title}: {question} It stays as it is"))
+            }
+            (None, false) => {}
         }
         ensure!(
             source.len() > 0,
             "{title} has no values, so there would be no jobs"
         );
-        remarks.extend(near_miss.map(|question| format!("{title}: {question} It stays as it is")));
+    }
+    let plain = Places::of(words.iter().filter(|word| script::is_no_code(word)));
+    let stray = plain
+        .without(&used)
+        .find(|inside| inside.starts_with(char::is_alphanumeric));
+    if let Some(inside) = stray.filter(|_| remarks.is_empty()) {
+        remarks.push(format!(
+            "{} stays as it is: no source has that name",
+            place(inside)
+        ));
     }
     Ok(remarks)
 }

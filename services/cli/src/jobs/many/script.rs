@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{bail, ensure};
+use anyhow::{anyhow, ensure};
 
 use crate::{jobs::places::Values, show};
 
@@ -58,12 +58,13 @@ pub(super) fn is_no_code(word: &str) -> bool {
     pieces.all(|piece| piece.chars().all(inside))
 }
 
-pub(super) fn refuse_for_a_worker(word: &str, values: &Values) -> anyhow::Result<()> {
+/// The error for a place in what makes a worker.
+pub(super) fn own_worker(word: &str, values: &Values) -> anyhow::Error {
     let advice = match values.have_names() {
         true => "write the places in --stdin",
         false => "the line or number is the job's stdin. For an empty object, write { }",
     };
-    bail!(
+    anyhow!(
         "\"{}\" in the command or in --env would give each job a worker of its own: \
          with --warm, {advice}",
         show::plain(word)

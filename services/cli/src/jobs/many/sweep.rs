@@ -89,7 +89,7 @@ impl Sweep<'_> {
             let plain = self.words.iter().filter(|word| script::is_no_code(word));
             let mut words = plain.chain(self.flags.variables(&values));
             if let Some(word) = words.find(|word| values.find(word).next().is_some()) {
-                script::refuse_for_a_worker(word, &values)?;
+                return Err(script::own_worker(word, &values));
             }
             if let Some(value) = stdin_source(self.flags, &self.product.sources) {
                 job.stdin = Data(values.get(value).unwrap_or_default().into());
@@ -145,7 +145,7 @@ pub(super) fn over<'a>(
     let stdin = stdin_source(flags, &sources).map(|name| format!("{{{name}}}"));
     let places = places(flags, &words, stdin.as_ref());
     let mut remarks = match has_names {
-        true => names::check(&sources, &places, flags.warm)?,
+        true => names::check(&sources, &places, &words, flags.warm)?,
         false => Vec::new(),
     };
     remarks.extend(sources.iter().flat_map(|source| source.remarks(&places)));
