@@ -1,11 +1,13 @@
 """examples/variants gives the same variants however it is run."""
 
+import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-from harness import ROOT
+from harness import PLIMSOLL, ROOT
 
 EXAMPLE = ROOT / "examples/variants"
 
@@ -56,3 +58,15 @@ def test_the_snakefile_outlasts_a_node(samples, local, two_nodes, snakemake, tmp
     workflow.succeeds()
     assert client.get(started.job).attempts > 1
     assert variants(tmp_path) == variants(local)
+
+
+def test_five_submits_need_no_shared_folder(samples, local, two_nodes, tmp_path):
+    shutil.copytree(samples, tmp_path, dirs_exist_ok=True)
+    path = f"{Path(PLIMSOLL).parent}:{os.environ['PATH']}"
+    run(EXAMPLE / "cluster.sh", cwd=tmp_path, env=os.environ | {"PATH": path})
+    assert variants(tmp_path) == variants(local)
+    assert (EXAMPLE / "cluster.sh").read_text().count("plimsoll submit") == 5
+    # No job has worked here, and files have gone from node to node.
+    assert set(os.listdir(tmp_path)) == {*os.listdir(samples), "variants.vcf"}
+    jobs = list(two_nodes.client.jobs())
+    assert len(jobs) == 38 and {job.node for job in jobs} == {"n1", "n2"}
