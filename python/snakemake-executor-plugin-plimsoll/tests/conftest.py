@@ -1,5 +1,6 @@
 import contextlib
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -62,7 +63,13 @@ class Run(subprocess.Popen):
         command = [sys.executable, "-m", "snakemake", "--executor=plimsoll", "--jobs=unlimited"]
         with self._log.open("w") as log:
             super().__init__(
-                [*command, *flags], cwd=folder, env=os.environ | env, stdout=log, stderr=log
+                [*command, *flags],
+                cwd=folder,
+                env=os.environ | env,
+                stdout=log,
+                stderr=log,
+                # A shell has what it starts in the background ignore Ctrl-C.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
 
     @property

@@ -74,9 +74,10 @@ def test_declared_memory_is_only_the_first_guess_unless_it_is_obeyed(cluster, sn
         assert [job.state for job in ended] == ["succeeded"] * jobs
         return sorted(int((tmp_path / f"{n}.out").read_text()) for n in range(jobs))
 
-    # The second may start in the moment in which the first ends.
-    first, _, *others = floors(4)
-    assert (first, others) == (600_000_000, [GIB, GIB])
+    # The second may start in the moment in which the first ends. The cluster's memory lets
+    # three more into the queue, where they are replaced, and the last waits in the plug-in.
+    first, _, *others = floors(6)
+    assert (first, others) == (600_000_000, [GIB] * 4)
     assert floors(1) == [GIB]
     assert floors(1, "--plimsoll-obey-memory", "--default-resources=mem_mb=600") == [600_000_000]
 
@@ -118,7 +119,8 @@ def test_ctrl_c_cancels_running_and_waiting_jobs(cluster, snakemake, tmp_path):
     run.send_signal(signal.SIGINT)
     assert run.wait() != 0
     assert not unfinished(cluster.client)
-    assert [job.state for job in cluster.client.wait_batch(run.batch)] == ["cancelled"] * 20
+    states = [job.state for job in cluster.client.wait_batch(run.batch)]
+    assert len(states) > 1 and set(states) == {"cancelled"}
     assert not Path("/proc", (tmp_path / "pid").read_text().strip()).exists()
     assert "Traceback" not in run.printed and "Error in rule" not in run.printed
 

@@ -7,12 +7,13 @@ import itertools
 import math
 import secrets
 import threading
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import plimsoll
 
+from ._guesses import Guesses
 from ._needs import Declaration, Needs
 
 T = TypeVar("T")
@@ -47,6 +48,8 @@ class Batch:
         self._numbers = itertools.count(1)
         self._nodes: list[plimsoll.Node] = []
         self._learned: set[str] = set()
+        self._guesses: Guesses[asyncio.Future[None]] = Guesses()
+        self._held: set[asyncio.Future[None]] = set()
         # Done, and replaced, whenever the nodes or the learned kinds change.
         self._news: asyncio.Future[Any]
         self._asking = asyncio.Semaphore(_ASKING)
@@ -83,6 +86,8 @@ class Batch:
     async def _close(self) -> None:
         self._is_closing = True
         self._watcher.cancel()
+        for turn in self._held:
+            turn.cancel()
         try:
             async with asyncio.timeout(_CANCEL_SECONDS):
                 # Again and again, since a job may have been on its way to the queue.
@@ -106,19 +111,46 @@ class Batch:
                 self._nodes = await self._client.nodes()
             if sizes() != before:
                 self._announce()
+                self._release()
 
     def _announce(self) -> None:
         self._news.set_result(None)
         self._news = self._loop.create_future()
 
+    def _release(self, learned: Iterable[asyncio.Future[None]] = ()) -> None:
+        room = sum(node.memory.total for node in self._nodes if node.state != "draining")
+        for turn in [*learned, *self._guesses.release(room)]:
+            if not turn.done():
+                turn.set_result(None)
+
     def _needs(self, declaration: Declaration) -> Needs:
         return declaration.needs(self._nodes, declaration.kind in self._learned)
 
     async def _track(self, request: Request) -> plimsoll.JobInfo:
-        task = asyncio.create_task(self._follow(request))
+        task = asyncio.create_task(self._run_in_turn(request))
         self._unfinished.add(task)
         task.add_done_callback(self._unfinished.discard)
         return await task
+
+    async def _run_in_turn(self, request: Request) -> plimsoll.JobInfo:
+        declaration, turn = request.declaration, self._loop.create_future()
+        kind = declaration.kind
+        try:
+            if kind not in self._learned and (guess := declaration.guess(self._nodes)):
+                self._guesses.hold(turn, kind, guess)
+                self._held.add(turn)
+                self._release()
+                await turn
+            ended = await self._follow(request)
+            if ended.state == "succeeded" and kind not in self._learned:
+                self._learned.add(kind)
+                self._release(self._guesses.learned(kind))
+                self._announce()
+            return ended
+        finally:
+            self._held.discard(turn)
+            self._guesses.ended(turn)
+            self._release()
 
     async def _follow(self, request: Request) -> plimsoll.JobInfo:
         """A job's `needs` cannot be changed, so one that waits for too much is replaced."""
@@ -135,9 +167,6 @@ class Batch:
                 if not is_withdrawn:
                     await asyncio.wait({news, end}, return_when=asyncio.FIRST_COMPLETED)
             ended = await end
-            if ended.state == "succeeded" and declaration.kind not in self._learned:
-                self._learned.add(declaration.kind)
-                self._announce()
             if not is_withdrawn or ended.state != "cancelled" or self._is_closing:
                 return ended
 

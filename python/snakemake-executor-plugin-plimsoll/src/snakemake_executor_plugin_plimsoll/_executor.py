@@ -119,7 +119,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
     ) -> AsyncIterator[SubmittedJobInfo]:
         for info in active_jobs:
             outcome = info.aux and info.aux["outcome"]
-            if not outcome or not outcome.done():
+            if not outcome or not outcome.done() or outcome.cancelled():
                 yield info
             elif error := outcome.exception():
                 self.report_job_error(info, msg=f"Plimsoll: {error}. ")

@@ -41,6 +41,11 @@ class Declaration:
         ]
         return max(offers, key=lambda it: (it.memory, it.cpus), default=Needs(cpus, memory))
 
+    def guess(self, nodes: Iterable[Node]) -> int:
+        """The memory that it would take of these nodes only for want of a measurement."""
+        suitable = [node for node in nodes if self._suits(node)]
+        return self.needs(suitable, False).memory if suitable and not self.obey_memory else 0
+
     def _suits(self, node: Node) -> bool:
         counts = {name: units.total for name, units in node.resources.items()}
         keys = {*self.requires, *self.resources}
