@@ -260,6 +260,14 @@ async fn what_is_valid_but_seldom_meant_gets_a_remark() {
         ("submit echo --wait", "--wait goes to the program"),
         ("submit --array 1-2 echo {.}", "only {} is replaced"),
         ("submit --array 1-2 true", "all alike"),
+        (
+            "submit --each f=a b -- echo {f}",
+            "\"b\" is taken for the program",
+        ),
+        (
+            "submit --each f=*.txt -- echo {f}",
+            "pipe `ls` to --each f=@-",
+        ),
         ("cap typo 1", "no job of this kind"),
     ] {
         typed(line).await.says(remark);

@@ -9,9 +9,21 @@ use super::submit;
 /// GNU parallel's, other than `{}`.
 const REPLACEMENTS: [&str; 6] = ["{.}", "{/}", "{//}", "{/.}", "{#}", "{%}"];
 
+fn follows_dashes(command: &[String]) -> bool {
+    env::args_os().rev().nth(command.len()) == Some("--".into())
+}
+
+/// As after `--each f=a b -- gzip {f}`, where GNU parallel would have two values.
+pub(super) fn value_for_the_program(command: &[String]) -> Option<String> {
+    let is_early = command.iter().any(|word| word == "--") && !follows_dashes(command);
+    let program = command.first().filter(|_| is_early)?;
+    Some(format!(
+        "{program:?} is taken for the program: join the values of --each with commas"
+    ))
+}
+
 /// A flag of `submit` that the job will get, since it follows the program and no `--` was given.
 pub(super) fn flag_for_the_job(command: &[String]) -> Option<String> {
-    let before = env::args_os().rev().nth(command.len());
     let ours = submit::Args::augment_args(clap::Command::new("submit"));
     let is_ours = |word: &&String| {
         let name = word.strip_prefix("--").and_then(|w| w.split('=').next());
@@ -20,7 +32,7 @@ pub(super) fn flag_for_the_job(command: &[String]) -> Option<String> {
     let flag = command
         .iter()
         .find(is_ours)
-        .filter(|_| before != Some("--".into()))?;
+        .filter(|_| !follows_dashes(command))?;
     Some(format!(
         "{flag} goes to the program: put Plimsoll's own flags first, and `--` before the program"
     ))

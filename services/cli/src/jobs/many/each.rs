@@ -144,6 +144,10 @@ impl Sources {
         self.all.is_empty()
     }
 
+    pub(in crate::jobs) fn have_values(&self) -> bool {
+        self.all.iter().any(|each| matches!(each, Each::Values(..)))
+    }
+
     pub(in crate::jobs) fn have_a_list_file(&self) -> bool {
         self.all.iter().any(|each| matches!(each, Each::Lines(..)))
     }
@@ -161,7 +165,13 @@ impl Sources {
         let read = |each: &Each| {
             Ok(match each {
                 Each::Values(name, values) => {
-                    Source::list("value", name, (1..).zip(values.split(',')))
+                    let mut list = Source::list("value", name, (1..).zip(values.split(',')));
+                    let pattern = format!(
+                        "`*` is only a character: for files, pipe `ls` to --each {name}=@-"
+                    );
+                    list.remarks
+                        .extend((list.len() == 1 && values.contains('*')).then_some(pattern));
+                    list
                 }
                 Each::Numbers(Array(numbers)) => Source::list(
                     "number",
