@@ -119,6 +119,8 @@ struct Outcome {
     left_out: usize,
     /// Those that lack a measurement, and were given their kind's mean.
     filled_in: usize,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    remarks: Vec<String>,
     #[serde(flatten)]
     totals: Totals,
 }
@@ -139,6 +141,7 @@ fn replay(workload: &Workload, shape: Shape, policy: Policy, seed: u64) -> (Outc
         jobs: jobs.len(),
         left_out,
         filled_in: workload.filled_in,
+        remarks: workload.remarks.iter().map(ToString::to_string).collect(),
         totals: ledger.totals,
     };
     (outcome, ledger)
@@ -184,6 +187,9 @@ impl fmt::Display for Outcome {
         if self.filled_in > 0 {
             let count = self.filled_in;
             writeln!(f, "filled in      {count}, which lack a measurement")?;
+        }
+        for remark in &self.remarks {
+            writeln!(f, "remark         {remark}")?;
         }
         write!(f, "makespan       {:.1} s", totals.makespan)?;
         match totals.makespan.round() as u64 {

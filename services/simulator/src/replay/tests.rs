@@ -28,6 +28,7 @@ fn play(jobs: &[Job], shape: Shape, policy: Policy, seed: u64) -> Totals {
     let workload = Workload {
         jobs: jobs.to_vec(),
         filled_in: 0,
+        remarks: Vec::new(),
     };
     let (outcome, _) = replay(&workload, shape, policy, seed);
     assert_eq!(outcome.totals.finished + outcome.left_out, jobs.len());

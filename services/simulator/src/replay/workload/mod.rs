@@ -2,11 +2,12 @@
 
 mod nextflow;
 mod quantity;
+mod table;
 #[cfg(test)]
 mod tests;
 mod wfformat;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 /// A trace gives short jobs as lasting no time at all.
 const SHORTEST: f64 = 0.1;
@@ -15,6 +16,12 @@ const FASTEST_GROWTH: f64 = (2u64 << 30) as f64;
 /// Anything beyond these is a misread column, and would take for ever to replay.
 const LONGEST: f64 = 90.0 * 86_400.0;
 const MOST_CPUS: f64 = 10_000.0;
+/// For a figure that no job has, in the order of [`Record::measured`]. Time cannot be made up.
+const ASSUMED: [Option<(f64, &str)>; 3] = [
+    None,
+    Some((1.0, "each uses one CPU")),
+    Some((0.0, "memory plays no part")),
+];
 
 /// Why a file is no workload.
 #[derive(Debug, thiserror::Error)]
@@ -24,7 +31,7 @@ pub enum Unreadable {
     #[error("it lists no jobs")]
     Empty,
     #[error(
-        "it has no column {}; a Nextflow trace needs `process` or `name`, `realtime`, `%cpu` and `peak_rss` in `trace.fields`, and WfFormat begins with `{{`",
+        "it has no column {}; a Nextflow trace needs `process` or `name`, and `realtime`, in `trace.fields`, and WfFormat begins with `{{`",
         .0.join(", no ")
     )]
     Columns(Vec<&'static str>),
@@ -36,6 +43,37 @@ pub enum Unreadable {
     Json(serde_json::Error),
     #[error("task {id:?} {cause}")]
     Task { id: String, cause: String },
+}
+
+/// Where a replay departs from its file.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Remark {
+    Assumed {
+        missing: &'static str,
+        so: &'static str,
+    },
+    StandIn {
+        missing: &'static str,
+        used: &'static str,
+    },
+    Summary {
+        line: usize,
+        label: String,
+    },
+}
+
+impl fmt::Display for Remark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Assumed { missing, so } => write!(f, "no job has `{missing}`, so {so}"),
+            Self::StandIn { missing, used } => {
+                write!(f, "no job has `{missing}`, so `{used}` stands in for it")
+            }
+            Self::Summary { line, label } => {
+                write!(f, "line {line}, {label:?}, is a summary and no job")
+            }
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -66,6 +104,7 @@ pub(super) struct Workload {
     pub jobs: Vec<Job>,
     /// The jobs that lack a measurement, and were given their kind's mean.
     pub filled_in: usize,
+    pub remarks: Vec<Remark>,
 }
 
 /// A job as a file gives it.
@@ -93,22 +132,35 @@ impl Workload {
     pub(super) fn parse(file: &[u8]) -> Result<Self, Unreadable> {
         // A byte that is not text can garble only a name.
         let (text, ..) = encoding_rs::UTF_8.decode(file);
-        match &*text {
-            text if text.trim().is_empty() => Err(Unreadable::Empty),
+        let mut remarks = Vec::new();
+        let (records, names) = match &*text {
+            text if text.trim().is_empty() => return Err(Unreadable::Empty),
             text if text.trim_start().starts_with('{') => {
-                Self::complete(&wfformat::read(text)?, wfformat::FIELDS)
+                (wfformat::read(text, &mut remarks)?, wfformat::FIELDS)
             }
-            text => Self::complete(&nextflow::read(text)?, nextflow::COLUMNS),
-        }
+            text => (nextflow::read(text, &mut remarks)?, nextflow::COLUMNS),
+        };
+        Self::complete(records, names, remarks)
     }
 
     /// Gives a missing measurement the mean of its kind or, failing that, of all jobs.
-    fn complete(records: &[Record], names: [&'static str; 3]) -> Result<Self, Unreadable> {
+    fn complete(
+        mut records: Vec<Record>,
+        names: [&'static str; 3],
+        mut remarks: Vec<Remark>,
+    ) -> Result<Self, Unreadable> {
         if records.is_empty() {
             return Err(Unreadable::Empty);
         }
+        for (index, missing) in names.into_iter().enumerate() {
+            if records.iter().all(|it| it.measured[index].is_none()) {
+                let (value, so) = ASSUMED[index].ok_or(Unreadable::NeverMeasured(missing))?;
+                (records.iter_mut()).for_each(|it| it.measured[index] = Some(value));
+                remarks.push(Remark::Assumed { missing, so });
+            }
+        }
         let mut sums: BTreeMap<(Option<&str>, usize), (f64, f64)> = BTreeMap::new();
-        for record in records {
+        for record in &records {
             for (index, value) in record.measured.into_iter().enumerate() {
                 let Some(value) = value else { continue };
                 for kind in [Some(record.kind.as_str()), None] {
@@ -123,21 +175,21 @@ impl Workload {
                 record.measured[index]
                     .or_else(|| mean(Some(record.kind.as_str()), index))
                     .or_else(|| mean(None, index))
-                    .ok_or(Unreadable::NeverMeasured(names[index]))
+                    .expect("some job has each figure by now")
             };
-            Ok(Job {
+            Job {
                 kind: record.kind.clone(),
-                seconds: value(0)?.max(SHORTEST),
-                cpus: value(1)?,
-                peak_memory: value(2)?,
+                seconds: value(0).max(SHORTEST),
+                cpus: value(1),
+                peak_memory: value(2),
                 parents: record.parents.clone(),
-            })
+            }
         };
-        let jobs: Result<_, Unreadable> = records.iter().map(complete).collect();
         let incomplete = records.iter().filter(|r| r.measured.contains(&None));
         Ok(Self {
-            jobs: jobs?,
+            jobs: records.iter().map(complete).collect(),
             filled_in: incomplete.count(),
+            remarks,
         })
     }
 }

@@ -1,139 +1,159 @@
 //! Nextflow's trace file: a row for each task, in whichever columns and units were configured.
 
-use super::{Record, Unreadable, quantity};
+use super::{
+    Record, Remark, Unreadable, quantity,
+    table::{Header, Row, is_missing},
+};
 
-pub(super) const COLUMNS: [&str; 3] = ["realtime", "%cpu", "peak_rss"];
-const SEPARATORS: [char; 4] = ['\t', ';', ',', '|'];
-/// How far down the header is looked for, past titles and comments.
-const HEADER_LINES: usize = 20;
-
-type Reader = fn(&str) -> Option<f64>;
-/// In the order of [`COLUMNS`], each with what it expects.
-const READERS: [(Reader, &str); 3] = [
-    (quantity::seconds, "63000 or \"1m 3s\""),
-    (quantity::cpus, "98.5 or \"98.5%\""),
-    (quantity::bytes, "3018752 or \"1.2 GB\""),
+pub(super) const COLUMNS: [&str; 3] = [SOURCES[0][0].name, SOURCES[1][0].name, SOURCES[2][0].name];
+const KINDS: [&str; 2] = ["process", "name"];
+const STATUSES: [&str; 7] = [
+    "NEW",
+    "SUBMITTED",
+    "RUNNING",
+    "COMPLETED",
+    "CACHED",
+    "FAILED",
+    "ABORTED",
+];
+/// What spreadsheets call the rows that they add.
+const SUMMARIES: [&str; 9] = [
+    "total",
+    "totals",
+    "grand total",
+    "subtotal",
+    "sum",
+    "mean",
+    "average",
+    "min",
+    "max",
 ];
 
-struct Header {
-    names: Vec<String>,
-    separator: char,
-    /// The lines above it.
-    skipped: usize,
+#[derive(Clone, Copy)]
+struct Source {
+    name: &'static str,
+    read: fn(&str) -> Option<f64>,
+    example: &'static str,
 }
 
-impl Header {
-    /// The line, and the separator, that give the most of the needed columns.
-    fn find(lines: &[&str]) -> Option<Self> {
-        let lines = lines.iter().take(HEADER_LINES).enumerate();
-        let readings = lines.flat_map(|(skipped, line)| {
-            SEPARATORS.map(|separator| Self {
-                names: line.split(separator).map(column_name).collect(),
-                separator,
-                skipped,
-            })
-        });
-        readings.min_by_key(|header| header.columns().err().map_or(0, |missing| missing.len()))
-    }
-
-    fn position(&self, name: &str) -> Option<usize> {
-        self.names.iter().position(|column| column == name)
-    }
-
-    /// Where the kind and the measurements are, or else what is missing.
-    fn columns(&self) -> Result<(usize, [usize; 3]), Vec<&'static str>> {
-        let kind = self.position("process").or(self.position("name"));
-        match (kind, COLUMNS.map(|name| self.position(name))) {
-            (Some(kind), [Some(a), Some(b), Some(c)]) => Ok((kind, [a, b, c])),
-            (kind, [a, b, c]) => {
-                let names = ["`process` or `name`", "`realtime`", "`%cpu`", "`peak_rss`"];
-                let all = names.into_iter().zip([kind, a, b, c]);
-                Err(all.filter(|(_, at)| at.is_none()).map(|c| c.0).collect())
-            }
+/// For each measurement, its column and the one that may stand in for it.
+const SOURCES: [[Source; 2]; 3] = {
+    const fn source(
+        name: &'static str,
+        read: fn(&str) -> Option<f64>,
+        example: &'static str,
+    ) -> Source {
+        Source {
+            name,
+            read,
+            example,
         }
     }
+    let (time, size) = ("63000 or \"1m 3s\"", "3018752 or \"1.2 GB\"");
+    [
+        [
+            source("realtime", quantity::seconds, time),
+            source("duration", quantity::seconds, time),
+        ],
+        [
+            source("%cpu", quantity::cpus, "98.5 or \"98.5%\""),
+            source("cpus", quantity::number, "4"),
+        ],
+        [
+            source("peak_rss", quantity::bytes, size),
+            source("rss", quantity::bytes, size),
+        ],
+    ]
+};
 
-    /// A row's fields, one for each column.
-    ///
-    /// Nextflow quotes nothing, so a separator in a task's tag splits both `tag` and `name`.
-    fn align<'a>(&self, row: &'a csv::StringRecord) -> Option<Vec<&'a str>> {
-        let has_tag = |name: &&String| *name == "tag" || *name == "name";
-        let extra = row.len().checked_sub(self.names.len())?;
-        let each = extra.checked_div(self.names.iter().filter(has_tag).count());
-        let mut fields = row.iter();
-        let mut aligned = Vec::new();
-        for name in &self.names {
-            let field = fields.next()?;
-            let pieces = each.filter(|_| has_tag(&name)).unwrap_or(0);
-            let last = fields.by_ref().take(pieces).last();
-            if name == "name" && last.is_some_and(|last| !last.ends_with(')')) {
-                return None;
-            }
-            aligned.push(field);
-        }
-        fields.all(str::is_empty).then_some(aligned)
-    }
-}
-
-fn column_name(field: &str) -> String {
-    field.trim().trim_matches('"').trim().to_lowercase()
-}
-
-pub(super) fn read(text: &str) -> Result<Vec<Record>, Unreadable> {
+pub(super) fn read(text: &str, remarks: &mut Vec<Remark>) -> Result<Vec<Record>, Unreadable> {
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let lines: Vec<&str> = text.lines().collect();
-    let header = Header::find(&lines).ok_or(Unreadable::Empty)?;
-    let (kind, measured) = header.columns().map_err(Unreadable::Columns)?;
-    let body = lines[header.skipped + 1..].join("\n");
-    let mut rows = csv::ReaderBuilder::new()
-        .delimiter(header.separator as u8)
-        .has_headers(false)
-        .flexible(true)
-        .trim(csv::Trim::All)
-        .from_reader(body.as_bytes());
-
-    let mut records = Vec::new();
-    for row in rows.records() {
-        let row = row.map_err(std::io::Error::from)?;
-        let line = row.position().map_or(0, |at| at.line()) + header.skipped as u64 + 1;
-        let fault = |cause| Unreadable::Line { line, cause };
-        // The header comes again where traces were joined.
-        let is_header = row.get(measured[0]).map(column_name).as_deref() == Some(COLUMNS[0]);
-        if is_header || row.iter().all(str::is_empty) {
-            continue;
+    let mut lines: Vec<&str> = text.lines().collect();
+    let known = SOURCES.as_flattened().iter().map(|source| source.name);
+    let known: Vec<_> = known.chain(KINDS).collect();
+    let header = Header::find(&lines, &known).ok_or(Unreadable::Empty)?;
+    let kind = kind_column(&header)?;
+    for (text, line) in lines.iter_mut().zip(1..).skip(header.line) {
+        if let Some(label) = summary_label(&header, text) {
+            let label = label.into();
+            remarks.push(Remark::Summary { line, label });
+            *text = "";
         }
-        let fields = header.align(&row).ok_or_else(|| {
-            let (found, expected) = (row.len(), header.names.len());
-            fault(format!(
-                "it has {found} fields, and the header has {expected}"
-            ))
-        })?;
-        let record = record(fields[kind], measured.map(|at| fields[at])).map_err(fault)?;
-        let checked = record.check();
-        checked.map_err(|cause| fault(format!("the job {cause}")))?;
-        records.push(record);
     }
-    Ok(records)
+    let rows = header.rows(&lines, &known, is_part_of_a_row)?;
+    let columns = SOURCES.map(|sources| {
+        let has_values = |at: &usize| rows.iter().any(|row| !is_missing(&row.fields[*at]));
+        let column =
+            |source: Source| Some((source, header.position(source.name).filter(has_values)?));
+        let (source, at) = sources.into_iter().find_map(column)?;
+        let (missing, used) = (sources[0].name, source.name);
+        remarks.extend((used != missing).then_some(Remark::StandIn { missing, used }));
+        Some((source, at))
+    });
+    let record = |row: &Row| record(row, kind, columns).map_err(|cause| row.fault(cause));
+    rows.iter().map(record).collect()
 }
 
-fn record(name: &str, fields: [&str; 3]) -> Result<Record, String> {
+/// Also checks that there is a column of times.
+fn kind_column(header: &Header) -> Result<usize, Unreadable> {
+    let kind = KINDS.iter().find_map(|name| header.position(name));
+    let time = SOURCES[0].iter().find_map(|it| header.position(it.name));
+    let needed = [(kind, "`process` or `name`"), (time, "`realtime`")];
+    let missing = needed.into_iter().filter(|(at, _)| at.is_none());
+    let missing = || Unreadable::Columns(missing.map(|(_, name)| name).collect());
+    time.and(kind).ok_or_else(missing)
+}
+
+fn summary_label<'a>(header: &Header, line: &'a str) -> Option<&'a str> {
+    let fields = header.split(line);
+    let label = *fields.iter().find(|field| !is_missing(field))?;
+    let word = label.trim_end_matches(':').to_lowercase();
+    // A process may be called `SUM` too, but then its row has what only a task has.
+    let has = |name: &str| {
+        let field = header.position(name).and_then(|at| fields.get(at));
+        field.is_some_and(|field| !is_missing(field) && *field != label)
+    };
+    let is_task = ["status", "hash", "workdir"].into_iter().any(has);
+    (SUMMARIES.contains(&&*word) && !is_task && !header.may_be_free_text(&fields)).then_some(label)
+}
+
+/// Whether these are the fields of these columns, and not a line of a script, if they can tell.
+fn is_part_of_a_row(columns: &[String], fields: &[&str]) -> Option<bool> {
+    let field = |name: &str| {
+        let at = columns.iter().position(|column| column == name)?;
+        Some(fields.get(at).copied().unwrap_or_default())
+    };
+    if let Some(status) = field("status") {
+        return Some(STATUSES.iter().any(|it| it.eq_ignore_ascii_case(status)));
+    }
+    let suits = |source: &Source| {
+        let text = field(source.name)?;
+        Some(text == "-" || (!text.is_empty() && (source.read)(text).is_some()))
+    };
+    SOURCES.as_flattened().iter().filter_map(suits).max()
+}
+
+fn record(row: &Row, kind: usize, columns: [Option<(Source, usize)>; 3]) -> Result<Record, String> {
+    let name = row.fields[kind].as_str();
     if name.is_empty() {
         return Err("it names no process".into());
     }
     let mut measured = [None; 3];
-    for (index, text) in fields.into_iter().enumerate() {
-        if ["", "-", "NA", "N/A", "NaN", "null"].contains(&text) {
-            continue;
-        }
-        let ((read, example), column) = (READERS[index], COLUMNS[index]);
+    for (value, column) in measured.iter_mut().zip(columns) {
+        let Some((source, at)) = column else { continue };
+        let (text, column, example) = (&row.fields[at], source.name, source.example);
         let unreadable = || format!("`{column}` is {text:.40?}, not a value such as {example}");
-        measured[index] = Some(read(text).ok_or_else(unreadable)?);
+        if !is_missing(text) {
+            *value = Some((source.read)(text).ok_or_else(unreadable)?);
+        }
     }
     // A task's name is its process, and its tag in brackets.
     let kind = name.split_once(" (").map_or(name, |(process, _)| process);
-    Ok(Record {
+    let record = Record {
         kind: kind.into(),
         measured,
         parents: Vec::new(),
-    })
+    };
+    record.check().map_err(|cause| format!("the job {cause}"))?;
+    Ok(record)
 }

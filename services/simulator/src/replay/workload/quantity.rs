@@ -43,7 +43,7 @@ pub(super) fn bytes(text: &str) -> Option<f64> {
 
 /// Nextflow never writes three decimals, so `1,234` or `1.234` is a spreadsheet's work, and could
 /// mean either of two numbers.
-fn number(text: &str) -> Option<f64> {
+pub(super) fn number(text: &str) -> Option<f64> {
     let text = text.trim().replace(',', ".");
     let ambiguous = text.split_once('.').is_some_and(|(whole, fraction)| {
         whole.len() <= 3 && !whole.starts_with('0') && fraction.len() == 3

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{Record, Unreadable};
+use super::{Record, Remark, Unreadable};
 
 pub(super) const FIELDS: [&str; 3] = ["runtimeInSeconds", "avgCPU", "memoryInBytes"];
 
@@ -49,11 +49,16 @@ impl Executed {
     }
 }
 
-pub(super) fn read(text: &str) -> Result<Vec<Record>, Unreadable> {
+pub(super) fn read(text: &str, remarks: &mut Vec<Remark>) -> Result<Vec<Record>, Unreadable> {
     let workflow = serde_json::from_str::<File>(text)
         .map_err(Unreadable::Json)?
         .workflow;
     let (tasks, executed) = (workflow.specification.tasks, workflow.execution.tasks);
+    let has = |figure: fn(&Executed) -> Option<f64>| executed.iter().any(|e| figure(e).is_some());
+    if !has(|task| task.avg_cpu) && has(|task| task.core_count) {
+        let (missing, used) = (FIELDS[1], "coreCount");
+        remarks.push(Remark::StandIn { missing, used });
+    }
     let executed: BTreeMap<_, _> = executed.iter().map(|task| (&task.id, task)).collect();
     let fault = |task: &Specified, cause: &str| Unreadable::Task {
         id: task.id.clone(),
