@@ -17,6 +17,7 @@ mod peers;
 mod plot;
 mod python;
 mod scale;
+mod snakemake;
 mod swarm;
 mod tether;
 mod traffic;
@@ -112,6 +113,8 @@ enum Benchmark {
     PythonLatency,
     /// Its `map` over 200,000 calls of 20 µs, against ProcessPoolExecutor's best chunksize
     PythonMap,
+    /// The trace that NEXTFLOW_TRACE names as a Snakefile, against its declared memory obeyed
+    Snakemake,
 }
 
 impl Benchmark {
@@ -182,6 +185,7 @@ async fn run(cli: Cli) -> ExitCode {
             Benchmark::PythonSubmit => python::submit(rounds(python::ROUNDS)).await,
             Benchmark::PythonLatency => python::latency(rounds(python::ROUNDS)).await,
             Benchmark::PythonMap => python::map(rounds(python::ROUNDS)).await,
+            Benchmark::Snakemake => snakemake::run().await,
         };
     }
     ExitCode::from(u8::from(!all_met))
