@@ -75,7 +75,8 @@ else
 fi
 
 cd "$out"
-# `make dist` builds it first.
-wheel=plimsoll-$version-py3-none-any.whl
-[ ! -e "$wheel" ] || made+=("$wheel")
+# `make dist` builds them first.
+for wheel in {,snakemake_executor_plugin_}"plimsoll-$version-py3-none-any.whl"; do
+    [ ! -e "$wheel" ] || made+=("$wheel")
+done
 sha256sum "${made[@]}" | tee SHA256SUMS
