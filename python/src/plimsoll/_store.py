@@ -10,6 +10,7 @@ import asyncio
 import base64
 import contextlib
 import hashlib
+import io
 import json
 import os
 import re
@@ -26,6 +27,8 @@ from ._replies import Json
 CONTENT_NAMED = "sha256/"
 
 _CHUNK = 256 << 10
+# NATS answers nothing else of JetStream's during a purge, and a large one takes seconds.
+_PURGE_SLICE = 512
 _CONFIG_SECONDS = 10
 _CONFLICTS = (10071, 10164)
 
@@ -88,13 +91,16 @@ class Store:
         """Purges it, which works in a full store and leaves no marker."""
         if info := await self._describe(name):
             await self._purge(self._description_of(name))
-            await self._purge(self._chunks_of(info))
+            await self._purge(self._chunks_of(info), info.get("chunks", 0))
 
     @contextlib.asynccontextmanager
     async def _upload(self, source: IO[bytes], executable: bool) -> AsyncIterator[Json]:
         """Stores the chunks, and takes them back unless the block ends well."""
-        metadata = (await self._limits()).get("metadata", {})
-        largest = int(metadata.get("plimsoll.max_file_bytes", 1 << 64))
+        limits = await self._limits()
+        if source.seekable():
+            start = source.tell()
+            _check_size(source.seek(0, io.SEEK_END) - start, limits)
+            source.seek(start)
         info: Json = {"nuid": secrets.token_hex(16), "size": 0, "chunks": 0}
         info["metadata"] = {"mode": "755"} if executable else {}
         subject, digest, after = self._chunks_of(info), hashlib.sha256(), 0
@@ -102,9 +108,7 @@ class Store:
             while chunk := source.read(self._connection.fit(_CHUNK)):
                 info["size"] += len(chunk)
                 info["chunks"] += 1
-                if info["size"] > largest:
-                    advice = "the distributor's --max-file-size sets it"
-                    raise ValueError(f"a file is over the limit of {largest:,} bytes: {advice}")
+                _check_size(info["size"], limits)
                 digest.update(chunk)
                 after = await self._append(subject, chunk, after)
             yield info | {"digest": _digest(digest.digest())}
@@ -186,7 +190,14 @@ class Store:
         message: Json = reply.get("message", {})
         return message
 
-    async def _purge(self, subject: str) -> None:
+    async def _purge(self, subject: str, chunks: int = 0) -> None:
+        # A user may only purge all, which the distributor then does in slices.
+        with contextlib.suppress(Error):
+            for keep in range(chunks - _PURGE_SLICE, 0, -_PURGE_SLICE):
+                part = {"filter": subject, "keep": keep}
+                reply = await self._connection.jetstream("STREAM.PURGE", self._stream, part)
+                if not reply.get("purged"):
+                    break
         await self._connection.jetstream("STREAM.PURGE", self._stream, {"filter": subject})
 
     async def _limits(self) -> Json:
@@ -212,6 +223,15 @@ def content_name(source: IO[bytes]) -> str:
 
 def is_executable(path: str | os.PathLike[str]) -> bool:
     return bool(os.stat(path).st_mode & 0o100)
+
+
+def _check_size(size: int, limits: Json) -> None:
+    """Refuses a file that even an empty store would not take."""
+    largest = int(limits.get("metadata", {}).get("plimsoll.max_file_bytes", -1))
+    for flag, limit in [("--max-file-size", largest), ("--files-size", limits["max_bytes"])]:
+        if 0 <= limit < size:
+            advice = f"raise the distributor's {flag}"
+            raise ValueError(f"a file is over the limit of {limit:,} bytes: {advice}")
 
 
 def _digest(sha256: bytes) -> str:

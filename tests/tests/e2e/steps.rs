@@ -184,6 +184,8 @@ async fn a_large_file_goes_out_and_comes_back() {
         process.wait().await.code(0);
         println!("{bytes} bytes {way} in {:.0?}", began.elapsed());
     }
+    let log = cluster.log("distributor");
+    assert!(!log.contains("no answer from JetStream"), "{log}");
     for part in ["n1", "distributor"] {
         let peak = status_of(cluster.process(part).pid(), "VmHWM:").unwrap();
         println!("{part} peaked at {} MiB", peak >> 10);

@@ -134,7 +134,10 @@ impl Search<'_> {
         let (real, (file, found)) = match self.folder.descend(Path::new(name)) {
             Err(cause) if cause.kind() != ErrorKind::NotFound => {
                 let target = self.top.join(name).canonicalize();
-                let target = target.map_err(|_| ErrorKind::NotFound)?;
+                let target = target.map_err(|why| match why.kind() {
+                    ErrorKind::PermissionDenied => cause,
+                    _ => ErrorKind::NotFound.into(),
+                })?;
                 let leaves = "it is, or lies behind, a symbolic link that leaves the job's folder";
                 let real = target
                     .strip_prefix(&self.top)

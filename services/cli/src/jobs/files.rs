@@ -87,12 +87,11 @@ impl FileFlags {
             let name = pair.map(|(name, _)| tidy(&fill(name)));
             let exists = Path::new(&path).exists();
             if let Some((id, output)) = output_named_by(&pattern).filter(|_| !exists) {
-                let own = if output.is_empty() {
-                    id.as_str()
-                } else {
-                    output
-                };
-                let name = name.unwrap_or_else(|| own.into());
+                let name = name.unwrap_or_else(|| match Selector::new(output, false) {
+                    _ if output.is_empty() => id.to_string(),
+                    from if from.is_plain() => from.base().into(),
+                    _ => output.into(),
+                });
                 insert(&mut job.inputs, name, pattern)?;
             } else if let Some(batch) = batch_named_by(&path).filter(|_| !exists) {
                 let name = name.unwrap_or_else(|| name_for(batch));

@@ -33,6 +33,9 @@ const AT_ONCE: usize = 8;
 /// After this long without progress, a user wonders why.
 const QUIET: Duration = Duration::from_secs(3);
 
+/// The bytes that even a slow store removes in a second.
+const REMOVED_PER_SECOND: u64 = 50 << 20;
+
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Wanted {
     Input(String),
@@ -211,7 +214,15 @@ impl Uploaded {
 /// Frees room early. What this fails to remove expires by itself.
 pub(super) async fn remove(client: &Client, objects: &[String]) {
     for object in objects {
-        if !matches!(timeout(QUIET, client.remove_file(object)).await, Ok(Ok(()))) {
+        let bytes = match timeout(QUIET, client.download(object)).await {
+            Ok(found) => found.map_or(0, |found| found.size()),
+            Err(_) => break,
+        };
+        let patience = QUIET + Duration::from_secs(bytes / REMOVED_PER_SECOND);
+        if !matches!(
+            timeout(patience, client.remove_file(object)).await,
+            Ok(Ok(()))
+        ) {
             break;
         }
     }

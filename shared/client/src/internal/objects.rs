@@ -11,6 +11,7 @@ use bytes::Bytes;
 use plimsoll_protocol::Timestamp;
 use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 
 use super::{Connection, Store, StoreError};
 
@@ -19,6 +20,9 @@ const MODE: &str = "mode";
 const EXECUTABLE: &str = "755";
 /// In an output's metadata: its caller has received it, so it may make way.
 const DELIVERED: &str = "plimsoll.delivered";
+
+/// NATS answers nothing else of JetStream's during a purge, and one of 20 GB takes several seconds.
+const PURGE_SLICE: u64 = 512;
 
 /// What the store says of one object.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -173,7 +177,23 @@ impl Connection {
     pub async fn remove_object(&self, object: &Object) -> Result<(), StoreError> {
         let description = self.description_of(&object.name);
         self.purge(Store::Files, &description).await?;
-        self.purge(Store::Files, &self.chunks_of(&object.nuid))
+        self.purge_chunks(&self.chunks_of(&object.nuid), object.chunks)
             .await
+    }
+
+    /// Removes a subject's chunks, of which there are about so many, a slice at a time.
+    pub async fn purge_chunks(&self, subject: &str, chunks: u64) -> Result<(), StoreError> {
+        let api = format!("STREAM.PURGE.{}", Store::Files.stream(self.namespace()));
+        let mut keep = chunks;
+        while keep > PURGE_SLICE {
+            keep -= PURGE_SLICE;
+            let slice = json!({"filter": subject, "keep": keep});
+            // A user may only purge all, which the distributor then does in slices.
+            let reply = self.api::<Map<_, _>>(&api, slice).await;
+            if !reply.is_ok_and(|reply| reply.get("purged").and_then(Value::as_u64) > Some(0)) {
+                break;
+            }
+        }
+        self.purge(Store::Files, subject).await
     }
 }

@@ -184,11 +184,11 @@ impl Depot {
         }
         self.used().retain(|nuid| present.contains(nuid));
 
-        for subject in undescribed.keys() {
+        for (subject, chunks) in &undescribed {
             let last = self.bus.read_last(Store::Files, subject).await?;
             let Some(last) = last else { continue };
             if clock::wall().since(last.time) > GRACE.min(limits.age) {
-                self.purge(subject).await?;
+                self.purge_chunks(subject, *chunks).await?;
             } else if let Some(holding) = Holding::of(&last) {
                 self.quotas().found(subject, holding);
             }

@@ -234,13 +234,19 @@ impl Depot {
 
     /// Removes a subject's messages, whoever holds them.
     pub(super) async fn purge(&self, subject: &str) -> Result<(), StoreError> {
-        self.bus.purge(Store::Files, subject).await?;
+        self.purge_chunks(subject, 0).await
+    }
+
+    /// For a subject that may have very many messages: about `chunks`.
+    pub(super) async fn purge_chunks(&self, subject: &str, chunks: u64) -> Result<(), StoreError> {
+        self.bus.purge_chunks(subject, chunks).await?;
         self.quotas().release(subject);
         Ok(())
     }
 
     pub(super) async fn remove(&self, object: &Object) -> Result<(), StoreError> {
         self.purge(&self.description_subject(&object.name)).await?;
-        self.purge(&self.bus.chunks_of(&object.nuid)).await
+        self.purge_chunks(&self.bus.chunks_of(&object.nuid), object.chunks)
+            .await
     }
 }

@@ -50,7 +50,7 @@ impl Depot {
     pub(super) async fn finished(&self, id: &JobId) -> Result<Option<Finished>, StoreError> {
         let event = last_event(&self.bus, id, "finished").await?;
         Ok(event.and_then(|event| match event.change {
-            JobChange::Finished(done) => Some(Finished::clone(&done)),
+            JobChange::Finished(done) => Some(*done),
             _ => None,
         }))
     }

@@ -273,7 +273,7 @@ impl Depot {
         }
         if stored.as_ref().is_err_and(Failure::is_for_room) {
             // Half a file is of no use, and its room may let other jobs finish.
-            self.purge(&subject).await?;
+            self.purge_chunks(&subject, amount.messages).await?;
         }
         Ok(stored?)
     }

@@ -189,7 +189,7 @@ impl Depot {
                 let held = self.own_chunks(user, &subject).await?.amount.messages;
                 if held > 0 {
                     check_nuid(nuid)?;
-                    self.purge(&subject).await?;
+                    self.purge_chunks(&subject, held).await?;
                 }
                 Ok(held)
             }
