@@ -58,6 +58,31 @@ def test_a_rules_directives_reach_its_job(cluster, snakemake, tmp_path):
     assert kinds == {"w:plain", "w:wide", "w:gpu", "w:secret", "w:consume+produce"}
 
 
+def test_a_group_with_odd_names_runs_in_its_workdir(cluster, snakemake, tmp_path):
+    name = "it's $HOME `id` \\n é"
+    folder = tmp_path / "a 'b' $c"
+    folder.mkdir()
+    (folder / f"{name}.in").write_text("text")
+    snakefile = f"""
+        workdir: {folder.name!r}
+        rule all:
+            input: {name!r} + ".out"
+        rule copy:
+            input: "{{name}}.in"
+            output: temp("{{name}}.tmp")
+            group: "g"
+            shell: "cp {{input:q}} {{output:q}}"
+        rule shout:
+            input: "{{name}}.tmp"
+            output: "{{name}}.out"
+            group: "g"
+            resources: mem_mb=lambda wildcards, input: 100 + input.size_mb
+            shell: "tr a-z A-Z < {{input:q}} > {{output:q}}"
+    """
+    snakemake(snakefile=snakefile).succeeds()
+    assert (folder / f"{name}.out").read_text() == "TEXT"
+
+
 def test_declared_memory_is_only_the_first_guess_unless_it_is_obeyed(cluster, snakemake, tmp_path):
     snakefile = """
         rule all:
@@ -103,6 +128,19 @@ def test_a_failure_is_shown_with_its_id_and_its_output(cluster, snakemake, tmp_p
     spec = end.get("job") or end["spec"]
     assert (spec["size"], spec["priority"], spec["timeout"]) == (1234, 7, 7200)
     assert (spec["needs"], spec["requires"]) == ({"memory": 100_000_000}, {"site": "here"})
+
+
+def test_so_is_a_groups(cluster, snakemake):
+    snakefile = """
+        rule broken:
+            output: "out"
+            group: "g"
+            shell: "echo $((6 * 7)) err >&2; exit 3"
+    """
+    run = snakemake(snakefile=snakefile)
+    assert run.wait() == 1
+    (job,) = cluster.client.wait_batch(run.batch)
+    assert f"job {job.id} failed" in run.printed and "| 42 err" in run.printed
 
 
 def test_ctrl_c_cancels_running_and_waiting_jobs(cluster, snakemake, tmp_path):

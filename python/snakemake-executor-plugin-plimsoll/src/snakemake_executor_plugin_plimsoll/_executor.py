@@ -5,14 +5,16 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import os
+import re
 import shlex
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from typing import TYPE_CHECKING
 
 from snakemake_interface_common.exceptions import WorkflowError
 from snakemake_interface_executor_plugins.executors.base import SubmittedJobInfo
 from snakemake_interface_executor_plugins.executors.remote import RemoteExecutor
 from snakemake_interface_executor_plugins.settings import SharedFSUsage
+from snakemake_interface_executor_plugins.utils import encode_target_jobs_cli_args, format_cli_value
 
 from . import _rules
 from ._needs import Declaration
@@ -95,6 +97,20 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         self.report_job_submission(info)
         info.aux = {"outcome": self._batch.run(request)}
 
+    def format_job_exec(self, job: Job) -> str:
+        texts = [
+            *encode_target_jobs_cli_args(job.get_target_spec()),
+            *job.get_wait_for_files(),
+            *self.dag.get_unneeded_temp_files(job),
+            self.snakefile,
+            self.tmpdir,
+            f"{self.get_jobscript(job)}.waitforfilesfile.txt",
+        ]
+        return _quoted_for_a_shell(super().format_job_exec(job), map(str, texts))
+
+    def get_python_executable(self) -> str:
+        return shlex.quote(super().get_python_executable())
+
     def get_job_exec_prefix(self, job: Job) -> str:
         """An attempt that was lost may have got as far as protecting an output."""
         outputs = [path for member in _rules.members(job) for path in member.output]
@@ -122,11 +138,17 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
             if not outcome or not outcome.done() or outcome.cancelled():
                 yield info
             elif error := outcome.exception():
-                self.report_job_error(info, msg=f"Plimsoll: {error}. ")
+                self._fail(info, f"Plimsoll: {error}. ")
             elif outcome.result().state == "succeeded":
                 self.report_job_success(info)
             else:
-                self.report_job_error(info, msg=_failure(outcome.result()))
+                self._fail(info, _failure(outcome.result()))
+
+    def _fail(self, info: SubmittedJobInfo, message: str) -> None:
+        if info.job.is_group():
+            # Snakemake drops a group's message.
+            self.logger.error(message)
+        self.report_job_error(info, msg=message)
 
     async def sleep(self) -> None:
         await asyncio.sleep(_CHECK_SECONDS)
@@ -141,6 +163,14 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         if batch := self.__dict__.pop("_batch", None):
             batch.close()
         super().shutdown()
+
+
+def _quoted_for_a_shell(line: str, texts: Iterable[str]) -> str:
+    """Snakemake quotes for Python, so the shell would expand a name such as `it's $5`."""
+    risky = [text for text in texts if '"' in text or repr(text) != f"'{text}'"]
+    mended = {format_cli_value(text, quote=True): shlex.quote(text) for text in risky}
+    pattern = "|".join(map(re.escape, sorted(mended, key=len, reverse=True)))
+    return re.sub(pattern, lambda found: mended[found[0]], line) if mended else line
 
 
 def _failure(job: JobInfo) -> str:

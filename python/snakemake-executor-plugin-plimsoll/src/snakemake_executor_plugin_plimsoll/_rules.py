@@ -13,6 +13,8 @@ from snakemake_interface_common.exceptions import WorkflowError
 Job = Any
 
 _GPU_NAMES = ("gpu", "gpus", "nvidia_gpu")
+# A resource that depends on a file which the same group has yet to make.
+_NOT_KNOWN_YET = "<TBD>"
 _MEGABYTE = 10**6
 _MOST_PRIORITY = 2**31 - 1
 _LONGEST_NAME = 200
@@ -64,7 +66,7 @@ def memory(job: Job, default: Any) -> int:
     layers = job.toposorted if job.is_group() else [[job]]
     at_once = max(sum(map(declared, layer)) for layer in layers)
     # Under `--cores` or `--resources`, Snakemake runs only a part of a layer at a time.
-    return min(at_once, _number(job, "mem_mb")) * _MEGABYTE if at_once else 0
+    return min(at_once, _number(job, "mem_mb") or at_once) * _MEGABYTE
 
 
 def gpus(job: Job) -> int:
@@ -84,6 +86,8 @@ def priority(job: Job) -> int:
 
 def _number(job: Job, resource: str) -> int:
     value = job.resources.get(resource) or 0
+    if value == _NOT_KNOWN_YET:
+        return 0
     if not str(value).isdecimal():
         raise WorkflowError(f"{job.name}: the resource {resource} is {value!r}, not a whole number")
     return int(value)
