@@ -191,6 +191,9 @@ fields! {
         message: Option<String>,
         /// What the attempt used. If its node was lost, as far as that had told.
         usage: Option<crate::Usage>,
+        /// How its process ended, if it did so by itself.
+        exit_code: Option<i32>,
+        signal: Option<i32>,
     }
 }
 

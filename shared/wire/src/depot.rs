@@ -81,9 +81,9 @@ pub enum Receipt {
         files: Vec<KeptFile>,
         empty_folders: Vec<String>,
     },
-    /// With `after` if more follow.
+    /// The ids of each job's first run and of its latest, with `after` if more follow.
     Members {
-        ids: Vec<JobId>,
+        ids: Vec<(JobId, JobId)>,
         after: Option<Seq>,
     },
     /// The earlier bytes of this block or file are gone: send it from its start.

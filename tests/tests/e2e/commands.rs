@@ -261,10 +261,6 @@ async fn what_is_valid_but_seldom_meant_gets_a_remark() {
         ("submit --array 1-2 echo {.}", "only {} is replaced"),
         ("submit --array 1-2 true", "all alike"),
         (
-            "submit --each f=a b -- echo {f}",
-            "\"b\" is taken for the program",
-        ),
-        (
             "submit --each f=*.txt -- echo {f}",
             "pipe `ls` to --each f=@-",
         ),

@@ -103,7 +103,8 @@ async fn a_batch_halts_after_its_failures_until_it_is_resubmitted() {
     cli(&cluster, submit, &[&script])
         .await
         .code(1)
-        .says("halted after 2 failures");
+        .says("halted after 2 failures")
+        .says("17 jobs were cancelled");
     let counts = |b: Value| ["succeeded", "failed", "cancelled"].map(|n| b[n].as_u64().unwrap());
     assert_eq!(counts(batch(&cluster, "b").await), [1, 2, 17]);
     let report = "submit --after-batch b --always --print -- echo report";
@@ -166,6 +167,7 @@ async fn retries_wait_change_nodes_and_leave_what_repeats_the_job() {
             .iter()
             .all(|one| one.usage.unwrap().wall_seconds > 0.0)
     );
+    assert_eq!((first.exit_code, third.exit_code), (Some(1), None));
     let shown = cli(&cluster, "job", &[id.as_str()]).await.code(0).stdout;
     assert!(
         shown.contains(&command) && !shown.contains("secret"),

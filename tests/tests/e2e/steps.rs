@@ -88,12 +88,28 @@ async fn folders_patterns_links_and_many_files_go_out_and_come_back() {
           printf 'test -e many/new' >check
           plimsoll submit --batch m --id m -i many -i few -i check -o many --wait -- sh check && exit 1
           touch many/new; plimsoll resubmit m --reupload --wait
+          test "$(plimsoll run -n -i batch:m -- ls m)" = m
           plimsoll fetch --batch m --into again --remove | grep -c . | grep -x 301
-          diff -r many again/many"#)
+          diff -r many again/many
+          plimsoll run -n -i job:m/many/1.txt -- true 2>&1 | grep 'm did not succeed'
+          plimsoll fetch m --into failed 2>&1 | grep 'may be incomplete'"#)
     .await
     .code(0);
     for (command, text) in [
         ("plimsoll run -i 'few/*.csv' -- true", "no file matches"),
+        (
+            "plimsoll submit --each f=a b -- echo {f}",
+            "\"b\" is taken for the program",
+        ),
+        (
+            "plimsoll submit -i few/a.txt few/bc --dry-run -- wc",
+            "is taken for the program",
+        ),
+        (
+            "plimsoll submit --batch r --each f=a.txt,bc -i text=few/{f} --wait -- false;
+             touch text; plimsoll resubmit r --reupload",
+            "was another file in each job",
+        ),
         (
             "echo 'few/*' | plimsoll submit --each-line - -i {} -- true",
             "cannot read the input \"few/*\"",

@@ -224,7 +224,8 @@ impl<'a> Gatherer<'a> {
             let Receipt::Members { ids, after } = page else {
                 return Err(Failure::because("the batch's log is gone"));
             };
-            let one = |id: JobId| self.outputs(join(name, id.as_str()), id, "");
+            let one =
+                |(first, id): (JobId, JobId)| self.outputs(join(name, first.as_str()), id, "");
             let all = stream::iter(ids).map(one).buffer_unordered(AT_ONCE);
             all.try_for_each(async |_| Ok(())).await?;
             next = after;

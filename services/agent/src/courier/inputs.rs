@@ -255,10 +255,20 @@ fn program_text(folder: &Path, launch: &Launch) -> String {
 /// Whether a program seems to make a folder itself, and so would fail if it were there already: it
 /// has a `mkdir` without `-p` that names the folder, or that takes its name from elsewhere.
 fn makes(text: &str, folder: &str) -> bool {
+    let stands_alone = |(at, _)| {
+        !text[at + folder.len()..]
+            .trim_start_matches('/')
+            .starts_with(|c: char| c.is_alphanumeric() || "*{".contains(c))
+    };
+    let may_be_in_a_variable = text.contains("dirname")
+        || text.contains("%/")
+        || text.match_indices(folder).any(stands_alone);
     text.split(['\n', ';', '&', '|']).any(|statement| {
         match statement.split_once("mkdir ").map(|(_, rest)| rest) {
             Some(rest) if rest.starts_with("-p") => false,
-            Some(rest) => rest.contains(['$', '`', '{']) || rest.contains(folder),
+            Some(rest) => {
+                may_be_in_a_variable && rest.contains(['$', '`', '{']) || rest.contains(folder)
+            }
             None => statement.contains("mkdir(") || statement.contains("makedirs("),
         }
     })
@@ -274,6 +284,8 @@ mod tests {
             ("mkdir -p out; sort in > out/a", false),
             ("set -e; mkdir tmp ./out/", true),
             ("D=out\nmkdir \"$D\"", true),
+            ("D=tmp; mkdir $D; sort in > out/a", false),
+            ("F=out/a; mkdir $(dirname $F)", true),
             ("python3 -c import os; os.mkdir(folder)", true),
         ] {
             assert_eq!(super::makes(program, "out"), expected, "{program}");

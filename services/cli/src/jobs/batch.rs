@@ -82,9 +82,8 @@ impl Dependencies {
     pub(super) fn add(&mut self, job: &JobSpec) {
         let ids = job.after.iter().filter(|id| !self.own_ids.contains(*id));
         self.ids.extend(ids.cloned());
-        let is_implied =
-            |id: &JobId| !(job.always || job.after.contains(id) || self.own_ids.contains(id));
-        self.sources.extend(job.source_jobs().filter(is_implied));
+        self.sources
+            .extend(unguarded_sources(job).filter(|id| !self.own_ids.contains(id)));
         let batches = job
             .awaited_batches()
             .filter(|name| !self.own_batches.contains(*name));
@@ -112,17 +111,7 @@ impl Dependencies {
                 "`after`: no earlier job has the id {id}: see `plimsoll jobs`"
             );
         }
-        let mut replies = stream::iter(&self.sources)
-            .map(ask)
-            .buffered(CHECKS_AT_ONCE);
-        while let Some((id, Ok(reply))) = replies.next().await {
-            if reply.is_ok_and(|job| job.has_ended() && !job.succeeded()) {
-                show::remark(format!(
-                    "{id} did not succeed, so an input has only what that job left"
-                ));
-                break;
-            }
-        }
+        warn_of_failed_sources(client, self.sources).await;
         for name in &self.batches {
             match timeout(CHECK, may_exist(client, name)).await {
                 Ok(Ok(false)) => {
@@ -133,5 +122,23 @@ impl Dependencies {
             }
         }
         Ok(())
+    }
+}
+
+/// The jobs whose outputs a job would take even if they have already failed.
+pub(super) fn unguarded_sources(job: &JobSpec) -> impl Iterator<Item = JobId> {
+    (job.source_jobs()).filter(|id| !job.always && !job.after.contains(id))
+}
+
+pub(super) async fn warn_of_failed_sources(client: &Client, ids: BTreeSet<JobId>) {
+    let ask = async |id| timeout(CHECK, client.job(id)).await;
+    let mut replies = stream::iter(&ids).map(ask).buffered(CHECKS_AT_ONCE);
+    while let Some(Ok(reply)) = replies.next().await {
+        if let Some(job) = reply.ok().filter(|job| job.has_ended() && !job.succeeded()) {
+            let id = job.id;
+            return show::remark(format!(
+                "{id} did not succeed, so the input from it may be incomplete: `--after {id}` would refuse it"
+            ));
+        }
     }
 }

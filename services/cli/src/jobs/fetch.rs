@@ -146,7 +146,13 @@ async fn plan(client: &Client, args: &Args, ids: &[JobId]) -> anyhow::Result<(Pl
     while let Some(job) = jobs.next().await.transpose()? {
         let done = match &job.state {
             JobState::Finished(done) if done.state == FinalState::Succeeded => done,
-            JobState::Finished(done) if args.batch.is_none() && !done.outputs.is_empty() => done,
+            JobState::Finished(done) if args.batch.is_none() && !done.outputs.is_empty() => {
+                show::remark(format!(
+                    "{} did not succeed, so its files may be incomplete",
+                    job.id
+                ));
+                done
+            }
             _ => {
                 left_out.push(format!("{} ({})", job.id, outcome::state(&job)));
                 continue;

@@ -189,6 +189,30 @@ pub(super) fn is_local(source: &str) -> bool {
     source.starts_with(LOCAL) || source.starts_with(PACKED)
 }
 
+/// The checksum of each uploaded input that jobs have had, by its name.
+#[derive(Default)]
+pub(super) struct Origins(BTreeMap<String, String>);
+
+impl Origins {
+    /// Refuses a name that stood for several files, as after `--input NAME={}`. One file would replace them all.
+    pub(super) fn check(&mut self, job: &JobSpec) -> anyhow::Result<()> {
+        for (name, source) in &job.inputs {
+            if let Some(checksum) = plimsoll_wire::depot::upload_checksum(source) {
+                let first = self
+                    .0
+                    .entry(name.clone())
+                    .or_insert_with(|| checksum.into());
+                ensure!(
+                    first == checksum,
+                    "the input {name:?} was another file in each job, so --reupload cannot find it: \
+                     submit the failed jobs to the batch again"
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
 /// Has a job that ran before take its inputs anew from the files of the same names here.
 pub(super) fn renew(job: &mut JobSpec) -> anyhow::Result<()> {
     for (name, source) in &mut job.inputs {
@@ -203,7 +227,8 @@ pub(super) fn renew(job: &mut JobSpec) -> anyhow::Result<()> {
         } else {
             ensure!(
                 Path::new(name).is_file(),
-                "there is no file {name:?} here: go to the folder that the batch came from"
+                "there is no file {name:?} here: go to the folder that the batch came from. If it came \
+                 by --input NAME=PATH, submit its job to the batch again"
             );
             LOCAL.to_owned() + name
         };

@@ -16,7 +16,7 @@ use crate::{connect, show};
 Examples:
   plimsoll job j42
   plimsoll job --json j42 | jq .usage
-  plimsoll job --json j42 | jq '.submitted_as | del(.id)' | plimsoll submit --file -")]
+  plimsoll job --json j42 | jq '.submitted_as | del(.id, .batch, .env)' | plimsoll submit --file -")]
 pub(crate) struct Args {
     /// The id that `submit` printed
     id: JobId,
@@ -120,6 +120,8 @@ fn attempt(record: &AttemptRecord) -> String {
     } else if let Some((started, ended)) = record.started.zip(record.ended) {
         text += &format!(" for {}", show::seconds(ended.since(started).as_secs_f64()));
     }
+    text.extend(record.exit_code.map(|code| format!(", exit code {code}")));
+    text.extend(record.signal.map(|signal| format!(", signal {signal}")));
     if let Some(reason) = record.requeued {
         text += &format!(", then requeued: {reason}");
     }

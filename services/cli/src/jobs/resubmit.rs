@@ -84,6 +84,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
         .map(|job| client.job(&job.id))
         .buffered(READS_AT_ONCE);
     let (mut jobs, uploads) = (Vec::new(), args.reupload || args.bundle.is_some());
+    let mut origins = files::Origins::default();
     let mut latest = LatestRuns {
         client: &client,
         known: HashMap::new(),
@@ -129,6 +130,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
         let foreign = uploads && job.sources().any(files::is_local);
         ensure!(!foreign, "a job names a file that was never uploaded");
         if args.reupload {
+            origins.check(&job)?;
             files::renew(&mut job)?;
         }
         if let Some((bundle, folder)) = job.bundle.as_mut().zip(args.bundle.as_ref()) {
@@ -139,6 +141,9 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
     }
     let (count, all) = (jobs.len(), show::count(batch.len() as u64, "job"));
     show::remark(format!("resubmitting {count} of {all}"));
+    if batch.iter().any(|job| !job.state.has_ended()) {
+        show::remark("others have yet to end, and only `plimsoll wait --batch` waits for those");
+    }
     if let Some(first) = forgotten.first() {
         show::remark(format!(
             "{} cannot be resubmitted, such as {}: they are no longer remembered. \

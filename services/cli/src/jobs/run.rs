@@ -20,6 +20,7 @@ use plimsoll_wire::paths::Selector;
 use tokio::time::sleep;
 
 use super::{
+    batch,
     delay::Delays,
     files::LOCAL,
     flags::JobFlags,
@@ -70,6 +71,7 @@ pub(crate) async fn run(connect: Settings, args: Args) -> anyhow::Result<ExitCod
     if !(args.no_stdin || args.job.has_stdin() || io::stdin().is_terminal()) {
         job[0].stdin_file = Some(format!("{LOCAL}-"));
     }
+    batch::warn_of_failed_sources(&client, batch::unguarded_sources(&job[0]).collect()).await;
     let uploads = upload::all(&client, &mut job).await?;
     let [job] = job;
     // From here on a job may exist, so a signal must not just end this process.

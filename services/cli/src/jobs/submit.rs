@@ -180,9 +180,8 @@ pub(crate) async fn run(connect: Settings, mut args: Args) -> anyhow::Result<Exi
     args.following.print |= args.tag;
     let mut jobs = args.jobs()?;
     let tags = jobs.tags.take().filter(|_| args.tag);
-    let stray =
-        warnings::value_for_the_program(&args.command).filter(|_| args.sources.have_values());
-    let misplaced = stray.or_else(|| warnings::flag_for_the_job(&args.command));
+    warnings::check_program(&args.command, args.sources.have_values())?;
+    let misplaced = warnings::flag_for_the_job(&args.command);
     misplaced.iter().chain(&jobs.remarks).for_each(show::remark);
     let survey = Survey::of(&jobs);
     if let Some(number) = survey.too_large {

@@ -5,7 +5,7 @@ use std::{collections::HashMap, pin::pin, process::ExitCode, time::Duration};
 use plimsoll_bus::Settings;
 use plimsoll_client::{Client, Waiter};
 use plimsoll_protocol::{
-    Command, JobId,
+    Command, FinishReason, JobId,
     api::{Job, JobState, ListRequest, State},
 };
 use tokio::time::{Instant, sleep_until};
@@ -111,7 +111,7 @@ pub(super) async fn follow(
         progress.ended((state != State::Succeeded).then(complaint));
     }
     let (mut stop, mut discarded) = (pin!(stop), 0);
-    let (mut with_leftovers, mut past_limit) = (0, 0);
+    let (mut with_leftovers, mut past_limit, mut halted) = (0, 0, 0);
     // A batch in which something can be run again.
     let mut batch = None;
     let (mut news, mut delays) = (Instant::now(), known.delays);
@@ -156,7 +156,9 @@ pub(super) async fn follow(
         let state = reply.as_ref().map(|job| &job.state);
         let is_past_limit = matches!(state, Ok(JobState::Rejected(r)) if over_limit::is_cause(r));
         past_limit += u64::from(is_past_limit);
-        match is_past_limit && past_limit > 1 {
+        let is_halted = matches!(state, Ok(JobState::Finished(done)) if done.reason == Some(FinishReason::BatchHalted));
+        halted += u64::from(is_halted);
+        match is_past_limit && past_limit > 1 || is_halted && halted > 1 {
             true => progress.failed_likewise(),
             false => progress.ended(complaint),
         }
@@ -179,6 +181,9 @@ pub(super) async fn follow(
         show::remark(format!(
             "in all, {past_limit} jobs were rejected for their owner's limit"
         ));
+    }
+    if halted > 1 {
+        show::remark(format!("in all, {halted} jobs were cancelled by the halt"));
     }
     if with_leftovers > NAMED_LEFTOVERS {
         show::remark(format!(

@@ -1,7 +1,8 @@
 //! Warnings about command lines that are valid, but seldom what was meant.
 
-use std::env;
+use std::{env, fs, os::unix::fs::MetadataExt};
 
+use anyhow::ensure;
 use clap::Args;
 
 use super::submit;
@@ -13,13 +14,26 @@ fn follows_dashes(command: &[String]) -> bool {
     env::args_os().rev().nth(command.len()) == Some("--".into())
 }
 
-/// As after `--each f=a b -- gzip {f}`, where GNU parallel would have two values.
-pub(super) fn value_for_the_program(command: &[String]) -> Option<String> {
-    let is_early = command.iter().any(|word| word == "--") && !follows_dashes(command);
-    let program = command.first().filter(|_| is_early)?;
-    Some(format!(
+/// Refuses a flag's second value that has become the program, as after `--each f=a b -- gzip {f}`. With a
+/// `--dry-run` behind it, a job would be submitted that was only to be shown.
+pub(super) fn check_program(command: &[String], has_values: bool) -> anyhow::Result<()> {
+    let dashes = command.iter().position(|word| word == "--");
+    let Some(early @ [program, ..]) = dashes
+        .filter(|_| !follows_dashes(command))
+        .map(|at| &command[..at])
+    else {
+        return Ok(());
+    };
+    ensure!(
+        !has_values,
         "{program:?} is taken for the program: join the values of --each with commas"
-    ))
+    );
+    let is_data = fs::metadata(program).is_ok_and(|file| file.mode() & 0o111 == 0);
+    ensure!(
+        !(is_data && early.iter().any(|word| word == "--dry-run")),
+        "{program:?} is taken for the program: put a flag's pattern in quotes"
+    );
+    Ok(())
 }
 
 /// A flag of `submit` that the job will get, since it follows the program and no `--` was given.

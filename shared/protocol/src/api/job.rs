@@ -183,6 +183,9 @@ fields! {
         message: Option<String>,
         /// What it used, or has used so far.
         usage: Option<Usage>,
+        /// How its process ended, if it did so by itself.
+        exit_code: Option<i32>,
+        signal: Option<i32>,
     }
 }
 

@@ -289,6 +289,11 @@ fn a_table_that_is_ambiguous_is_refused_with_its_line() {
     );
     refused(ROWS, b"sample,read file\nA,caf\xe9", "line 2 is not UTF-8");
     refused(ROWS, b"PK\x03\x04\x14\0", "save the sheet as CSV");
+    refused(
+        "--each-row FILE -- p {1} {2}",
+        "a,1\nb,2",
+        "not by their positions",
+    );
     refused(ROWS, " \n", "the table is empty");
 }
 

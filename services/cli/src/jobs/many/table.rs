@@ -85,6 +85,13 @@ pub(super) fn read(text: &str, places: &Places, decimal_comma: bool) -> anyhow::
     let (columns, names): (Vec<_>, Vec<_>) = named.map(|(at, name)| (at, name.into())).unzip();
     let mut table = Source::new("line", names);
     let used: Vec<_> = table.names.iter().map(|name| places.have(name)).collect();
+    let is_position =
+        |name: &&String| name.len() == 1 && name.parse::<u8>().is_ok() && places.have(name);
+    if let Some(digit) = table.names.iter().find(is_position) {
+        bail!(
+            "{{{digit}}} would take line {header_line} for the header: columns go by the names in a header row, not by their positions"
+        );
+    }
     if !used.contains(&true) {
         return Ok(table);
     }

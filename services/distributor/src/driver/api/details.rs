@@ -91,6 +91,7 @@ impl Api {
                     let record = attempts.entry(at.attempt).or_insert(unseen);
                     (record.ended, record.requeued) = (Some(time), Some(at.reason));
                     (record.message, record.usage) = (at.message, at.usage);
+                    (record.exit_code, record.signal) = (at.exit_code, at.signal);
                 }
                 JobChange::Finished(done) => match &job.state {
                     JobState::Finished(own) if own.seq == done.seq => break,

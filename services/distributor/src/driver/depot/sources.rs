@@ -24,8 +24,8 @@ use crate::{
 
 /// How long a request waits for a batch's log to be read, and how often it looks.
 const READING: (Duration, Duration) = (Duration::from_secs(1), Duration::from_millis(5));
-/// The longest id, in a JSON list.
-const ID_BYTES: usize = 64 + 3;
+/// A pair of the longest ids, in a JSON list.
+const ID_BYTES: usize = 2 * (64 + 3) + 2;
 
 fn names_batch(job: &JobSpec, batch: &str) -> bool {
     job.sources().any(|it| batch_named_by(it) == Some(batch))
@@ -157,9 +157,18 @@ impl Depot {
         let rest = &jobs[jobs.partition_point(|(place, ..)| *place <= after)..];
         let page = &rest[..rest.len().min(self.bus.chunk_bytes() / ID_BYTES)];
         let last = page.last().filter(|_| page.len() < rest.len());
+        let after = last.map(|(place, ..)| *place);
+        let (batch, page) = (batch.to_owned(), page.to_vec());
+        let ids = self.visit(move |core| {
+            let with_first = |(place, id, _): (Seq, JobId, bool)| {
+                let first = views::id_in_log(&core.logic, &batch, place);
+                (first.unwrap_or_else(|| id.clone()), id)
+            };
+            page.into_iter().map(with_first).collect()
+        });
         Ok(Receipt::Members {
-            ids: page.iter().map(|(_, id, _)| id.clone()).collect(),
-            after: last.map(|(place, ..)| *place),
+            ids: ids.await?,
+            after,
         })
     }
 }

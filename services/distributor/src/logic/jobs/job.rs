@@ -202,10 +202,12 @@ impl Job {
         debug_assert!(self.halt().is_none(), "a halted job does not wait again");
         let ended = self.assignee().zip(reason);
         let mut requeued = ended.map(|(to, why)| Requeued::new(to.node.clone(), to.number, why));
-        let usage =
-            (self.body_mut().tally.used).and_then(|_| self.body_mut().tally_mut().used.take());
+        let words =
+            (self.body_mut().tally.last_words).and_then(|_| self.tally_mut().last_words.take());
         if let Some(requeued) = &mut requeued {
-            (requeued.message, requeued.usage) = (message, usage);
+            let words = words.unwrap_or_default();
+            (requeued.message, requeued.usage) = (message, words.usage);
+            (requeued.exit_code, requeued.signal) = (words.exit_code, words.signal);
             self.body_mut().tally_mut().last_requeue = Some(requeued.clone());
         }
         self.state = State::Dequeued;
@@ -215,7 +217,7 @@ impl Job {
     /// As [`Body::note_loss`].
     pub(crate) fn note_loss(&mut self, used: Option<Usage>, followed: bool) {
         let age = used.map_or(0.0, |used| used.wall_seconds);
-        self.body_mut().tally_mut().used = used;
+        self.tally_mut().last_words.get_or_insert_default().usage = used;
         self.body_mut().note_loss(age, followed);
     }
 

@@ -12,7 +12,7 @@ use plimsoll_wire::{
 use serde_json::{Value, json};
 
 use super::Job;
-use crate::logic::model::{Body, Halt};
+use crate::logic::model::{Body, Halt, LastWords};
 
 /// A job that cannot start on this many nodes is taken to be at fault itself.
 const MAX_REFUSALS: usize = 3;
@@ -111,7 +111,12 @@ pub(crate) fn judge(job: &mut Job, (node, ended): Report, wall: Timestamp) -> Ve
     let body = job.body_mut();
     let retries = body.job.retries;
     let tally = body.tally_mut();
-    tally.used = Some(usage(&ended.measured));
+    let has_exited = ended.cause == Cause::Exited;
+    tally.last_words = Some(LastWords {
+        usage: Some(usage(&ended.measured)),
+        exit_code: ended.exit_code.filter(|_| has_exited),
+        signal: ended.signal.filter(|_| has_exited),
+    });
     if ended.checkpointed {
         tally.checkpoint = Some(ended.attempt);
     }

@@ -36,7 +36,7 @@ pub use event::StoredEvent;
 pub(crate) use growth::Growth;
 pub(crate) use kind::KindName;
 pub(crate) use node::{Closed, Machine, QUICK};
-pub(crate) use record::{Assignee, Body, Open, Stage, Tally};
+pub(crate) use record::{Assignee, Body, LastWords, Open, Stage, Tally};
 pub use record::{BLOCK, Entry, FORMAT, Halt, Record, Weight};
 pub(crate) use resources::{PerResource, RESOURCES};
 pub(crate) use retry::Avoided;

@@ -183,9 +183,9 @@ pub(crate) struct Tally {
     /// When the last of them was, from which its retry's delay counts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_at: Option<Timestamp>,
-    /// What its current attempt has used, from when that ends until the job waits again.
+    /// Of its current attempt, from when that ends until the job waits again.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub used: Option<Usage>,
+    pub last_words: Option<LastWords>,
     pub losses: u32,
     /// What its last attempt would have to outlast, going by its losses so far.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -213,6 +213,14 @@ pub struct Weight {
     /// One is a folder of another job's, which an agent of the first release cannot fetch.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_folder: bool,
+}
+
+/// What the `requeued` of an attempt is to tell.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LastWords {
+    pub usage: Option<Usage>,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
 }
 
 /// Bytes of memory and of disk.

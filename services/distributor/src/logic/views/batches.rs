@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc, time::Duration};
 
-use plimsoll_protocol::{FinalState, OwnerName, api::Batch};
+use plimsoll_protocol::{FinalState, JobId, OwnerName, api::Batch};
 use plimsoll_wire::{ClassId, Seq};
 
 use super::job::running;
@@ -159,4 +159,9 @@ pub(crate) fn rules_to_change(
     };
     rules.only = user.cloned();
     Ok(rules)
+}
+
+/// The id of a finished job of a batch whose log has been read.
+pub(crate) fn id_in_log(d: &Distributor, name: &str, seq: Seq) -> Option<JobId> {
+    Some(d.jobs.logs().get(name)?.entries.get(seq)?.id())
 }

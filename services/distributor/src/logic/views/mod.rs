@@ -10,7 +10,7 @@ mod summary;
 mod workers;
 
 pub(crate) use super::jobs::Place;
-pub(crate) use batches::{batch, batch_names, rules_to_change};
+pub(crate) use batches::{batch, batch_names, id_in_log, rules_to_change};
 pub(crate) use depot::{Access, Progress, access, named_bundles, progress, unfinished};
 pub use job::{describe, describe_call, last_read};
 pub(crate) use job::{
