@@ -2,6 +2,7 @@
 //!
 //! It is apart from `e2e`, so that compiling a release does not slow those tests.
 
+mod files;
 mod later_events;
 mod libraries;
 mod mixed;

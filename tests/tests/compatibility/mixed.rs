@@ -41,6 +41,10 @@ impl User<'_> {
         self.types("fetch files", &[]).await.code(0);
         let fetched = fs::read_to_string(self.cluster.path("large"));
         assert_eq!(fetched.unwrap(), "LETTERS");
+        fs::create_dir_all(self.cluster.path("folder/empty")).unwrap();
+        let run = "run --after files --input job:files/large --input folder --output out -- sh -c";
+        let passed_on = self.types(run, &["mkdir -p out/empty; cat large"]).await;
+        assert_eq!(passed_on.code(0).stdout, "LETTERS");
     }
 
     async fn mends_a_batch(&self) {

@@ -88,6 +88,10 @@ pub enum Signal {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "every job has an exit, which a box would only slow"
+)]
 pub enum Event {
     Started(AttemptId),
     /// The whole process tree is gone, and so is its disk use. Its output and files are stored.
