@@ -252,8 +252,8 @@ fn program_text(folder: &Path, launch: &Launch) -> String {
     String::from_utf8_lossy(&text).into()
 }
 
-/// Whether a program seems to make a folder itself, and so would fail if it were there already: it
-/// has a `mkdir` without `-p` that names the folder, or that takes its name from elsewhere.
+/// Whether a program seems to make a folder itself, and so would go wrong if it were there already.
+/// Such jobs ran on the first release, which made no folder.
 fn makes(text: &str, folder: &str) -> bool {
     let stands_alone = |(at, _)| {
         !text[at + folder.len()..]
@@ -263,13 +263,25 @@ fn makes(text: &str, folder: &str) -> bool {
     let may_be_in_a_variable = text.contains("dirname")
         || text.contains("%/")
         || text.match_indices(folder).any(stands_alone);
+    let copies_to_it = |statement: &str| {
+        let mut words = statement.split_whitespace();
+        words
+            .next_back()
+            .is_some_and(|last| last.trim_start_matches("./") == folder)
+            && words.any(|word| ["cp", "mv", "ln"].contains(&word))
+    };
     text.split(['\n', ';', '&', '|']).any(|statement| {
         match statement.split_once("mkdir ").map(|(_, rest)| rest) {
             Some(rest) if rest.starts_with("-p") => false,
             Some(rest) => {
                 may_be_in_a_variable && rest.contains(['$', '`', '{']) || rest.contains(folder)
             }
-            None => statement.contains("mkdir(") || statement.contains("makedirs("),
+            None => {
+                ["mkdir(", "makedirs(", "copytree("]
+                    .iter()
+                    .any(|call| statement.contains(call))
+                    || copies_to_it(statement)
+            }
         }
     })
 }
@@ -286,6 +298,8 @@ mod tests {
             ("D=out\nmkdir \"$D\"", true),
             ("D=tmp; mkdir $D; sort in > out/a", false),
             ("F=out/a; mkdir $(dirname $F)", true),
+            ("make && cp -r build ./out", true),
+            ("cp a out/", false),
             ("python3 -c import os; os.mkdir(folder)", true),
         ] {
             assert_eq!(super::makes(program, "out"), expected, "{program}");
