@@ -47,6 +47,10 @@ pub(super) fn node_index(name: &NodeName) -> usize {
 }
 
 #[derive(Debug, Clone)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "an exit is among the commonest messages"
+)]
 pub(super) enum Message {
     Heartbeat(NodeName, Box<Heartbeat>),
     Load(NodeName, Box<Load>),
