@@ -33,3 +33,9 @@ def test_many_jobs_of_one_kind_do_not_keep_another_out():
     assert guesses.release(100) == ["a1", "a2"]
     guesses.hold("b1", "b", 40)
     assert guesses.release(100) == ["b1"]
+
+
+def test_kinds_go_by_priority_and_then_by_how_many_jobs_wait():
+    guesses = holding("a1", "b1", "b2")
+    guesses.hold("c1", "c", 40, priority=1)
+    assert guesses.release(120) == ["c1", "b1", "a1"]

@@ -119,7 +119,8 @@ class Batch:
 
     def _release(self, learned: Iterable[asyncio.Future[None]] = ()) -> None:
         room = sum(node.memory.total for node in self._nodes if node.state != "draining")
-        for turn in [*learned, *self._guesses.release(room)]:
+        # The next guess goes ahead, and the measured jobs fill the room beside it.
+        for turn in [*self._guesses.release(room), *learned]:
             if not turn.done():
                 turn.set_result(None)
 
@@ -137,13 +138,14 @@ class Batch:
         kind = declaration.kind
         try:
             if kind not in self._learned and (guess := declaration.guess(self._nodes)):
-                self._guesses.hold(turn, kind, guess)
+                self._guesses.hold(turn, kind, guess, request.fields["priority"])
                 self._held.add(turn)
                 self._release()
                 await turn
             ended = await self._follow(request)
             if ended.state == "succeeded" and kind not in self._learned:
                 self._learned.add(kind)
+                self._guesses.ended(turn)
                 self._release(self._guesses.learned(kind))
                 self._announce()
             return ended

@@ -12,6 +12,7 @@ class _Guess(Generic[T]):
     job: T
     kind: str
     memory: int
+    priority: int
 
 
 class Guesses(Generic[T]):
@@ -25,8 +26,8 @@ class Guesses(Generic[T]):
         self._held: dict[str, deque[_Guess[T]]] = {}
         self._sent: dict[T, _Guess[T]] = {}
 
-    def hold(self, job: T, kind: str, memory: int) -> None:
-        self._held.setdefault(kind, deque()).append(_Guess(job, kind, memory))
+    def hold(self, job: T, kind: str, memory: int, priority: int = 0) -> None:
+        self._held.setdefault(kind, deque()).append(_Guess(job, kind, memory, priority))
 
     def ended(self, job: T) -> None:
         self._sent.pop(job, None)
@@ -36,7 +37,12 @@ class Guesses(Generic[T]):
         return [guess.job for guess in self._held.pop(kind, ())]
 
     def release(self, room: float) -> list[T]:
-        """One job of each kind comes before a second of any, since it teaches more."""
+        """One job of each kind comes before a second of any, since it teaches more.
+
+        Kinds with many jobs go first, so that those can run beside the later guesses.
+        """
+        lines = [held for held in self._held.values() if held]
+        lines.sort(key=lambda held: (-held[0].priority, -len(held)))
         sent = list(self._sent.values())
         firsts = {guess.kind: guess.memory for guess in reversed(sent)}
         released: list[T] = []
@@ -48,13 +54,13 @@ class Guesses(Generic[T]):
             return guess.memory
 
         used = sum(guess.memory for guess in sent)
-        for kind, held in self._held.items():
-            if held and kind not in firsts:
+        for held in lines:
+            if (kind := held[0].kind) not in firsts:
                 if firsts and sum(firsts.values()) + held[0].memory > room:
                     return released
                 firsts[kind] = send(held)
                 used += firsts[kind]
-        for held in self._held.values():
+        for held in lines:
             while held and used + held[0].memory <= room:
                 used += send(held)
         return released
