@@ -15,7 +15,8 @@ def run(*command, **options):
 
 
 def first_example(page):
-    return (ROOT / page).read_text().split("```python\n")[1].split("```")[0]
+    blocks = (ROOT / page).read_text().split("```python\n")[1:]
+    return next(code for block in blocks if "import plimsoll" in (code := block.split("```")[0]))
 
 
 def from_a_wheel(folder):
