@@ -99,10 +99,10 @@ def test_declared_memory_is_only_the_first_guess_unless_it_is_obeyed(cluster, sn
         assert [job.state for job in ended] == ["succeeded"] * jobs
         return sorted(int((tmp_path / f"{n}.out").read_text()) for n in range(jobs))
 
-    # The second may start in the moment in which the first ends. The cluster's memory lets
-    # three more into the queue, where they are replaced, and the last waits in the plug-in.
-    first, _, *others = floors(6)
-    assert (first, others) == (600_000_000, [GIB] * 4)
+    # The cluster's memory lets five into the queue, and the last waits in the plug-in. The
+    # second and the third may start before the plug-in has replaced them.
+    first, _, _, *others = floors(6)
+    assert (first, others) == (600_000_000, [GIB] * 3)
     assert floors(1) == [GIB]
     assert floors(1, "--plimsoll-obey-memory", "--default-resources=mem_mb=600") == [600_000_000]
 

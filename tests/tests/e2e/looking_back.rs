@@ -13,9 +13,8 @@ async fn jobs_are_sorted_beyond_a_page_filtered_by_date_and_written_as_csv() {
     let busy = cluster.run(busy).await;
     let large = json!({"id": "large", "command": [WORK, "take=40"]});
     cluster.run(large).await;
-    let latch = cluster.latch("latch");
     cluster
-        .submit(json!({"id": "long", "command": latch.command()}))
+        .submit(json!({"id": "long", "command": "sleep 600"}))
         .await;
     until("the job that still runs to be the longest", async || {
         typed("jobs --sort time --limit 1 --ids").await.stdout == "long\n"

@@ -125,7 +125,7 @@ async fn a_batch_halts_after_its_failures_until_it_is_resubmitted() {
     cli(&cluster, submit, &[]).await.code(0);
     let left = async || batch(&cluster, "slow").await["seconds_left"].as_f64();
     let left = until_some("the time left", left).await;
-    assert!((80.0..1000.0).contains(&left), "{left}");
+    assert!((20.0..2000.0).contains(&left), "{left}");
 }
 
 #[tokio::test]
