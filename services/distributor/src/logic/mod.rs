@@ -264,7 +264,7 @@ impl Distributor {
         let timers = [
             deadline,
             more_intake,
-            self.jobs.next_retry(),
+            self.jobs.next_delay_end(),
             self.cluster.links().next_timeout(),
             self.accounting.next_timeout(),
         ];

@@ -8,14 +8,13 @@ use plimsoll_protocol::{
 };
 use plimsoll_wire::Seq;
 
-use super::{Api, bad_request};
+use super::{Api, bad_request, check_name};
 use crate::logic::{Setting, views};
 
 /// Each batch's whole log is read to count it.
 const DEFAULT_PAGE: usize = 20;
 const LARGEST_PAGE: usize = 100;
 const READS_AT_ONCE: usize = 8;
-const MAX_NAME_BYTES: usize = 200;
 
 pub(super) async fn list(api: &Api, request: BatchesRequest) -> Result<Batches, ApiError> {
     let limit = request.limit.unwrap_or(DEFAULT_PAGE).clamp(1, LARGEST_PAGE);
@@ -48,9 +47,7 @@ pub(super) async fn update(
     change: BatchChange,
     user: Option<&OwnerName>,
 ) -> Result<Batch, ApiError> {
-    if !(1..=MAX_NAME_BYTES).contains(&change.batch.len()) {
-        return Err(bad_request("`batch` must be 1 to 200 bytes long"));
-    }
+    check_name("batch", &change.batch)?;
     if change.halt_after == Some(Some(0)) {
         return Err(bad_request(
             "`halt_after` must be at least 1, or null for no limit",

@@ -5,7 +5,7 @@ use plimsoll_protocol::{
     check_resource_name,
 };
 
-use super::{Api, bad_request};
+use super::{Api, bad_request, check_name};
 use crate::logic::views;
 use crate::logic::{Input, Setting};
 
@@ -13,13 +13,10 @@ use crate::logic::{Input, Setting};
 const MAX_CAPS: usize = 1000;
 /// They must all fit one reply.
 const MAX_POOLS: usize = 500;
-const MAX_KIND_BYTES: usize = 200;
 
 impl Api {
     pub(super) async fn cap(&self, cap: Cap) -> Result<Cap, ApiError> {
-        if !(1..=MAX_KIND_BYTES).contains(&cap.kind.len()) {
-            return Err(bad_request("`kind` must be 1 to 200 bytes long"));
-        }
+        check_name("kind", &cap.kind)?;
         let _turn = self.storing.lock().await;
         let kind = cap.kind.clone();
         let others = self.visit(move |core| {

@@ -53,6 +53,8 @@ use crate::logic::{Drain, Input, Setting};
 const MAX_READING: usize = 64;
 /// No request has a reason to be longer, unless it has a job in it.
 const MAX_REQUEST_BYTES: usize = 4096;
+/// Of a kind or a batch, as in a job.
+const MAX_NAME_BYTES: usize = 200;
 /// After this, `status` names a trouble in place of the figures.
 const STATUS_PATIENCE: std::time::Duration = std::time::Duration::from_secs(1);
 
@@ -353,6 +355,15 @@ fn require_admin(user: Option<&OwnerName>, what: &str) -> Result<(), ApiError> {
             "the user {user} may not {what}: ask an admin"
         ))),
         None => Ok(()),
+    }
+}
+
+fn check_name(field: &str, name: &str) -> Result<(), ApiError> {
+    match (1..=MAX_NAME_BYTES).contains(&name.len()) {
+        true => Ok(()),
+        false => Err(bad_request(format!(
+            "`{field}` must be 1 to {MAX_NAME_BYTES} bytes long"
+        ))),
     }
 }
 

@@ -393,7 +393,7 @@ impl Jobs {
         }
     }
 
-    /// Moves a `Queued` job to another class.
+    /// Moves a `Queued` or `Delayed` job to another class.
     pub(crate) fn reclass(&mut self, seq: Seq, class: ClassId) {
         self.table.get_mut(seq).expect("a queued job exists").class = Some(class);
     }
@@ -425,7 +425,7 @@ impl Jobs {
         })
     }
 
-    pub(crate) fn next_retry(&self) -> Option<Moment> {
+    pub(crate) fn next_delay_end(&self) -> Option<Moment> {
         self.delayed.first().map(|(at, _)| *at)
     }
 
@@ -564,7 +564,7 @@ impl Jobs {
     /// `Held` or `Delayed` → `Queued`, for the next job that has no more to wait for.
     pub(crate) fn pop_released(&mut self, now: Moment) -> Option<(Seq, ClassId)> {
         loop {
-            let (seq, was) = match self.next_retry().filter(|at| *at <= now) {
+            let (seq, was) = match self.next_delay_end().filter(|at| *at <= now) {
                 Some(at) => (self.delayed.pop_first()?.1, State::Delayed(Box::new(at))),
                 None => (self.dependencies.pop_released()?, State::Held),
             };

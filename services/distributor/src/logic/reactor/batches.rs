@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use plimsoll_wire::{ClassId, Seq};
 
-use super::{endings, records, settings};
+use super::{endings, placing, records, settings};
 use crate::logic::{
     Distributor,
     jobs::{Outcome, State},
@@ -42,10 +42,7 @@ pub(super) fn queue(d: &mut Distributor, seq: Seq, mut class: ClassId) {
         let mut key = old.clone();
         rules.shape(seq, &mut key);
         if key != *old {
-            let (new, _) = d.scheduler.join_class(key);
-            d.scheduler.leave_class(class, seq);
-            d.jobs.reclass(seq, new);
-            class = new;
+            class = placing::reclass(d, seq, class, key);
         }
     }
     d.scheduler.enqueue(class, seq);

@@ -3,13 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use plimsoll_protocol::NodeName;
-use plimsoll_wire::{Assignment, AttemptId, Launch, Order, Seq, Session, StopReason, depot};
+use plimsoll_wire::{
+    Assignment, AttemptId, ClassId, Launch, Order, Seq, Session, StopReason, depot,
+};
 
 use super::{attempts, batches, nodes, records, shedding, weighing};
 use crate::logic::{
     Distributor,
     jobs::{Awaited, State},
-    model::{Body, Call, Effect, Operation},
+    model::{Body, Call, ClassKey, Effect, Operation},
     scheduler::Facts,
 };
 
@@ -37,6 +39,14 @@ pub(super) fn track(d: &mut Distributor, seq: Seq, body: &Body, awaited: Option<
     if d.settings.weighs_inputs {
         d.jobs.scales_mut().note(seq, body);
     }
+}
+
+/// Moves a waiting job to another class, outside the queue. Its owner and its deadline stay.
+pub(super) fn reclass(d: &mut Distributor, seq: Seq, from: ClassId, to: ClassKey) -> ClassId {
+    let (class, _) = d.scheduler.join_class(to);
+    d.scheduler.leave_class(from, seq);
+    d.jobs.reclass(seq, class);
+    class
 }
 
 pub(super) fn untrack(d: &mut Distributor, seq: Seq) {

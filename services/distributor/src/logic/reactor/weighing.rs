@@ -44,9 +44,7 @@ pub(super) fn on_weighed(d: &mut Distributor, seq: Seq, weight: Weight) {
         tally.raised.raise(Resource::Disk, weight.bytes);
     }
     let key = batches::class_key(d, seq, attempts::body(d, seq));
-    let (class, _) = d.scheduler.join_class(key);
-    d.scheduler.leave_class(old, seq);
-    d.jobs.reclass(seq, class);
+    placing::reclass(d, seq, old, key);
     placing::enqueue(d, seq);
     d.journal.save(seq);
 }
