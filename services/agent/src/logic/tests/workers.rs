@@ -220,6 +220,26 @@ fn a_worker_that_keeps_growing_is_replaced_but_not_one_that_grew_once() {
 }
 
 #[test]
+fn a_leak_is_seen_in_time_however_short_the_jobs() {
+    for (sound_jobs, jobs_per_unit) in [(0, 6), (0, 11), (0, 25), (2000, 50)] {
+        let mut rig = Rig::new();
+        let worker = rig.warm_up(1, 1, 1);
+        for job in 0..5000 {
+            rig.start(warm(10_000 + job, 1));
+            if job >= sound_jobs {
+                rig.tree(worker).memory += UNIT / jobs_per_unit;
+            }
+            rig.answer(10_000 + job, 1);
+            if !rig.dismissed.is_empty() {
+                break;
+            }
+        }
+        let units = rig.tree(worker).memory / UNIT;
+        assert!((25..=30).contains(&units), "{units}, {jobs_per_unit}");
+    }
+}
+
+#[test]
 fn a_cancelled_job_runs_out_only_if_that_is_quicker_than_a_start() {
     let cancelled = Some(Cause::Stopped(StopReason::Cancelled));
     let mut rig = Rig::new();

@@ -34,8 +34,6 @@ const LONGEST_IDLE: Duration = Duration::from_secs(3600);
 const KEEP: Duration = Duration::from_secs(30);
 /// A worker that is ready waits no longer than this for its first sample.
 const MEASURING: Duration = Duration::from_millis(250);
-/// A new worker is sampled whenever its count of jobs has doubled, up to this one, to catch a leak.
-const WATCHED_JOBS: u64 = 1024;
 /// A job that is stopped may run out for this many times what it has taken or should still take, and this long.
 const RUN_OUT: (f64, f64) = (4.0, 0.5);
 
@@ -393,7 +391,7 @@ impl Workers {
             if task.assignment.launch.urgent {
                 worker.hold(now);
             }
-            if worker.jobs <= WATCHED_JOBS && worker.jobs.is_power_of_two() {
+            if worker.wants_sample(node.0) {
                 self.sample_wanted = Some(now);
             }
             match worker.state {

@@ -18,6 +18,10 @@ const RISES: u32 = 2;
 const GROWTH: (f64, f64) = (0.25, 0.05);
 /// There, one that has doubled may grow by only this share, since many small leaks add up.
 const GROWTH_IF_DOUBLED: f64 = 0.01;
+/// A new worker is sampled whenever its count of jobs has doubled, up to this one, to catch a leak.
+const WATCHED_JOBS: u64 = 1024;
+/// One that leaks is sampled whenever it should have taken this share of its node.
+const UNSEEN_GROWTH: f64 = 0.02;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum State {
@@ -53,6 +57,8 @@ pub(super) struct Worker {
     pub pace: Option<(f64, f64)>,
     /// Its memory after its first job, the most since then, and in how many steps it got there.
     growth: Option<(u64, u64, u32)>,
+    /// Its count of jobs at the last sample, and the bytes that each further job should add.
+    leak: (u64, f64),
 }
 
 impl Worker {
@@ -72,6 +78,7 @@ impl Worker {
             busy: 0.0,
             pace: None,
             growth: None,
+            leak: (0, 0.0),
         }
     }
 
@@ -106,13 +113,25 @@ impl Worker {
             let waited = (tree.waited_seconds - self.tree.waited_seconds).max(0.0);
             self.pace = Some((ran / busy, waited / busy));
         }
-        self.tree = tree;
+        let before = std::mem::replace(&mut self.tree, tree).memory;
         if self.jobs > 0 {
-            let (_, most, rises) = self.growth.get_or_insert((tree.memory, tree.memory, 0));
+            let (first, most, rises) = self.growth.get_or_insert((tree.memory, tree.memory, 0));
+            // A leak may begin late, and an allocator may take its memory in large steps.
+            let each =
+                |from, jobs: u64| tree.memory.saturating_sub(from) as f64 / jobs.max(1) as f64;
+            let lately = each(before.max(*first), self.jobs - self.leak.0);
+            self.leak = (self.jobs, lately.max(each(*first, self.jobs)));
             if tree.memory as f64 > *most as f64 * RISE {
                 (*most, *rises) = (tree.memory, *rises + 1);
             }
         }
+    }
+
+    /// Short jobs can leak a node's `total` memory between two regular samples.
+    pub(super) fn wants_sample(&self, total: u64) -> bool {
+        let (sampled, each) = self.leak;
+        (self.jobs <= WATCHED_JOBS && self.jobs.is_power_of_two())
+            || (self.jobs - sampled) as f64 * each > UNSEEN_GROWTH * total as f64
     }
 
     /// Whether it keeps growing, and has got too far on a node with so much memory.
