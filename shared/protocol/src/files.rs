@@ -76,14 +76,16 @@ pub fn output_named_by(source: &str) -> Option<(JobId, &str)> {
     Some((id.parse().ok()?, path))
 }
 
-/// The batch that an input of the form `batch:<name>` stands for.
+/// The batch that an input of the form `job:batch:<name>` stands for.
+///
+/// No job's id has a colon, and any source that does not begin with `job:` is an object's name.
 pub fn batch_named_by(source: &str) -> Option<&str> {
-    source.strip_prefix("batch:")
+    source.strip_prefix("job:batch:")
 }
 
-/// The object that an input of the form `tar:<object>` has unpacked in the job's folder.
+/// The object that an input of the form `job:tar:<object>` has unpacked in the job's folder.
 pub fn archive_named_by(source: &str) -> Option<&str> {
-    source.strip_prefix("tar:")
+    source.strip_prefix("job:tar:")
 }
 
 impl JobSpec {
@@ -134,17 +136,20 @@ impl JobSpec {
                     "`{field}` must name an object, in 1 to {MAX_OBJECT_BYTES} bytes"
                 ));
             }
-            if source.starts_with("job:") && output_named_by(source).is_none() {
+            let batch = batch_named_by(source);
+            let is_many = match output_named_by(source) {
+                Some((_, path)) => path.is_empty(),
+                None => batch.or(archive_named_by(source)).is_some(),
+            };
+            if source.starts_with("job:") && !is_many && output_named_by(source).is_none() {
                 return Err(format!(
                     "`{field}` has {source:?}: write another job's output as job:<id>/<name>"
                 ));
             }
-            let batch = batch_named_by(source);
             if batch.is_some_and(|name| !(1..=MAX_NAME_BYTES).contains(&name.len())) {
                 return Err(format!("`{field}`: a batch's name has 1 to 200 bytes"));
             }
-            let is_all = output_named_by(source).is_some_and(|(_, path)| path.is_empty());
-            if field != "inputs" && (is_all || batch.is_some()) {
+            if field != "inputs" && is_many {
                 return Err(format!("`{field}` takes one file, and {source:?} is many"));
             }
         }
@@ -205,8 +210,9 @@ mod tests {
             (json!({"outputs": ["a", "a.b", "a/b"]}), "\"a/b\" inside"),
             (json!({"inputs": {"a": ""}}), "`inputs` must name an object"),
             (json!({"inputs": {"a": "job:/a"}}), "job:<id>/<name>"),
-            (json!({"inputs": {"a": "batch:"}}), "a batch's name has"),
+            (json!({"inputs": {"a": "job:batch:"}}), "a batch's name has"),
             (json!({"stdin_file": "job:a"}), "takes one file"),
+            (json!({"stdin_file": "job:tar:a"}), "takes one file"),
             (json!({"outputs": ["a"], "cwd": "/"}), "with `cwd`"),
             (json!({"stdin": "a", "stdin_file": "b"}), "with `stdin`"),
             (

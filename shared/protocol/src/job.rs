@@ -102,8 +102,8 @@ pub struct JobSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stdin_file: Option<String>,
     /// Files to place in the job's folder: each path, and the name of its object in the store, or
-    /// `job:<id>/<path>` for outputs of another job, `batch:<name>` for those of a batch, or
-    /// `tar:<object>` for an archive to unpack.
+    /// `job:<id>/<path>` for outputs of another job, `job:batch:<name>` for those of a batch, or
+    /// `job:tar:<object>` for an archive to unpack.
     #[serde(
         default,
         deserialize_with = "or_default",

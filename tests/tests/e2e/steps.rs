@@ -51,7 +51,7 @@ async fn a_job_takes_folders_patterns_and_batches_of_other_jobs() {
             "a b",
         ),
         (json!({"all": "job:p"}), "all/out/n"),
-        (json!({"b": "batch:b"}), "b/p/out/n b/q/out/n"),
+        (json!({"b": "job:batch:b"}), "b/p/out/n b/q/out/n"),
     ] {
         let done = cluster.run(taking(inputs)).await;
         let listed = done.stdout.text().unwrap().trim();
@@ -66,6 +66,22 @@ async fn a_job_takes_folders_patterns_and_batches_of_other_jobs() {
     ] {
         let done = cluster.run(taking(inputs)).await;
         assert_failed(&done, FinishReason::InputFailed, why);
+    }
+}
+
+#[tokio::test]
+async fn an_object_may_be_named_like_a_batch_or_an_archive() {
+    let cluster = Cluster::start(1).await;
+    let jetstream = async_nats::jetstream::new(cluster.nats().clone());
+    let store = jetstream.get_object_store("PLIMSOLL_FILES").await.unwrap();
+    for name in ["batch:7", "tar:a", "files:b"] {
+        store.put(name, &mut name.as_bytes()).await.unwrap();
+        let job = json!({"command": "cat in -", "inputs": {"in": name}, "stdin_file": name});
+        std::fs::write(cluster.path("jobs"), job.to_string()).unwrap();
+        let file = cluster.path("jobs").display().to_string();
+        let id = cluster.cli(&["submit", "--file", &file]).await.code(0);
+        let done = cluster.finished(&id.stdout.trim().parse().unwrap()).await;
+        assert_eq!(done.stdout.text(), Some(&*name.repeat(2)), "{done:?}");
     }
 }
 
@@ -136,8 +152,7 @@ async fn a_batch_keeps_its_outputs_while_a_job_names_it() {
     let cluster = cluster.start().await;
     let make = |batch| json!({"command": "echo kept >a", "outputs": ["a"], "batch": batch});
     cluster.submit(make("named")).await;
-    let job =
-        json!({"command": "cat b/*/a", "inputs": {"b": "batch:named"}, "requires": {"late": "1"}});
+    let job = json!({"command": "cat b/*/a", "inputs": {"b": "job:batch:named"}, "requires": {"late": "1"}});
     let last = cluster.submit(job).await;
     let mut other = make("other");
     other["after_batch"] = "named".into();
@@ -158,7 +173,7 @@ async fn a_job_without_a_size_takes_the_bytes_of_its_inputs() {
     for kilobytes in [8, 64, 32] {
         let (id, bytes) = (format!("part{kilobytes}"), vec![0; kilobytes << 10]);
         let upload = cluster.client().upload(&bytes[..]).await.unwrap();
-        let sources = [("upload", upload), ("batch", format!("batch:{id}"))];
+        let sources = [("upload", upload), ("batch", format!("job:batch:{id}"))];
         let make = format!("head -c {kilobytes}K /dev/zero >a");
         let part = json!({"id": id, "batch": id, "command": make, "outputs": ["a"]});
         cluster.submit(part).await;

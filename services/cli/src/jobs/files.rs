@@ -18,8 +18,6 @@ use super::{
 };
 
 pub(super) const LOCAL: &str = "file:";
-/// A folder or a pattern whose files are too many to name, and travel as one archive.
-pub(super) const PACKED: &str = "files:";
 /// What the mark of an empty folder is read from.
 const NOTHING: &str = "/dev/null";
 
@@ -93,9 +91,9 @@ impl FileFlags {
                     _ => output.into(),
                 });
                 insert(&mut job.inputs, name, pattern)?;
-            } else if let Some(batch) = batch_named_by(&path).filter(|_| !exists) {
+            } else if let Some(batch) = path.strip_prefix("batch:").filter(|_| !exists) {
                 let name = name.unwrap_or_else(|| name_for(batch));
-                insert(&mut job.inputs, name, path)?;
+                insert(&mut job.inputs, name, format!("job:{path}"))?;
             } else if exists || !is_pattern(template) {
                 let name = name.unwrap_or_else(|| name_for(&path));
                 add_local(&mut job.inputs, name, &Selector::new(&path, true), &path)?;
@@ -159,7 +157,7 @@ fn insert(inputs: &mut BTreeMap<String, String>, name: String, from: String) -> 
     Ok(())
 }
 
-/// A few files go one by one, so that a node's cache can keep each.
+/// A few files go one by one, so that a node's cache can keep each. More are packed when they are sent.
 fn add_local(
     inputs: &mut BTreeMap<String, String>,
     name: String,
@@ -172,7 +170,7 @@ fn add_local(
         } else {
             name
         };
-        return insert(inputs, name, PACKED.to_owned() + path);
+        return insert(inputs, name, LOCAL.to_owned() + path);
     };
     entries.into_iter().try_for_each(|entry| match entry.bytes {
         Some(_) => insert(inputs, entry.name, LOCAL.to_owned() + &entry.path),
@@ -186,7 +184,7 @@ fn add_local(
 
 /// Whether a source is still on the caller's machine.
 pub(super) fn is_local(source: &str) -> bool {
-    source.starts_with(LOCAL) || source.starts_with(PACKED)
+    source.starts_with(LOCAL)
 }
 
 /// The checksum of each uploaded input that jobs have had, by its name.
@@ -221,7 +219,7 @@ pub(super) fn renew(job: &mut JobSpec) -> anyhow::Result<()> {
             continue;
         }
         *source = if archive_named_by(source).is_some() {
-            PACKED.to_owned() + if name == EVERYTHING { "." } else { name }
+            LOCAL.to_owned() + if name == EVERYTHING { "." } else { name }
         } else if Path::new(name).ends_with(FOLDER_MARK) {
             LOCAL.to_owned() + NOTHING
         } else {

@@ -14,6 +14,7 @@ use anyhow::Context;
 use futures_util::{StreamExt, stream};
 use plimsoll_client::Client;
 use plimsoll_protocol::{Data, JobSpec};
+use plimsoll_wire::paths::is_pattern;
 use tokio::{
     fs::File,
     io::{AsyncRead, AsyncReadExt, ReadBuf},
@@ -22,7 +23,7 @@ use tokio::{
 
 use super::{
     bundle,
-    files::{LOCAL, PACKED, is_local},
+    files::{LOCAL, is_local},
     local,
 };
 use crate::show;
@@ -54,10 +55,14 @@ fn local(source: &str) -> Option<String> {
     source.strip_prefix(LOCAL).map(String::from)
 }
 
+/// A folder or a pattern travels as one archive.
 fn input(name: &str, source: &str) -> Option<Wanted> {
-    let packed = source.strip_prefix(PACKED);
-    let packed = packed.map(|path| Wanted::Packed(name.into(), path.into()));
-    packed.or_else(|| local(source).map(Wanted::Input))
+    let path = local(source)?;
+    let is_many = std::fs::metadata(&path).map_or(is_pattern(&path), |found| found.is_dir());
+    Some(match is_many {
+        true => Wanted::Packed(name.into(), path),
+        false => Wanted::Input(path),
+    })
 }
 
 /// Uploads the files of jobs that are all at hand, and returns the new objects.
@@ -183,7 +188,10 @@ impl Uploaded {
         }
         self.put_stdin(job);
         for (name, source) in &mut job.inputs {
-            self.put(input(name, source), source);
+            // What was sent decides, since the disk may have changed by now.
+            let packed = local(source).map(|path| Wanted::Packed(name.clone(), path));
+            let packed = packed.filter(|packed| self.sent.contains_key(packed));
+            self.put(packed.or_else(|| local(source).map(Wanted::Input)), source);
         }
         if let Some(bundle) = &mut job.bundle {
             self.put(
@@ -195,7 +203,7 @@ impl Uploaded {
 
     fn put(&self, wanted: Option<Wanted>, source: &mut String) {
         match wanted.map(|wanted| (&self.sent[&wanted], wanted)) {
-            Some((Sent::Object(name), Wanted::Packed(..))) => *source = format!("tar:{name}"),
+            Some((Sent::Object(name), Wanted::Packed(..))) => *source = format!("job:tar:{name}"),
             Some((Sent::Object(name), _)) => source.clone_from(name),
             _ => {}
         }

@@ -100,8 +100,9 @@ fn a_new_form_of_input_or_output_needs_an_agent_that_knows_it() {
         ),
         (json!({"inputs": {"a": "job:b"}}), 2),
         (json!({"inputs": {"a": "job:b/*"}}), 2),
-        (json!({"inputs": {"a": "batch:b"}}), 2),
-        (json!({"inputs": {"a": "tar:b"}}), 2),
+        (json!({"inputs": {"a": "job:batch:b"}}), 2),
+        (json!({"inputs": {"a": "job:tar:b"}}), 2),
+        (json!({"inputs": {"a": "batch:b", "b": "tar:b"}}), 1),
         (json!({"outputs": ["a?"]}), 2),
     ] {
         json["command"] = "true".into();

@@ -95,7 +95,9 @@ fn inputs_imply_their_unfinished_jobs_and_the_record_says_so() {
     f.end(1, Failed);
     f.submit(json!({"id": "a"}));
     f.submit(json!({"batch": "b"}));
-    f.submit(json!({"inputs": {"v": "job:j1/x", "w": "job:a/x", "x": "job:a/y", "y": "batch:b"}}));
+    f.submit(
+        json!({"inputs": {"v": "job:j1/x", "w": "job:a/x", "x": "job:a/y", "y": "job:batch:b"}}),
+    );
     f.run();
     assert_eq!(f.record(4)["stage"]["open"]["job"]["after"], json!(["a"]));
     f.end(2, Succeeded);
