@@ -15,6 +15,7 @@ mod registry;
 mod requests;
 mod rescue;
 mod submits;
+mod visitor;
 mod waiters;
 
 use std::{
@@ -47,6 +48,7 @@ use callers::Callers;
 use feed::{Delivery, Feed};
 use pipe::{Pending, Pipe};
 use registry::Registry;
+use visitor::{Visit, Visitor};
 
 /// Inputs of one source that are handled before the others get their turn.
 const BATCH: usize = 256;
@@ -94,8 +96,6 @@ impl Core {
         done
     }
 }
-
-type Visit = Box<dyn FnOnce(&mut Core) + Send>;
 
 struct Driver<'a> {
     bus: &'a Bus,
@@ -179,6 +179,7 @@ async fn hold_office(
     info!("recovered {jobs} jobs in {:.2} s", took.as_secs_f64());
 
     let (visitor, visits) = mpsc::channel(BATCH);
+    let visitor = Visitor(visitor);
     let (caller, calls) = mpsc::channel(CALLS_UNREAD);
     let mut sources = Sources {
         frames: bus

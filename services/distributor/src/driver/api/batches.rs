@@ -35,7 +35,8 @@ pub(super) async fn list(api: &Api, request: BatchesRequest) -> Result<Batches, 
         names.truncate(limit);
         page.cursor = names.last().map(|(newest, _)| newest.to_string());
     }
-    let rows = stream::iter(names).map(async |(_, name)| api.with_log(&name, views::batch).await);
+    let rows =
+        stream::iter(names).map(async |(_, name)| api.visitor.with_log(&name, views::batch).await);
     page.batches = rows.buffered(READS_AT_ONCE).try_collect().await?;
     page.batches.retain(|batch| batch.jobs() > 0);
     Ok(page)
@@ -67,5 +68,5 @@ pub(super) async fn update(
     )))
     .await?;
     drop(turn);
-    api.with_log(&change.batch, views::batch).await
+    Ok(api.visitor.with_log(&change.batch, views::batch).await?)
 }

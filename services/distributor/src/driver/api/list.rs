@@ -1,6 +1,6 @@
 //! `jobs.list`. The logic picks the jobs; each one's details are then read where they are.
 
-use std::{collections::VecDeque, time::Duration};
+use std::collections::VecDeque;
 
 use futures_util::{StreamExt, stream};
 use plimsoll_protocol::{
@@ -8,16 +8,12 @@ use plimsoll_protocol::{
     api::{ApiError, JobState, JobSummary, Jobs, ListRequest},
 };
 use plimsoll_wire::Seq;
-use tokio::time::{Instant, sleep};
 
 use super::{Api, bad_request, pages::PAGE_BYTES, unavailable};
 use crate::logic::views;
 use crate::{
     driver::encode,
-    logic::{
-        Distributor, Input,
-        views::{Listed, Place},
-    },
+    logic::views::{Listed, Place},
 };
 
 const DEFAULT_PAGE: usize = 100;
@@ -25,8 +21,6 @@ const LARGEST_PAGE: usize = 1000;
 const READS_AT_ONCE: usize = 32;
 /// Calls into the logic, of some 50,000 jobs each, before a page is given out short.
 const MAX_SCANS: usize = 20;
-/// How long a query waits for a batch's log to be read, and how often it looks.
-const READING: (Duration, Duration) = (Duration::from_secs(2), Duration::from_millis(2));
 /// Batches that can be paged through at the same time without being worked out again.
 const SNAPSHOTS: usize = 4;
 
@@ -148,30 +142,6 @@ impl Api {
         Ok((picked, next))
     }
 
-    /// Has a batch's log read, and asks `view` until it can tell.
-    pub(super) async fn with_log<T: Send + 'static>(
-        &self,
-        name: &str,
-        view: impl Fn(&Distributor, &str) -> Option<T> + Clone + Send + 'static,
-    ) -> Result<T, ApiError> {
-        let until = Instant::now() + READING.0;
-        loop {
-            let (name, view) = (name.to_owned(), view.clone());
-            let look = self.visit(move |core| {
-                core.handle(Input::WantLog(name.clone()));
-                view(&core.logic, &name)
-            });
-            if let Some(seen) = look.await? {
-                return Ok(seen);
-            } else if Instant::now() >= until {
-                return Err(unavailable(
-                    "the batch's finished jobs are still being read",
-                ));
-            }
-            sleep(READING.1).await;
-        }
-    }
-
     async fn pick_from_batch(
         &self,
         request: &ListRequest,
@@ -190,7 +160,7 @@ impl Api {
             None => {
                 let request = request.clone();
                 let list = move |logic: &_, name: &_| views::list_batch(logic, &request, name);
-                let batch = self.with_log(&name, list).await?;
+                let batch = self.visitor.with_log(&name, list).await?;
                 (page.forgotten, page.forgotten_failures) = batch.forgotten;
                 batch.jobs
             }

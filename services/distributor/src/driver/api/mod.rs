@@ -30,7 +30,7 @@ use plimsoll_wire::Login;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 use tokio::{
-    sync::{Mutex, Notify, Semaphore, mpsc, oneshot},
+    sync::{Mutex, Notify, Semaphore, mpsc},
     task::{JoinSet, yield_now},
 };
 
@@ -40,11 +40,12 @@ use self::{
     lines::Lines,
 };
 use super::{
-    Core, Visit,
+    Core,
     callbacks::{Callbacks, MAX_SUBSCRIBER_BYTES},
     depot::Depot,
     encode, ready,
     registry::Registry,
+    visitor::{NotNow, Visitor},
 };
 use crate::logic::views;
 use crate::logic::{Drain, Input, Setting};
@@ -84,7 +85,7 @@ pub(super) struct Api {
     registry: Arc<Registry>,
     depot: Arc<Depot>,
     callbacks: Arc<Callbacks>,
-    visitor: mpsc::Sender<Visit>,
+    visitor: Visitor,
     reading: Semaphore,
     /// A setting is checked and made in one turn, so that two cannot both take the last free place.
     storing: Mutex<()>,
@@ -205,7 +206,7 @@ impl Api {
         registry: Arc<Registry>,
         depot: Arc<Depot>,
         callbacks: Arc<Callbacks>,
-        visitor: mpsc::Sender<Visit>,
+        visitor: Visitor,
     ) -> Self {
         Self {
             bus: bus.clone(),
@@ -275,12 +276,7 @@ impl Api {
         &self,
         visit: impl FnOnce(&mut Core) -> T + Send + 'static,
     ) -> Result<T, ApiError> {
-        let (sender, result) = oneshot::channel();
-        let _ = self
-            .visitor
-            .send(Box::new(|core| drop(sender.send(visit(core)))))
-            .await;
-        result.await.map_err(|_| changing())
+        Ok(self.visitor.visit(visit).await?)
     }
 
     /// Returns once the lease has been valid since the call. The loop checks it between two visits.
@@ -394,7 +390,7 @@ pub(super) fn bad_request(cause: impl std::fmt::Display) -> ApiError {
 }
 
 pub(super) fn changing() -> ApiError {
-    unavailable("the distributor is changing")
+    NotNow::Changing.into()
 }
 
 pub(super) fn unavailable(cause: impl std::fmt::Display) -> ApiError {

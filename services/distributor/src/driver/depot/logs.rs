@@ -27,7 +27,7 @@ use super::{
 };
 use crate::logic::views;
 use crate::{
-    driver::{encode, requests::last_event},
+    driver::{api::unavailable, encode, requests::last_event},
     logic::views::Progress,
 };
 
@@ -49,10 +49,6 @@ const LOOK: Duration = Duration::from_millis(200);
 const LOOKS_PER_USER: usize = 32;
 /// `job.get` may wait a second for the distributor to catch up.
 const JOB_GET: Duration = Duration::from_secs(2);
-
-fn unavailable(cause: impl std::fmt::Display) -> ApiError {
-    ApiError::new(ErrorCode::Unavailable, format!("{cause}: ask again"))
-}
 
 fn parse(message: &Message) -> Result<LogRequest, ApiError> {
     let bad = |cause: String| ApiError::new(ErrorCode::BadRequest, format!("bad request: {cause}"));

@@ -27,12 +27,12 @@ use plimsoll_bus::{Bus, Error, Store, StoreError, allocator};
 use plimsoll_wire::{AttemptId, Login, Seq, subjects::Channel};
 use tokio::{
     runtime,
-    sync::{self, Notify, mpsc, oneshot, watch},
+    sync::{self, Notify, oneshot, watch},
     task::JoinSet,
     time::Instant,
 };
 
-use super::{Core, Visit, keys, registry::Registry, requests::RETRY_AFTER};
+use super::{Core, keys, registry::Registry, requests::RETRY_AFTER, visitor::Visitor};
 use crate::logic::{Distributor, Record};
 
 /// Readers that wait for output share this many bells, by job.
@@ -51,7 +51,7 @@ pub(crate) struct Site {
 
 pub(super) struct Depot {
     bus: Bus,
-    visitor: mpsc::Sender<Visit>,
+    visitor: Visitor,
     registry: Arc<Registry>,
     max_log_bytes: u64,
     written: [Notify; BELLS],
@@ -134,7 +134,7 @@ impl Site {
     pub(super) async fn open(
         &self,
         tasks: &mut JoinSet<()>,
-        visitor: mpsc::Sender<Visit>,
+        visitor: Visitor,
         registry: Arc<Registry>,
         max_log_bytes: u64,
     ) -> Result<Arc<Depot>, SubscribeError> {
@@ -187,11 +187,7 @@ impl Depot {
         &self,
         ask: impl FnOnce(&mut Core) -> T + Send + 'static,
     ) -> Result<T, StoreError> {
-        let (sender, answer) = oneshot::channel();
-        let visit: Visit = Box::new(|core| drop(sender.send(ask(core))));
-        let _ = self.visitor.send(visit).await;
-        let changing = |_| StoreError::NoAnswer("the distributor is changing".into());
-        answer.await.map_err(changing)
+        Ok(self.visitor.visit(ask).await?)
     }
 
     async fn stored_record(&self, seq: Seq) -> Result<Option<Record>, StoreError> {

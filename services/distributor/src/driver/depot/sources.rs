@@ -1,7 +1,5 @@
 //! What an input that names another job, or a batch, stands for.
 
-use std::time::Duration;
-
 use plimsoll_bus::StoreError;
 use plimsoll_protocol::{
     Finished, JobChange, JobId, JobSpec, api::ListRequest, archive_named_by, batch_named_by,
@@ -11,19 +9,13 @@ use plimsoll_wire::{
     Seq,
     depot::{KeptFile, Receipt},
 };
-use tokio::time::{Instant, sleep};
 
 use super::{
     Depot,
     transfers::{Declined, refused},
 };
-use crate::{
-    driver::requests::last_event,
-    logic::{Input, views},
-};
+use crate::{driver::requests::last_event, logic::views};
 
-/// How long a request waits for a batch's log to be read, and how often it looks.
-const READING: (Duration, Duration) = (Duration::from_secs(1), Duration::from_millis(5));
 /// A pair of the longest ids, in a JSON list.
 const ID_BYTES: usize = 2 * (64 + 3) + 2;
 
@@ -110,20 +102,11 @@ impl Depot {
         batch: &str,
         (seq, id): (Seq, &JobId),
     ) -> Result<Members, StoreError> {
-        let until = Instant::now() + READING.0;
-        let listed = loop {
-            let name = batch.to_owned();
-            let look = self.visit(move |core| {
-                core.handle(Input::WantLog(name.clone()));
-                let listed = views::list_batch(&core.logic, &ListRequest::default(), &name);
-                listed.filter(|_| views::has_loaded(&core.logic))
-            });
-            match look.await? {
-                Some(listed) => break listed,
-                None if Instant::now() < until => sleep(READING.1).await,
-                None => return Err(StoreError::NoAnswer("the batch is being read".into())),
-            }
+        let list = |logic: &_, name: &_| {
+            views::list_batch(logic, &ListRequest::default(), name)
+                .filter(|_| views::has_loaded(logic))
         };
+        let listed = self.visitor.with_log(batch, list).await?;
         let earlier = (listed.jobs.into_iter()).take_while(|it| it.place.0 < seq && it.id != *id);
         Ok(Members {
             jobs: Vec::from_iter(earlier.map(|it| (it.place.0, it.id, it.ended.is_some()))),
