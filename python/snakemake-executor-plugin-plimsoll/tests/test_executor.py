@@ -49,6 +49,7 @@ def test_a_rules_directives_reach_its_job(cluster, snakemake, tmp_path):
     # Without `needs`, the variables have the node's budget.
     assert read("plain") == f"1 2 {GIB} n1"
     assert read("wide") == f"2 2 {GIB} n1"
+    assert "w:wide declares 1000.0 GB, and the largest node has 1.1." in run.printed
     assert read("gpu") == "large 0,1"
     assert read("piped") == "2"
     assert read("secret") == secret
@@ -105,6 +106,19 @@ def test_declared_memory_is_only_the_first_guess_unless_it_is_obeyed(cluster, sn
     assert (first, others) == (600_000_000, [GIB] * 3)
     assert floors(1) == [GIB]
     assert floors(1, "--plimsoll-obey-memory", "--default-resources=mem_mb=600") == [600_000_000]
+
+
+def test_each_retry_is_one_job_with_its_own_memory(cluster, snakemake, tmp_path):
+    snakefile = """
+        rule broken:
+            output: "out"
+            retries: 2
+            resources: mem_mb=lambda wildcards, attempt: 100 * attempt
+            shell: "echo {resources.mem_mb} $PLIMSOLL_MEMORY >> tries; exit 1"
+    """
+    assert snakemake("--plimsoll-obey-memory", snakefile=snakefile).wait() == 1
+    tries = (tmp_path / "tries").read_text().splitlines()
+    assert tries == [f"{megabytes} {megabytes}000000" for megabytes in (100, 200, 300)]
 
 
 def test_a_failure_is_shown_with_its_id_and_its_output(cluster, snakemake, tmp_path):

@@ -244,7 +244,7 @@ class Connection:
         if isinstance(error, asyncio.TimeoutError):
             advice = "if its TLS has `handshake_first`, give tlsfirst=True"
             return UnavailableError(f"{where} did not answer: {advice}")
-        advice = "set NATS_URL or `server`, or start a cluster with `plimsoll dev`"
+        advice = "set NATS_URL or `server`, use `plimsoll login`, or start one: `plimsoll dev`"
         return UnavailableError(f"cannot reach {where} ({error}): {advice}")
 
 

@@ -48,6 +48,7 @@ class Batch:
         self._numbers = itertools.count(1)
         self._nodes: list[plimsoll.Node] = []
         self._learned: set[str] = set()
+        self._too_large: set[str] = set()
         self._guesses: Guesses[asyncio.Future[None]] = Guesses()
         self._held: set[asyncio.Future[None]] = set()
         # Done, and replaced, whenever the nodes or the learned kinds change.
@@ -138,6 +139,7 @@ class Batch:
         kind = declaration.kind
         try:
             if kind not in self._learned and (guess := declaration.guess(self._nodes)):
+                self._warn_if_cut(declaration, guess)
                 self._guesses.hold(turn, kind, guess, request.fields["priority"])
                 self._held.add(turn)
                 self._release()
@@ -153,6 +155,14 @@ class Batch:
             self._held.discard(turn)
             self._guesses.ended(turn)
             self._release()
+
+    def _warn_if_cut(self, declaration: Declaration, guess: int) -> None:
+        if guess < declaration.memory and declaration.kind not in self._too_large:
+            self._too_large.add(declaration.kind)
+            self._warn(
+                f"{declaration.kind} declares {declaration.memory / 1e9:.1f} GB, and the largest "
+                f"node has {guess / 1e9:.1f}. Its first job waits to have that node to itself."
+            )
 
     async def _follow(self, request: Request) -> plimsoll.JobInfo:
         """A job's `needs` cannot be changed, so one that waits for too much is replaced."""

@@ -29,6 +29,8 @@ _CHECK_SECONDS = 0.05
 _SHOWN_LINES = 50
 # The Snakemake in each job need not start a solver to choose it, nor bury what the rule prints.
 _INNER_FLAGS = "--scheduler greedy --quiet progress rules host"
+# Only these override a rule's own `retries`, which would otherwise be spent in each job as well.
+_NO_RETRIES = "--preemptible-rules --preemptible-retries 0"
 
 
 class Executor(RemoteExecutor):  # type: ignore[misc]
@@ -63,7 +65,8 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
         from ._batch import Request
 
         info = SubmittedJobInfo(job)
-        line, name = self.format_job_exec(job), f"Job {job.jobid} ({job.name})"
+        line = f"{self.format_job_exec(job)} {_INNER_FLAGS} {_NO_RETRIES}"
+        name = f"Job {job.jobid} ({job.name})"
 
         def on_submit(job_id: str) -> None:
             replaced = f", in place of {info.external_jobid}" if info.external_jobid else ""
@@ -80,7 +83,7 @@ class Executor(RemoteExecutor):  # type: ignore[misc]
                 resources={"gpu": gpus} if gpus else {},
                 requires=self._requires,
             ),
-            command=lambda threads: f"{line} {_INNER_FLAGS} {self._thread_flags(job, threads)}",
+            command=lambda threads: f"{line} {self._thread_flags(job, threads)}",
             fields={
                 # With a `cwd` a job is exclusive, so two attempts never write the same file.
                 "cwd": self.workflow.workdir_init,
