@@ -205,6 +205,16 @@ fn a_job_is_too_large_only_on_a_new_worker() {
 }
 
 #[test]
+fn a_new_worker_that_the_kernel_kills_before_it_reads_its_job_does_not_fail_that() {
+    let mut rig = Rig::new();
+    rig.start(warm(1, 1));
+    let worker = rig.get_ready(100, 10);
+    rig.end(worker, End::OutOfMemory);
+    rig.input(Input::Host(Event::Exited(id(1), Exit::of(End::WorkerLeft))));
+    assert_eq!(rig.cause(1), evicted(Resource::Memory));
+}
+
+#[test]
 fn a_worker_that_keeps_growing_is_replaced_but_not_one_that_grew_once() {
     for (sizes, replaced) in [([20, 30, 40], true), ([60, 60, 60], false)] {
         let mut rig = Rig::new();

@@ -70,6 +70,8 @@ struct Served {
     counted: Moment,
     start: Duration,
     is_first: bool,
+    /// Whether the kernel has killed its worker, perhaps before that could read the job.
+    is_out_of_memory: bool,
 }
 
 impl Served {
@@ -255,6 +257,7 @@ impl Workers {
             counted: now,
             start: worker.start,
             is_first: worker.jobs == 0,
+            is_out_of_memory: false,
         });
         (self.steps).push_back(Step::Serve(attempt, used, worker.pace.is_none()));
         (self.steps).push_back(Step::Host(Command::Serve(id, task.assignment.clone())));
@@ -378,6 +381,9 @@ impl Workers {
         };
         match exit.end {
             End::ByItself => pool.note_job(exit.used.wall_seconds),
+            End::WorkerLeft if served.is_first && served.is_out_of_memory => {
+                exit.end = End::OutOfMemory;
+            }
             // Or a worker that never takes a job would be started for ever.
             End::WorkerLeft if served.is_first => {
                 exit.end = End::WorkerFailed("its worker ended before it read a request".into());
@@ -422,6 +428,12 @@ impl Workers {
         (self.steps).extend(parted.map(|(attempt, _)| Step::Parted(attempt)));
         let pool = self.pools.entry(worker.pool).or_default();
         pool.remove(id);
+        if let Some(served) = worker
+            .job
+            .and_then(|job| self.tasks.get_mut(&job)?.served.as_mut())
+        {
+            served.is_out_of_memory = exit.end == End::OutOfMemory;
+        }
         let waiting = worker.job.filter(|job| self.tasks[job].served.is_none());
         if worker.is_starting() {
             pool.bundle = None;
