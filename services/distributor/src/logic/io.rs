@@ -283,6 +283,8 @@ pub(crate) enum Asker {
     Outbox(Ticket),
     /// The journal, which has read this job's record.
     Journal(Seq),
+    /// The same, which asks whether another leader has turned that job away.
+    TurnedAway(Seq),
     /// The two lines of intake.
     Named,
     Dependent,
@@ -309,11 +311,15 @@ impl Asker {
     /// Goes through an id's `rejected` events for that of one message.
     pub(super) fn look_for_rejection(self, id: JobId, seq: Seq) -> Action {
         let is_named = self == Self::Named;
+        let asker = match self {
+            Self::Journal(_) => Self::TurnedAway(seq),
+            _ => Self::Rejection { seq, is_named },
+        };
         Action::ReadEvent(EventQuery {
             id,
             event_type: "rejected",
             from: Some(1),
-            asker: Self::Rejection { seq, is_named },
+            asker,
         })
     }
 }

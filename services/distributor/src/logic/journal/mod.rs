@@ -395,6 +395,12 @@ impl Journal {
         }
     }
 
+    /// Whether a message's acknowledgement waits for its outcome to be published.
+    pub(crate) fn withholds_ack(&self, seq: Seq) -> bool {
+        let settled = self.pending.get(&seq).and_then(|p| p.settled.as_ref());
+        settled.is_some_and(|effects| effects.iter().any(|it| matches!(it, Effect::Ack(_))))
+    }
+
     /// Drops a job's unwritten changes and their effects. [`Self::fetch`] then reads it afresh.
     pub(crate) fn distrust(&mut self, seq: Seq, id: JobId) {
         self.pending.remove(&seq);
@@ -438,7 +444,12 @@ impl Journal {
         None
     }
 
-    /// Takes in the `finished` of a job whose record has been read.
+    /// The record that has been read, while its job's end is looked up.
+    pub(crate) fn unverified(&self, seq: Seq) -> Option<&Record> {
+        self.loading.get(&seq)?.entry.as_ref()?.record.as_deref()
+    }
+
+    /// Takes in the `finished` or the `rejected` of a job whose record has been read.
     pub(crate) fn on_verified(
         &mut self,
         seq: Seq,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use plimsoll_protocol::{Duplicate, JobChange, JobEvent, JobId};
 use plimsoll_wire::{Seq, is_call};
 
-use super::{attempt_ended, attempts, batches, endings, placing, settings, weighing};
+use super::{attempt_ended, attempts, batches, endings, owners, placing, settings, weighing};
 use crate::logic::{
     Action, Asker, Distributor, Entry, EventQuery, Failed, RecoveryInput,
     jobs::State,
@@ -165,13 +165,18 @@ pub(crate) fn on_event_read(
                 carry_out(d, effect);
             }
         }
-        Asker::Journal(seq) => {
-            let progress = d.journal.on_verified(seq, found);
-            on_progress(d, seq, progress);
+        Asker::Journal(seq) if found.is_none() && may_be_turned_away(d, seq) => {
+            (d.actions).push_back(query.asker.look_for_rejection(query.id, seq));
         }
-        Asker::Rejection { seq, .. } if last.is_some_and(|event| event.seq != seq) => {
+        Asker::Rejection { seq, .. } | Asker::TurnedAway(seq)
+            if last.is_some_and(|event| event.seq != seq) =>
+        {
             let from = last.map(|event| event.position + 1);
             (d.actions).push_back(Action::ReadEvent(EventQuery { from, ..query }));
+        }
+        Asker::Journal(seq) | Asker::TurnedAway(seq) => {
+            let progress = d.journal.on_verified(seq, found);
+            on_progress(d, seq, progress);
         }
         Asker::Rejection { seq, is_named } => {
             (d.jobs.intake_mut()).on_rejection_read(is_named, seq, last.is_some());
@@ -184,6 +189,12 @@ pub(crate) fn on_event_read(
         }
         Asker::Dependencies => d.jobs.on_outcome(&query.id, found.map(StoredEvent::ending)),
     }
+}
+
+/// A deposed leader may store a job that its successor has rejected, once that record has been purged.
+fn may_be_turned_away(d: &Distributor, seq: Seq) -> bool {
+    let open = d.journal.unverified(seq).and_then(|record| record.open());
+    open.is_some_and(|open| owners::may_turn_away(d, &open.body().owner))
 }
 
 pub(crate) fn on_recovery(d: &mut Distributor, input: RecoveryInput) {
@@ -263,6 +274,10 @@ fn id_of(d: &Distributor, seq: Seq) -> JobId {
 
 /// Drops what this leader believed about a job, and reads it again.
 fn reload(d: &mut Distributor, seq: Seq) {
+    // The other leader's record answers the message, and intake would ignore it if it came again.
+    if d.journal.withholds_ack(seq) {
+        carry_out(d, Effect::Ack(seq));
+    }
     placing::untrack(d, seq);
     d.jobs.unload(seq);
     d.scheduler.release_job(seq);

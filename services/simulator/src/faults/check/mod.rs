@@ -15,6 +15,7 @@ use std::{
     time::Duration,
 };
 
+use plimsoll_agent::logic::Event;
 use plimsoll_distributor::logic::{Repair, Setting};
 use plimsoll_protocol::JobId;
 use plimsoll_wire::{AttemptId, Seq, is_call};
@@ -139,6 +140,7 @@ impl Checker {
             // Whatever was asked of a dead warden has not been done.
             Message::WardenStarts => {
                 self.nodes[part.1].gpus = Default::default();
+                self.nodes[part.1].processes.happened(&Event::Reset);
                 Ok(())
             }
             Message::Orders(orders) => self.ordered(part.1, orders),

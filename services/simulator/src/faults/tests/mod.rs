@@ -27,7 +27,7 @@ fn three_hundred_seeds_keep_every_invariant() {
 fn rare_seeds_keep_every_invariant() {
     for seed in [
         489, 1504, 2556, 9612, 13580, 17247, 20213, 24402, 32354, 33014, 42988, 42997, 43799,
-        63527, 66441,
+        63527, 66441, 81476, 84630, 93038, 96655,
     ] {
         assert_eq!(simulate_all(seed, 1).failures, []);
     }
