@@ -5,7 +5,7 @@ use async_nats::{
     header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE,
     jetstream::{self, consumer::pull},
 };
-use futures_util::StreamExt;
+use futures_util::{StreamExt, future, stream};
 use plimsoll_bus::{Bus, Role, Settings, Store, StoreSettings};
 use plimsoll_protocol::JobId;
 use plimsoll_tests::Cluster;
@@ -77,7 +77,17 @@ async fn carry_jobs(connect: Settings) {
     };
     let consumer = jetstream.create_consumer_on_stream(config, Store::Jobs.stream(namespace));
     let consumer = consumer.await.unwrap();
-    let messages = consumer.stream().max_messages_per_batch(512).messages();
+    // A pull can find nobody until this server has heard from the consumer's leader. The client
+    // would then wait for it to expire, so it is made anew.
+    let answered = |message: &Result<_, pull::MessagesError>| {
+        let error = message.as_ref().err().map(pull::MessagesError::kind);
+        future::ready(error != Some(pull::MessagesErrorKind::NoResponders))
+    };
+    let pull = async |()| {
+        let messages = consumer.stream().max_messages_per_batch(512).messages();
+        messages.await.unwrap().take_while(answered)
+    };
+    let messages = stream::repeat(()).then(pull).flatten();
     let carry = async |message: Result<jetstream::Message, _>| {
         let message = message.unwrap();
         let seq = message.info().unwrap().stream_sequence;
@@ -100,7 +110,6 @@ async fn carry_jobs(connect: Settings) {
             purged.await.unwrap();
         }
     };
-    let messages = messages.await.unwrap();
     messages.for_each_concurrent(UNDER_WAY, carry).await;
 }
 
